@@ -32,7 +32,7 @@ def _seconds(value: object) -> float:
         return value.total_seconds()
     if isinstance(value, int | float) and not isinstance(value, bool):
         return value
-    if isinstance(value, str) and (match := _TEXT.fullmatch(value.strip().lower())):
+    if isinstance(value, str) and (match := _TEXT.fullmatch(value.removeprefix("\ufeff").strip().lower())):
         sign, bare, parts = match.group(1, 2, 3)
         total = float(bare) if bare else sum(float(n) * _UNIT_SECONDS[unit] for n, unit in _PART.findall(parts))
         return -total if sign else total

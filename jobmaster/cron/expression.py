@@ -1,0 +1,117 @@
+"""A cron expression: the wall-clock times that it names, in no zone, and its reading in English."""
+
+import re
+from bisect import bisect_left
+from calendar import monthrange
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from functools import lru_cache
+
+from jobmaster.cron.days import Days, days_in_month, parse_days
+from jobmaster.cron.fields import HOURS, MINUTES, MONTHS, SECONDS, WEEKDAYS, expand
+from jobmaster.exceptions import InvalidSchedule
+
+ALIASES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_LEAP_YEAR, _COMMON_YEAR = 2000, 2001
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    columns: tuple[str, ...]  # always six, seconds first
+    seconds: tuple[int, ...]
+    minutes: tuple[int, ...]
+    hours: tuple[int, ...]
+    days: Days
+    months: tuple[int, ...]
+    follows_real_time: bool
+
+    def first_wall_time(self, earliest: datetime) -> datetime:
+        """The first match at or after a whole second. Raises OverflowError past the year 9999."""
+        today = earliest.date()
+        day = self._first_date(today.year, today.month, today.day)
+        if day == today:
+            if clock := self._first_time(earliest.hour, earliest.minute, earliest.second):
+                return datetime.combine(day, clock)
+            day = self._first_date(today.year, today.month, today.day + 1)
+        return datetime.combine(day, time(self.hours[0], self.minutes[0], self.seconds[0]))
+
+    def _first_date(self, year: int, month: int, day: int) -> date:
+        while year <= date.max.year:
+            if month in self.months:
+                days = days_in_month(self.days, *monthrange(year, month))
+                if later := days[bisect_left(days, day) :]:
+                    return date(year, month, later[0])
+            year, month, day = year + month // 12, month % 12 + 1, 1
+        raise OverflowError("date value out of range")
+
+    def _first_time(self, hour: int, minute: int, second: int) -> time | None:
+        if hour in self.hours:
+            if minute in self.minutes and second <= self.seconds[-1]:
+                return time(hour, minute, self.seconds[bisect_left(self.seconds, second)])
+            if minute < self.minutes[-1]:
+                return time(hour, self.minutes[bisect_left(self.minutes, minute + 1)], self.seconds[0])
+        if hour < self.hours[-1]:
+            return time(self.hours[bisect_left(self.hours, hour + 1)], self.minutes[0], self.seconds[0])
+        return None
+
+    def describe(self) -> str:
+        from cron_descriptor import Options, get_description  # type: ignore[import-untyped]
+
+        columns = list(self.columns)
+        # "*/40" fires at 0 and 40 past the hour, and the library would call that "every 40 minutes".
+        for index, field in ((0, SECONDS), (1, MINUTES), (2, HOURS), (4, MONTHS)):
+            step = re.fullmatch(r"\*/([0-9]+)", columns[index])
+            if step and len(field.values) % int(step[1]):
+                columns[index] = ",".join(map(str, expand(field, columns[index])))
+        if columns[5].startswith("*/") and not self.days.nth_weekdays and columns[3] == "*":
+            columns[5] = ",".join(map(str, expand(WEEKDAYS, columns[5])))
+        options = Options(use_24hour_time_format=True, locale_code="en_US", six_field_expression_has_seconds=True)
+        return str(get_description(" ".join(columns), options))
+
+
+@lru_cache(maxsize=4096)
+def parse_expression(text: str) -> Expression:
+    """`text` is in lower case. What comes back has a match in some year."""
+    second, minute, hour, day, month, weekday = columns = _six_columns(text)
+    expression = Expression(
+        columns=columns,
+        seconds=expand(SECONDS, second),
+        minutes=expand(MINUTES, minute),
+        hours=expand(HOURS, hour),
+        days=parse_days(day, weekday),
+        months=expand(MONTHS, month),
+        follows_real_time=minute.startswith("*") or hour.startswith("*"),
+    )
+    lengths = {monthrange(year, number)[1] for year in (_LEAP_YEAR, _COMMON_YEAR) for number in expression.months}
+    if not any(days_in_month(expression.days, first, length) for length in lengths for first in range(7)):
+        raise InvalidSchedule(f"{text!r} never fires: none of its months has such a day", "cron")
+    return expression
+
+
+def _six_columns(text: str) -> tuple[str, ...]:
+    if text.startswith("@") and text not in ALIASES:
+        raise InvalidSchedule(f"{text!r} is not an alias; use one of {', '.join(ALIASES)}", "cron")
+    columns = ALIASES.get(text, text).split()
+    if len(columns) not in (5, 6):
+        raise InvalidSchedule(
+            "expected five fields (minute, hour, day of month, month, weekday), or six with the seconds first, "
+            f"but found {len(columns)}" + ("; a year field is not supported" if len(columns) == 7 else ""),
+            "cron",
+        )
+    *clock, day, month, weekday = columns
+    if len(columns) == 6 and day == "?" and re.search(r"(?:^|[,l-])[0-9]", weekday):
+        raise WEEKDAYS.refusal(
+            weekday, 'Quartz and Spring, which write "?", number the weekdays differently, so use a name such as mon'
+        )
+    # Other spellings of the same thing: "20-L", "W15" and "L5".
+    day = re.sub(r"\bw([0-9]+)\b", r"\1w", re.sub(r"-l\b", "-31", day))
+    weekday = re.sub(r"\bl([0-7])\b", r"\1l", weekday)
+    return (*["0", *clock][-3:], "*" if day == "?" else day, month, "*" if weekday == "?" else weekday)
