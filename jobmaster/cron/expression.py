@@ -63,7 +63,7 @@ class Expression:
         return None
 
     def describe(self) -> str:
-        from cron_descriptor import Options, get_description  # type: ignore[import-untyped]
+        from cron_descriptor import ExpressionDescriptor, Options  # type: ignore[import-untyped]
 
         columns = list(self.columns)
         # "*/40" fires at 0 and 40 past the hour, and the library would call that "every 40 minutes".
@@ -74,7 +74,13 @@ class Expression:
         if columns[5].startswith("*/") and not self.days.nth_weekdays and columns[3] == "*":
             columns[5] = ",".join(map(str, expand(WEEKDAYS, columns[5])))
         options = Options(use_24hour_time_format=True, locale_code="en_US", six_field_expression_has_seconds=True)
-        return str(get_description(" ".join(columns), options))
+        descriptor = ExpressionDescriptor(" ".join(columns), options)
+        reading = str(descriptor.get_description())
+        weekdays = descriptor.get_day_of_week_description()
+        if self.days.either and weekdays and ", or " not in reading:
+            # Beside "fri#2" and the like, the library leaves out that either day field is enough.
+            return reading.replace(weekdays, ", or " + weekdays.removeprefix(", ").removeprefix("only "))
+        return reading
 
 
 @lru_cache(maxsize=4096)

@@ -141,6 +141,8 @@ def test_text_is_normalised():
         ("*/5 * * * * *", "Every 5 seconds"),
         ("@hourly", "Every hour"),
         ("0 0 1,15 * 1", "At 00:00, on day 1 and 15 of the month, or on Monday"),
+        ("0 0 13 * fri#2", "At 00:00, on day 13 of the month, or on the second Friday of the month"),
+        ("0 0 15W * friL", "At 00:00, on the weekday nearest day 15 of the month, or on the last Friday of the month"),
         ("0 0 */2 * 1", "At 00:00, every 2 days, only on Monday"),
         ("*/40 * * * *", "At 0 and 40 minutes past the hour"),
         ("0 0 * * */3", "At 00:00, only on Sunday, Wednesday, and Saturday"),
