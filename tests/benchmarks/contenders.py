@@ -1,0 +1,67 @@
+"""The queues that are compared: jobmaster at its defaults, and each peer at the best settings found for it."""
+
+import os
+from dataclasses import dataclass, field, replace
+
+import django
+
+# A peer's worker is one process, so it gets one for each core, up to the four runners that jobmaster starts.
+PEER_WORKERS = min(os.cpu_count(), 4)
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    driver: str  # a module in the drivers package
+    worker: str  # the module to run, and its arguments
+    outcomes: str  # a table and a condition that give one row for each job that succeeded at its first attempt
+    workers: int = PEER_WORKERS
+    is_peer: bool = True  # installed in the peers' environment
+    apps: tuple[str, ...] = ()
+    conn_max_age: int | None = None
+    settings: dict = field(default_factory=dict)
+
+    def with_settings(self, *, apps: tuple[str, ...] = (), **settings) -> "Contender":
+        """A copy with more installed apps and Django settings, which must be JSON."""
+        return replace(self, apps=(*self.apps, *apps), settings={**self.settings, **settings})
+
+
+JOBMASTER = Contender(
+    name="jobmaster",
+    driver="jobmaster",
+    worker="django jobmaster_worker",
+    outcomes="jobmaster_job WHERE status = 'succeeded' AND attempts = 1 AND name <> 'filler'",
+    workers=1,
+    is_peer=False,
+    apps=("jobmaster",),
+    conn_max_age=0,  # Django's default
+)
+PGQUEUER = Contender(
+    name="pgqueuer",
+    driver="pgqueuer",
+    worker="tests.benchmarks.drivers.pgqueuer",
+    outcomes="pgqueuer_log WHERE status = 'successful'",
+)
+PROCRASTINATE = Contender(
+    name="procrastinate",
+    driver="procrastinate",
+    worker="django procrastinate worker --concurrency 10",
+    outcomes="procrastinate_jobs WHERE status = 'succeeded' AND attempts = 1",
+    apps=("procrastinate.contrib.django",),
+    settings={"PROCRASTINATE_IMPORT_PATHS": ["tests.benchmarks.drivers.procrastinate"]},
+)
+DJANGO_TASKS_DB = Contender(
+    name="django-tasks-db",
+    driver="django_tasks_db",
+    worker="django db_worker --no-startup-delay --verbosity 0",
+    outcomes="django_tasks_database_dbtaskresult WHERE status = 'SUCCESSFUL' AND jsonb_array_length(worker_ids) = 1",
+    apps=("django_tasks_db",) if django.VERSION >= (6, 0) else ("django_tasks", "django_tasks_db"),
+    settings={"TASKS": {"default": {"BACKEND": "django_tasks_db.DatabaseBackend"}}},
+)
+RAW_SQL = Contender(
+    name="raw SQL loop",
+    driver="raw_sql",
+    worker="tests.benchmarks.drivers.raw_sql",
+    outcomes="raw_job WHERE status = 'succeeded'",
+    is_peer=False,
+)

@@ -1,0 +1,29 @@
+"""jobmaster's definitions, all with default options."""
+
+import time
+
+from jobmaster import job
+from tests.benchmarks.ledger import record_start
+from tests.benchmarks.project.work import write_entry
+
+
+@job
+def noop(number):
+    record_start(number)
+
+
+@job
+def write(number):
+    write_entry(number)
+
+
+@job
+def sleep(number, seconds):
+    record_start(number)
+    if seconds:
+        time.sleep(seconds)
+
+
+@job(name="filler")
+def filler(text=""):
+    """For rows that only take up room. They have no number, and the check that every job ran once passes them over."""
