@@ -20,7 +20,11 @@ from tests.benchmarks.workers import BenchmarkError
 from tests.support.postgres import PostgresServer
 
 DEFAULT_ROUNDS = 3
-MEASURES = {module.name.replace("_", "-"): module.name for module in pkgutil.iter_modules(measures.__path__)}
+LONG_MEASURES = ("big-table", "old-snapshot", "sustained")  # these go last
+MEASURES = sorted(
+    (module.name.replace("_", "-") for module in pkgutil.iter_modules(measures.__path__)),
+    key=lambda name: name in LONG_MEASURES,
+)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -67,7 +71,7 @@ def main() -> int:
         print(describe_machine(server))
         print("Each line gives the median, then [every round].")
         for name in arguments.measures:
-            measure = importlib.import_module(f"{measures.__name__}.{MEASURES[name]}")
+            measure = importlib.import_module(f"{measures.__name__}.{name.replace('-', '_')}")
             print(f"\n{name}: {measure.__doc__.splitlines()[0]}")
             try:
                 verdicts = take(measure, bench, arguments.rounds or getattr(measure, "ROUNDS", DEFAULT_ROUNDS))

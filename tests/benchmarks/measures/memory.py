@@ -1,4 +1,7 @@
-"""Peak memory (PSS) of a whole worker tree that runs ORM jobs, against two procrastinate processes."""
+"""Peak memory (PSS) of a whole worker tree that runs ORM jobs, against two procrastinate processes.
+
+The benchmark's own process maps the same psycopg libraries as jobmaster's tree, and so bears a small share of them.
+"""
 
 import psutil
 
