@@ -43,7 +43,7 @@ def format_duration(duration: timedelta | float, *, parts: int = 5) -> str:
     """Text that `parse_duration` reads back, to the millisecond; fewer `parts` keep only the largest units."""
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     left = round(abs(seconds) * 1000)
-    pieces = []
+    pieces: list[str] = []
     for unit in ("d", "h", "m", "s", "ms"):
         count, left = divmod(left, round(_UNIT_SECONDS[unit] * 1000))
         if count or pieces:

@@ -1,0 +1,26 @@
+from django.apps import AppConfig
+from django.core import checks
+from django.db.backends.signals import connection_created
+from django.db.models.signals import post_migrate
+from django.utils.translation import gettext_lazy as _
+
+from jobmaster.conf import get_settings
+from jobmaster.conf.loading import import_callables
+
+
+class JobMasterConfig(AppConfig):
+    name = "jobmaster"
+    verbose_name = _("Jobmaster")
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from jobmaster.checks import check_disabled_priorities, check_project
+        from jobmaster.store import clusters, database
+
+        # Not system checks, because a WSGI server runs none.
+        import_callables(get_settings())
+        check_disabled_priorities()
+
+        checks.register(check_project)
+        post_migrate.connect(clusters.create_declared, sender=self)
+        connection_created.connect(database.make_sqlite_writers_wait)

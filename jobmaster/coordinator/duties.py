@@ -1,0 +1,23 @@
+"""Every duty. Those that must be on time have a thread of their own, so that a long purge delays no schedule."""
+
+from jobmaster.coordinator.declaring import DECLARING
+from jobmaster.coordinator.onboarding import ONBOARDING
+from jobmaster.coordinator.recovery import RECOVERY
+from jobmaster.coordinator.scheduling import CODE_SCHEDULES, FIRING, QUARANTINE, TIME_ZONE
+from jobmaster.coordinator.tidying import TIDYING
+from jobmaster.coordinator.unblocking import DEPENDENCIES, LINES
+
+TIMELY = [
+    FIRING,
+    ONBOARDING,
+    RECOVERY,
+    LINES,
+]
+HOUSEKEEPING = [
+    DECLARING,
+    CODE_SCHEDULES,
+    TIME_ZONE,
+    QUARANTINE,
+    DEPENDENCIES,
+    TIDYING,
+]

@@ -1,0 +1,42 @@
+import os
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError
+
+import jobmaster
+from jobmaster.conf import get_settings
+from jobmaster.coordinator.loop import run_once
+from jobmaster.management.process_command import plain_errors, start_up
+from jobmaster.process import startup
+from jobmaster.process.console import console
+from jobmaster.store import clusters
+from jobmaster.worker.supervisor import Role, Supervisor
+
+
+class Command(BaseCommand):
+    help = "Coordinate without running jobs: onboard, fire schedules, recover, purge and migrate."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--cluster", type=str.strip, help="Coordinate only this cluster. Default: every cluster.")
+        parser.add_argument("--once", action="store_true", help="Do one pass of every duty, and exit.")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        if options["once"]:
+            self._once(options["cluster"])
+            return
+        supervisor = Supervisor(Role(cluster=options["cluster"]))
+        names = start_up(options["cluster"], options["verbosity"])
+        console.info("jobmaster %s coordinator, pid %d. Clusters: %s", jobmaster.__version__, os.getpid(), names)
+        if not get_settings().cron.enabled:
+            console.warning("CRON.ENABLED is false: this process fires no schedules.")
+        supervisor.run()
+
+    def _once(self, cluster_name: str | None) -> None:
+        with plain_errors():
+            startup.prepare(cluster_name)
+            in_scope = startup.in_scope(clusters.every(), cluster_name)
+            problems = [f"{cluster.name}: {problem}" for cluster in in_scope for problem in run_once(cluster)]
+        if problems:
+            raise CommandError("\n".join(problems))
+        self.stdout.write(f"Coordinated {', '.join(cluster.name for cluster in in_scope)}.")

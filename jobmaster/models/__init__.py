@@ -1,0 +1,33 @@
+from jobmaster.models.cluster import Cluster
+from jobmaster.models.declaration import Declaration
+from jobmaster.models.dependency import Dependency
+from jobmaster.models.failure import Failure
+from jobmaster.models.job import Job
+from jobmaster.models.lane import Lane
+from jobmaster.models.line import Line
+from jobmaster.models.log import Log
+from jobmaster.models.problem import Problem
+from jobmaster.models.published_job import PublishedJob
+from jobmaster.models.purge import Purge
+from jobmaster.models.rate_use import RateUse
+from jobmaster.models.schedule import Schedule
+from jobmaster.models.tally import Tally
+from jobmaster.models.worker import Worker
+
+__all__ = [
+    "Cluster",
+    "Declaration",
+    "Dependency",
+    "Failure",
+    "Job",
+    "Lane",
+    "Line",
+    "Log",
+    "Problem",
+    "PublishedJob",
+    "Purge",
+    "RateUse",
+    "Schedule",
+    "Tally",
+    "Worker",
+]

@@ -1,0 +1,20 @@
+from django.db import models
+
+from jobmaster import bounds
+from jobmaster.models.fields import cluster_field
+
+
+class Line(models.Model):
+    """A limit behind which jobs are blocked, and when the coordinator should look at it again."""
+
+    cluster = cluster_field()
+    name = models.CharField(max_length=bounds.KEY_LENGTH + 20)
+    check_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="jobmaster_line_name")]
+        indexes = [models.Index(fields=["cluster", "check_at"], name="jobmaster_line_due")]
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,1 @@
+"""What workers and coordinators have in common as long-lived processes."""

@@ -1,0 +1,144 @@
+"""Database connections for jobmaster's own threads: outside any pool, and never able to hang for ever."""
+
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from weakref import WeakSet
+
+import psycopg
+from django.db import DatabaseError, InterfaceError, connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from jobmaster.conf import get_settings
+from jobmaster.text import one_line
+
+logger = logging.getLogger("jobmaster")
+
+DATABASE_ERRORS = (DatabaseError, InterfaceError)
+_POSTGRESQL_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 15, "keepalives_interval": 5, "keepalives_count": 3}
+_SQLITE_OPTIONS = {"timeout": 30}
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_COMPLAIN_EVERY = 30.0
+_WATCH_INTERVAL = 0.25
+
+
+def without_pool(alias: str, **more_options: Any) -> BaseDatabaseWrapper:
+    """Give the calling thread a connection of its own in place of Django's."""
+    connection = connections[alias].copy()
+    options = connection.settings_dict["OPTIONS"]
+    options.pop("pool", None)
+    connection.settings_dict["OPTIONS"] = more_options | options
+    connections[alias] = connection
+    return connection
+
+
+def close_everything() -> None:
+    """Before a fork. `close_all()` alone would leave Django's pool open, for the children to share."""
+    connections.close_all()
+    for connection in connections.all(initialized_only=True):
+        if connection.vendor == "postgresql":
+            connection.close_pool()  # type: ignore[attr-defined]
+
+
+class ThreadConnections:
+    """Make one at the start of a thread, and do all database work under `guard()`.
+
+    A peer that falls silent but keeps the socket open defeats TCP's own timeouts, so a watchdog cuts the connection
+    of a statement that has had no answer for `patience` seconds.
+    """
+
+    def __init__(self, purpose: str, patience: float | None = None) -> None:
+        self._purpose = purpose
+        self._patience = patience or max(5, get_settings().worker.claim_lease.total_seconds() / 4)
+        self._deadline: float | None = None
+        self._closing = threading.Lock()
+        self._pause = 0.0
+        self._connections = []
+        for alias in connections:
+            vendor = connections[alias].vendor
+            extra = {"postgresql": _POSTGRESQL_OPTIONS, "sqlite": _SQLITE_OPTIONS}.get(vendor, {})
+            self._connections.append(without_pool(alias, **extra))
+            connections[alias].execute_wrappers.append(self._restart_clock)
+        _watchdog.watch(self)
+
+    def _restart_clock(self, execute: Callable[..., Any], *arguments: Any) -> Any:
+        self._deadline = time.monotonic() + self._patience
+        return execute(*arguments)
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """After an error the connections are closed, and the next statement makes a new one."""
+        self._deadline = time.monotonic() + self._patience
+        try:
+            yield
+            self._pause = 0
+        except Exception as error:
+            self.close()
+            self._pause = min(max(self._pause * 2, _FIRST_PAUSE), _LONGEST_PAUSE)
+            _complain(self._purpose, error)
+            raise
+        finally:
+            self._deadline = None
+            for connection in self._connections:
+                connection.queries_log.clear()
+
+    @property
+    def pause(self) -> float:
+        """How long to wait before trying again. It grows with each failure in a row."""
+        return self._pause
+
+    def close(self) -> None:
+        with self._closing:
+            for connection in self._connections:
+                with suppress(*DATABASE_ERRORS):
+                    connection.close()
+
+    def cut_if_overdue(self) -> None:
+        with self._closing:
+            if self._deadline is None or time.monotonic() < self._deadline:
+                return
+            for connection in self._connections:
+                if connection.vendor == "postgresql" and (raw := connection.connection):
+                    with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(raw.fileno())) as duplicate:
+                        duplicate.shutdown(socket.SHUT_RDWR)
+
+
+class _Watchdog:
+    def __init__(self) -> None:
+        self._watched: WeakSet[ThreadConnections] = WeakSet()
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+
+    def watch(self, own: ThreadConnections) -> None:
+        with self._lock:
+            self._watched.add(own)
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._run, name="jobmaster watchdog", daemon=True)
+                self._thread.start()
+
+    def _run(self) -> None:
+        while True:
+            time.sleep(_WATCH_INTERVAL)
+            with self._lock:
+                watched = list(self._watched)
+            for own in watched:
+                own.cut_if_overdue()
+
+
+_watchdog = _Watchdog()
+_complained_at: dict[str, float] = {}
+
+
+def _complain(purpose: str, error: Exception) -> None:
+    """An outage hits every thread again and again, and is worth one line now and then."""
+    is_outage = isinstance(error, DATABASE_ERRORS)
+    subject = "database" if is_outage else purpose
+    if time.monotonic() - _complained_at.get(subject, -_COMPLAIN_EVERY) >= _COMPLAIN_EVERY:
+        _complained_at[subject] = time.monotonic()
+        cause = one_line(" ".join(str(error).split())[:300])
+        logger.error("Trouble in %s, will keep trying: %s", purpose, cause, exc_info=None if is_outage else error)

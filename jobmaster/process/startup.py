@@ -1,0 +1,59 @@
+"""What a worker or coordinator does once, before it starts any thread or child."""
+
+import os
+import socket
+
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
+from django.db.migrations.recorder import MigrationRecorder
+
+import jobmaster
+from jobmaster import registry
+from jobmaster.conf import get_settings
+from jobmaster.models import Worker
+from jobmaster.store import catalog, clusters, declarations
+from jobmaster.store.clusters import ClusterConfig
+
+
+def prepare(cluster_name: str | None) -> None:
+    registry.discover()
+    home = clusters.home_database()
+    _require_tables(home)
+    chosen = clusters.get(cluster_name)
+    if chosen.database != home:
+        _require_tables(chosen.database)
+    catalog.check_priorities(clusters.every())
+    declarations.check_clusters()
+    for alias in clusters.databases():
+        if connections[alias].vendor == "sqlite" and not connections[alias].in_atomic_block:
+            # Otherwise one long read, such as an export's, would stop every heartbeat and every request that writes.
+            with connections[alias].cursor() as cursor:
+                cursor.execute("PRAGMA journal_mode = WAL")
+    catalog.publish()
+
+
+def _require_tables(alias: str) -> None:
+    if not any(app == "jobmaster" for app, _ in MigrationRecorder(connections[alias]).applied_migrations()):
+        option = "" if alias == "default" else f" --database {alias}"
+        raise ImproperlyConfigured(f"jobmaster's tables are missing. Run: manage.py migrate{option}")
+
+
+def in_scope(configs: dict[str, ClusterConfig], cluster_name: str | None) -> list[ClusterConfig]:
+    """The named cluster or, by default, each in which anything can happen."""
+    if cluster_name:
+        return [cluster for cluster in configs.values() if cluster.name == cluster_name]
+    return [cluster for cluster in configs.values() if not cluster.is_archived or cluster.retention_ttl]
+
+
+def describe_self(cluster: ClusterConfig, lanes: dict[str, int], *, coordinates: bool) -> Worker:
+    return Worker(
+        cluster=cluster.name,
+        hostname=socket.gethostname(),
+        pid=os.getpid(),
+        version=jobmaster.__version__,
+        runs_jobs=bool(lanes),
+        coordinates=coordinates,
+        cron_enabled=get_settings().cron.enabled,
+        lanes=lanes,
+        job_names=sorted(registry.definitions) if lanes else [],
+    )

@@ -1,0 +1,180 @@
+"""From queued to claimed. Each claim has a token of its own, and only that token can change the job afterwards."""
+
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+from uuid import UUID, uuid4
+
+from django.db import connections
+from django.db.models import Q, QuerySet, TextField
+from django.db.models.functions import Cast
+
+from jobmaster.attempts import Assignment, Claim
+from jobmaster.models import Job
+from jobmaster.store import clock, lanes
+from jobmaster.store.clusters import ClusterConfig
+from jobmaster.store.database import atomic, is_postgresql, skipping_locked, table
+
+# A job's place in its bucket: its `run_after` and id.
+Place = tuple[Any, str]
+
+
+@dataclass(frozen=True)
+class Claimant:
+    """A worker, and what it can run."""
+
+    worker_id: UUID
+    names: Collection[str]
+    runs_occurrences: bool = True
+    unfit_shapes: Collection[int] = field(default_factory=tuple)
+
+
+class Batch(NamedTuple):
+    claims: list[Claim]
+    # For each priority, the place of the last job taken.
+    reached: dict[int, Place]
+
+
+def claim(
+    cluster: ClusterConfig, claimant: Claimant, lane: str, quotas: Mapping[int, int], after: Mapping[int, Place]
+) -> Batch:
+    """Claim up to a quota of due jobs from each of a lane's buckets: highest priority first, then in order.
+
+    A search may start `after` a place, to skip index entries that an old snapshot keeps from being cleaned up.
+    """
+    run = _claim_in_one_statement if is_postgresql(cluster.database) else claim_portably
+    return run(cluster, claimant, lane, quotas, after)
+
+
+def claim_portably(
+    cluster: ClusterConfig, claimant: Claimant, lane: str, quotas: Mapping[int, int], after: Mapping[int, Place]
+) -> Batch:
+    db, token = cluster.database, uuid4()
+    with atomic(db):
+        now = clock.now(db)
+        due = table(Job, db).filter(
+            status=Job.Status.QUEUED, cluster=cluster.name, lane=lane, run_after__lte=now, name__in=claimant.names
+        )
+        due = due.exclude(shape__in=claimant.unfit_shapes).exclude(lane__in=lanes.paused(cluster))
+        if not claimant.runs_occurrences:
+            due = due.filter(schedule__isnull=True)
+        ids, reached = [], {}
+        for priority, quota in quotas.items():
+            bucket = due.filter(priority=priority).order_by("run_after", "pk")
+            if priority in after:
+                moment, last_id = after[priority]
+                bucket = bucket.filter(Q(run_after__gt=moment) | Q(pk__gt=last_id), run_after__gte=moment)
+            for run_after, pk in skipping_locked(bucket).values_list("run_after", "pk")[:quota]:
+                ids.append(pk)
+                reached[priority] = (run_after, str(pk))
+        taken = table(Job, db).filter(pk__in=ids)
+        taken.update(status=Job.Status.CLAIMED, claim=token, worker_id=claimant.worker_id, absorbs_duplicates=False)
+        return Batch(claims_of(taken.order_by("-priority", "run_after", "pk"), now), reached)
+
+
+def claims_of(jobs: QuerySet[Job], now: datetime) -> list[Claim]:
+    """Rebuild claims from their rows. That of a running job has its recorded start."""
+    texts = {f"{name}_text": Cast(name, TextField()) for name in ("args", "kwargs", "metadata")}
+    claims, here = [], time.monotonic()
+    job: Any
+    for job in jobs.defer("args", "kwargs", "metadata", "result", "error").annotate(**texts):
+        is_running = job.status == Job.Status.RUNNING
+        assignment = Assignment(
+            id=str(job.pk),
+            name=job.name,
+            args=job.args_text,
+            kwargs=job.kwargs_text,
+            metadata=job.metadata_text,
+            attempt=job.attempts if is_running else job.attempts + 1,
+            is_last_attempt=job.retries_used >= job.max_retries,
+            timeout=job.timeout.total_seconds(),
+            scheduled_for=job.scheduled_for and job.scheduled_for.timestamp(),
+            scheduled_zone=job.scheduled_zone,
+            log_lines=job.log_lines,
+            shape=job.shape,
+            waited=(now - max(job.run_after, job.created_at)).total_seconds(),
+            limited=bool(job.singleton_key or job.concurrency_key or job.rate_key),
+            recovered=job.recovered,
+        )
+        started_at = here - (now - job.started_at).total_seconds() if is_running else 0.0
+        claims.append(Claim(assignment, str(job.claim), job.lane, job.priority, here, started_at))
+    return claims
+
+
+# The fields of Assignment, then what orders the jobs.
+_RETURNED = """
+    id::text, name, args::text, kwargs::text, metadata::text, attempts + 1, retries_used >= max_retries,
+    date_part('epoch', timeout), date_part('epoch', scheduled_for), scheduled_zone, log_lines, shape,
+    date_part('epoch', {now} - greatest(run_after, created_at)),
+    coalesce(singleton_key, concurrency_key, rate_key) IS NOT NULL, recovered,
+    priority, run_after
+"""
+
+
+def _claim_in_one_statement(
+    cluster: ClusterConfig, claimant: Claimant, lane: str, quotas: Mapping[int, int], after: Mapping[int, Place]
+) -> Batch:
+    token, now = str(uuid4()), clock.now_sql()
+    parameters: dict[str, Any] = {
+        "cluster": cluster.name,
+        "lane": lane,
+        "names": "\n".join(claimant.names),
+        "shapes": list(claimant.unfit_shapes),
+        "token": token,
+        "worker": claimant.worker_id,
+    }
+    fits = "name = ANY(string_to_array(%(names)s, E'\\n'))"
+    fits += " AND shape <> ALL(%(shapes)s::bigint[])" if claimant.unfit_shapes else ""
+    fits += "" if claimant.runs_occurrences else " AND schedule_id IS NULL"
+    buckets = []
+    for priority, quota in quotas.items():
+        beyond = ""
+        if priority in after:
+            beyond = f"AND (run_after, id) > (%(moment{priority:d})s::timestamptz, %(id{priority:d})s::uuid)"
+            parameters[f"moment{priority:d}"], parameters[f"id{priority:d}"] = after[priority]
+        buckets.append(
+            f"""ARRAY(SELECT ctid FROM jobmaster_job
+            WHERE status = 'queued' AND cluster = %(cluster)s AND lane = %(lane)s AND priority = {priority:d}
+                AND run_after <= {now} AND {fits} {beyond}
+            ORDER BY run_after, id LIMIT {quota:d} FOR NO KEY UPDATE SKIP LOCKED)"""
+        )
+    with connections[cluster.database].cursor() as cursor:
+        cursor.execute(
+            f"""UPDATE jobmaster_job
+            SET status = 'claimed', claim = %(token)s::uuid, worker_id = %(worker)s::uuid, absorbs_duplicates = false
+            WHERE ctid = ANY({" || ".join(buckets)}) AND NOT EXISTS (
+                SELECT FROM jobmaster_lane WHERE cluster = %(cluster)s AND name = %(lane)s AND paused)
+            RETURNING {_RETURNED.format(now=now)}""",
+            parameters,
+        )
+        rows = cursor.fetchall()
+    rows.sort(key=lambda row: (-row[-2], row[-1], row[0]))
+    here, new = time.monotonic(), tuple.__new__
+    claims = [Claim(new(Assignment, row[:-2]), token, lane, row[-2], here) for row in rows]
+    return Batch(claims, {row[-2]: (row[-1], row[0]) for row in rows})
+
+
+def held_by(db: str, worker_id: UUID) -> dict[tuple[str, str], bool]:
+    """What the database says a worker holds: for each id and token, whether someone wants it cancelled."""
+    rows = table(Job, db).filter(status__in=Job.ACTIVE, worker_id=worker_id)
+    return {(str(pk), str(token)): cancel for pk, token, cancel in rows.values_list("pk", "claim", "cancel_requested")}
+
+
+def rebuild(db: str, keys: Collection[tuple[str, str]]) -> list[Claim]:
+    """The claims with these ids and tokens, of which a worker has no memory."""
+    rows = table(Job, db).filter(pk__in=[pk for pk, _ in keys], claim__in={token for _, token in keys})
+    return [claim for claim in claims_of(rows, clock.now(db)) if (claim.job.id, claim.token) in keys]
+
+
+def still_held(db: str, claims: Collection[Claim]) -> QuerySet[Job]:
+    """The rows that may still belong to these claims. One job may carry the token of another of them."""
+    return table(Job, db).filter(pk__in=[c.job.id for c in claims], claim__in={c.token for c in claims})
+
+
+def lock_current(db: str, claims: Collection[Claim], fields: Collection[str]) -> list[tuple[Claim, Job]]:
+    """The fence: the claims that are still their jobs' own, in order, each with its locked row."""
+    rows = skipping_locked(still_held(db, claims)).only("claim", *fields)
+    jobs = {(str(job.pk), str(job.claim)): job for job in rows}
+    return [(c, job) for c in claims if (job := jobs.pop((c.job.id, c.token), None))]

@@ -1,0 +1,40 @@
+"""The database's clock, which alone decides what is due and whose lease is over."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+from django.db import connections
+from django.utils import timezone
+
+_NOT_AHEAD = timedelta(0)
+_set_ahead: tuple[timedelta, Callable[[], bool]] | None = None
+
+
+def now(db: str) -> datetime:
+    connection = connections[db]
+    if connection.vendor == "sqlite":
+        # SQLite runs in this process, so this is its clock.
+        return timezone.now() + ahead()
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT {now_sql()}")
+        moment: datetime = cursor.fetchone()[0]
+    return moment.astimezone(UTC)
+
+
+def now_sql() -> str:
+    """The same in PostgreSQL's SQL. Not now(), which stands still for the length of the caller's transaction."""
+    by = ahead()
+    return f"(statement_timestamp() + interval '{by.total_seconds():f} s')" if by else "statement_timestamp()"
+
+
+def set_ahead(by: timedelta, for_as_long_as: Callable[[], bool]) -> None:
+    """For `jobmaster.testing`: the store in this process acts as if `by` had passed, until the test ends."""
+    global _set_ahead
+    _set_ahead = by, for_as_long_as
+
+
+def ahead() -> timedelta:
+    global _set_ahead
+    if _set_ahead and not _set_ahead[1]():
+        _set_ahead = None
+    return _set_ahead[0] if _set_ahead else _NOT_AHEAD

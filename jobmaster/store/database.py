@@ -1,0 +1,74 @@
+"""Transactions and locks that behave alike on PostgreSQL and SQLite."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from django.db import connections, models, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+Row = TypeVar("Row", bound=models.Model)
+
+BATCH = 500
+# The isolation level is stated because a limit is counted after its lock is taken, and must see what came before.
+_OWN_TRANSACTION = (
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+    "SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '10s'"
+)
+_TAKE_SQLITE_WRITE_LOCK = "UPDATE jobmaster_lane SET paused = paused WHERE 0"
+
+
+def is_postgresql(db: str) -> bool:
+    return connections[db].vendor == "postgresql"
+
+
+def table(model: type[Row], db: str) -> models.QuerySet[Row]:
+    """A model's rows in one database, past the routers and past the guards of the public managers."""
+    return models.QuerySet(model, using=db)
+
+
+@contextmanager
+def atomic(db: str) -> Iterator[None]:
+    """A transaction that can neither wait nor be waited for without end. Inside the caller's, it is a savepoint."""
+    connection = connections[db]
+    is_own = not connection.in_atomic_block and connection.get_autocommit()
+    with transaction.atomic(using=db):
+        if connection.vendor == "sqlite":
+            # It stands in for the row locks that SQLite lacks.
+            _execute(connection, _TAKE_SQLITE_WRITE_LOCK)
+        elif is_own:
+            _execute(connection, _OWN_TRANSACTION)
+        yield
+
+
+def _execute(connection: BaseDatabaseWrapper, statement: str) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(statement)
+
+
+def skipping_locked(rows: models.QuerySet[Row, Any]) -> models.QuerySet[Row, Any]:
+    """NO KEY, so that a project's foreign key to the row neither waits for us nor hides the row from us."""
+    return rows.select_for_update(skip_locked=True, no_key=True)
+
+
+def lock_names(db: str, names: Iterable[str]) -> None:
+    """Hold each name until the transaction ends. Take all in one call: they are ordered so that none can deadlock."""
+    if is_postgresql(db):
+        digests = (hashlib.blake2b(f"jobmaster {name}".encode(), digest_size=8).digest() for name in names)
+        if keys := sorted({int.from_bytes(digest, signed=True) for digest in digests}):
+            with connections[db].cursor() as cursor:
+                cursor.execute("SELECT pg_advisory_xact_lock(key) FROM unnest(%s::bigint[]) AS key", [keys])
+
+
+def make_sqlite_writers_wait(*, connection: BaseDatabaseWrapper, **kwargs: Any) -> None:
+    """Begin transactions with the write lock, unless the project has chosen a mode.
+
+    By default, a transaction that reads and then writes fails at once with "database is locked" if a worker has written
+    in between.
+    """
+    from jobmaster.store import clusters
+
+    chosen = "transaction_mode" in connection.settings_dict["OPTIONS"]
+    if connection.vendor == "sqlite" and not chosen and connection.alias in clusters.databases():
+        connection.transaction_mode = "IMMEDIATE"  # type: ignore[attr-defined]

@@ -1,0 +1,118 @@
+"""Schedules declared in code. Each process keeps saying what it declares, and coordinators make the rows agree.
+
+So no process acts on its own code alone, and one that is old, or has just restarted, reverts nothing.
+"""
+
+import hashlib
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+
+from jobmaster import payload, registry
+from jobmaster.conf import get_settings
+from jobmaster.exceptions import JobMasterError
+from jobmaster.models import Declaration, Schedule
+from jobmaster.schedule_fields import DEFINING_FIELDS, clean_fields
+from jobmaster.store import clock, clusters, events, recover, schedules, wakeups
+from jobmaster.store.clusters import ClusterConfig
+from jobmaster.store.database import atomic, lock_names, table
+
+
+def _home_of(fields: dict[str, Any]) -> ClusterConfig:
+    cluster = clusters.get(fields["cluster"] or schedules.default_cluster(fields["job_name"]))
+    return clusters.get(cluster.migrate_to) if cluster.is_migrating else cluster
+
+
+def check_clusters() -> None:
+    for name, fields in registry.schedules.items():
+        try:
+            _home_of(fields).require_writable()
+        except JobMasterError as error:
+            raise ImproperlyConfigured(f"The schedule {name} cannot run: {error}") from None
+
+
+def declare(cluster: ClusterConfig) -> None:
+    """Say for another lease what this process declares for a cluster."""
+    own = {}
+    for fields in registry.schedules.values():
+        if _home_of(fields).name == cluster.name:
+            portable = fields | {"cluster": ""}
+            own[hashlib.sha256(payload.dumps(portable).encode()).hexdigest()] = portable
+    if not own:
+        return
+    db = cluster.database
+    now = clock.now(db)
+    until = now + get_settings().worker.claim_lease
+    rows = table(Declaration, db).filter(cluster=cluster.name, digest__in=own)
+    with atomic(db):
+        lock_names(db, [f"{cluster.name} declarations"])
+        if rows.update(declared_until=until) < len(own):
+            common = {"cluster": cluster.name, "appeared_at": now, "declared_until": until}
+            table(Declaration, db).bulk_create(
+                [Declaration(name=fields["name"], digest=key, fields=fields, **common) for key, fields in own.items()],
+                ignore_conflicts=True,
+            )
+            wakeups.send(db, cluster.name, wakeups.Hint(wakeups.Topic.DECLARATIONS))
+
+
+def apply(cluster: ClusterConfig) -> None:
+    """Create or update each declared schedule. Of the versions that live processes declare, the newest wins."""
+    db = cluster.database
+    live = table(Declaration, db).filter(cluster=cluster.name, declared_until__gt=clock.now(db))
+    winners = dict(live.order_by("appeared_at", "pk").values_list("name", "digest"))
+    if not winners:
+        return
+    applied = table(Schedule, db).filter(cluster=cluster.name, from_code=True)
+    for name, digest in sorted(winners.items() - set(applied.values_list("name", "code_digest"))):
+        if not _is_yet_to_arrive(cluster, name):
+            with atomic(db):
+                lock_names(db, [f"{cluster.name} declarations"])
+                newest = live.filter(name=name).order_by("appeared_at", "pk").last()
+                if newest and newest.digest == digest:
+                    _apply(cluster, newest)
+
+
+def _is_yet_to_arrive(cluster: ClusterConfig, name: str) -> bool:
+    sources = (other for other in clusters.every().values() if other.migrate_to == cluster.name)
+    return any(table(Schedule, s.database).filter(cluster=s.name, name=name).exists() for s in sources)
+
+
+def _apply(cluster: ClusterConfig, declaration: Declaration) -> None:
+    rows = table(Schedule, cluster.database).filter(cluster=cluster.name, name=declaration.name)
+    schedule = rows.select_for_update(no_key=True).first() or Schedule()
+    if schedule.moving or schedule.code_digest == declaration.digest:
+        return
+    # Without a digest it was retired for want of a declaration, and not by an operator.
+    if not schedule.code_digest and schedule.status != Schedule.Status.PAUSED:
+        schedule.status = Schedule.Status.ACTIVE
+    for name, value in clean_fields(declaration.fields | {"cluster": cluster.name}).items():
+        setattr(schedule, name, value)
+    schedule.from_code, schedule.code_digest = True, declaration.digest
+    verb = "created" if schedule._state.adding else "updated"
+    schedules.write(cluster, schedule, (*DEFINING_FIELDS, "status", "from_code", "code_digest"))
+    events.record(cluster, f"Schedule {schedule.name} {verb} from code.")
+
+
+def retire_undeclared(cluster: ClusterConfig) -> None:
+    """Only once some process has been live for a lease: by then all that are live have had their say."""
+    db = cluster.database
+    now = clock.now(db)
+    declarations = table(Declaration, db).filter(cluster=cluster.name)
+    in_code = table(Schedule, db).filter(cluster=cluster.name, from_code=True, moving="").exclude(code_digest="")
+    lapsed = declarations.filter(declared_until__lte=now)
+    undeclared = in_code.exclude(name__in=declarations.filter(declared_until__gt=now).values("name"))
+    settled = recover.live_workers(cluster, now).filter(started_at__lte=now - get_settings().worker.claim_lease)
+    if not ((lapsed.exists() or undeclared.exists()) and settled.exists()):
+        return
+    with atomic(db):
+        lock_names(db, [f"{cluster.name} declarations"])
+        lapsed.delete()
+        # One that a migration has just brought here may not have been declared here yet.
+        for schedule in undeclared.exclude(name__in=_declared_here(cluster)):
+            schedule.status, schedule.code_digest = Schedule.Status.RETIRED, ""
+            schedules.write(cluster, schedule, ("status", "code_digest"))
+            events.record(cluster, f"Schedule {schedule.name} retired: no live process declares it.")
+
+
+def _declared_here(cluster: ClusterConfig) -> list[str]:
+    return [name for name, fields in registry.schedules.items() if _home_of(fields).name == cluster.name]

@@ -1,0 +1,76 @@
+"""Assertions on the jobs that wait to run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jobmaster import payload, registry
+from jobmaster.models import Job
+from jobmaster.priority import Priority
+from jobmaster.spec import JobSpec
+from jobmaster.store import catalog, clusters
+from jobmaster.store.database import table
+from jobmaster.testing.transactions import is_open_to_the_test
+
+# Tracebacks end at the caller's line, under unittest and under pytest.
+__unittest = __tracebackhide__ = True
+_MOST_SHOWN = 10
+
+
+def enqueued(
+    job: "registry.Definition | str | None" = None,
+    *,
+    args: Sequence[Any] | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    **fields: Any,
+) -> list[Job]:
+    """The waiting jobs that match, oldest first.
+
+    Only the arguments given are compared, whether passed by position or by name. `fields` are lookups on `Job`.
+    """
+    spec = None if job is None else catalog.find(job) if isinstance(job, str) else job.spec
+    if "priority" in fields:
+        fields["priority"] = Priority.parse(fields["priority"])
+    found: list[Job] = []
+    for db in clusters.databases():
+        if is_open_to_the_test(db):
+            found += table(Job, db).filter(status__in=Job.WAITING, **fields, **({"name": spec.name} if spec else {}))
+    stored_args, stored_kwargs = payload.loads(payload.dumps([list(args or ()), dict(kwargs or {})]))
+    wanted = _by_name(spec, stored_args, stored_kwargs)
+    return sorted((one for one in found if _has(_by_name(spec, one.args, one.kwargs), wanted)), key=lambda one: one.pk)
+
+
+def _by_name(spec: JobSpec | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str | int, Any]:
+    names = spec.positional_names if spec else []
+    positional: dict[str | int, Any] = {names[i] if i < len(names) else i: arg for i, arg in enumerate(args)}
+    return positional | dict(kwargs)
+
+
+def _has(arguments: Mapping[str | int, Any], wanted: Mapping[str | int, Any]) -> bool:
+    return all(name in arguments and arguments[name] == value for name, value in wanted.items())
+
+
+def assert_enqueued(job: "registry.Definition | str", *, count: int = 1, **match: Any) -> list[Job]:
+    """Exactly `count` waiting jobs match, as for `enqueued`. Returns them."""
+    found = enqueued(job, **match)
+    if len(found) != count:
+        wanted = "".join(f", {name}={value!r}" for name, value in match.items())
+        raise AssertionError(
+            f"Expected {count} waiting job(s) like ({getattr(job, 'name', job)}{wanted}), found {len(found)}.\n"
+            + _describe(enqueued(job) or enqueued(), [name.partition("__")[0] for name in match])
+        )
+    return found
+
+
+def assert_not_enqueued(job: "registry.Definition | str", **match: Any) -> None:
+    assert_enqueued(job, count=0, **match)
+
+
+def _describe(jobs: list[Job], fields: list[str]) -> str:
+    if not jobs:
+        return "No job is waiting."
+    lines = ["Waiting:"]
+    for job in jobs[:_MOST_SHOWN]:
+        arguments = [*map(repr, job.args), *(f"{name}={value!r}" for name, value in job.kwargs.items())]
+        details = "".join(f" {name}={getattr(job, name)!r}" for name in fields if name not in ("args", "kwargs"))
+        lines.append(f"  {job.name}({', '.join(arguments)}){details}")
+    return "\n".join(lines + [f"  and {len(jobs) - _MOST_SHOWN} more"] * (len(jobs) > _MOST_SHOWN))

@@ -1,0 +1,145 @@
+"""A worker and a coordinator in one function call."""
+
+import contextvars
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import uuid4
+
+from django.conf import settings
+from django.db.models import Min
+from django.utils import timezone, translation
+
+from jobmaster import registry
+from jobmaster.attempts import Claim, Ending
+from jobmaster.conf import get_settings
+from jobmaster.context import Progress
+from jobmaster.coordinator.declaring import DECLARING
+from jobmaster.coordinator.loop import exhaust
+from jobmaster.coordinator.onboarding import ONBOARDING
+from jobmaster.coordinator.scheduling import CODE_SCHEDULES, FIRING, TIME_ZONE
+from jobmaster.coordinator.unblocking import DEPENDENCIES
+from jobmaster.durations import Duration, parse_duration
+from jobmaster.exceptions import InvalidPayload, Retry, Snooze
+from jobmaster.models import Job, RateUse, Schedule
+from jobmaster.store import claim, clock, clusters, lanes, limits
+from jobmaster.store.claim import Claimant
+from jobmaster.store.clusters import ClusterConfig
+from jobmaster.store.database import table
+from jobmaster.store.settle import settle
+from jobmaster.store.start import start
+from jobmaster.testing.transactions import (
+    as_if_in_autocommit,
+    is_open_to_the_test,
+    run_commit_callbacks,
+    while_this_test_lasts,
+)
+from jobmaster.worker.execution import Attempt
+from jobmaster.worker.log_capture import LogCapture
+
+_MOST_ATTEMPTS = 10_000
+
+
+def drain(advance: Duration | None = None, raise_errors: bool = True) -> list[Job]:
+    """Run jobs and schedules until nothing is due, and return the job of each attempt, as that attempt left it.
+
+    With `advance`, that much time passes as it would beside a worker: each schedule instant, retry and delayed job has
+    its turn. The store's clock stays ahead until the test ends. Timeouts are not enforced.
+    """
+    registry.discover()
+    ends_at = clock.ahead() + parse_duration(advance or 0)
+    writable = [c for c in clusters.every().values() if not c.is_archived and is_open_to_the_test(c.database)]
+    ran: list[Job] = []
+    # What the test's transaction has put off would have happened by the time a worker saw its jobs.
+    run_commit_callbacks()
+    for cluster in writable:
+        exhaust(DECLARING, cluster)
+        exhaust(CODE_SCHEDULES, cluster, may_judge=False)
+        exhaust(TIME_ZONE, cluster)
+    while True:
+        before, looked_at = len(ran), clock.now(clusters.home_database())
+        for cluster in writable:
+            for job in _run_due(cluster, raise_errors):
+                ran.append(job)
+                if len(ran) > _MOST_ATTEMPTS:
+                    raise RuntimeError(f"drain() gave up after {_MOST_ATTEMPTS} attempts; the last was {job}.")
+        if len(ran) == before:
+            if clock.ahead() >= ends_at:
+                return ran
+            waits = [wait for cluster in writable if (wait := _time_to_next_event(cluster, looked_at)) is not None]
+            _set_clock_ahead(min([ends_at, *(clock.ahead() + wait for wait in waits)]))
+
+
+def _run_due(cluster: ClusterConfig, raise_errors: bool) -> Iterator[Job]:
+    for duty in (FIRING, DEPENDENCIES):
+        exhaust(duty, cluster)
+    exhaust(ONBOARDING, replace(cluster, mode="active"))
+    limits.move_lines(cluster, every_line=True)
+    run_commit_callbacks()
+    claimant = Claimant(uuid4(), list(registry.definitions), get_settings().cron.enabled)
+    while taken := _claim_next(cluster, claimant):
+        if taken.job.needs_recorded_start and not start(cluster, [taken]):
+            settle(cluster, [taken.end(Ending.UNSTARTED, time.monotonic())])
+            continue
+        error = _attempt(cluster, taken)
+        settle(cluster, [taken])
+        run_commit_callbacks()
+        if taken.ending == Ending.UNFIT:
+            raise InvalidPayload(taken.error)
+        if raise_errors and error and not isinstance(error, Retry | Snooze):
+            raise error
+        yield from table(Job, cluster.database).filter(pk=taken.job.id)
+
+
+def _claim_next(cluster: ClusterConfig, claimant: Claimant) -> Claim | None:
+    """By priority, then in order: with one job at a time, weights would only make the order harder to foresee."""
+    now = clock.now(cluster.database)
+    due = [bucket for bucket in lanes.survey(cluster, now) if bucket.first_at <= now]
+    for bucket in sorted(due, key=lambda bucket: (-bucket.priority, bucket.first_at)):
+        for taken in claim.claim(cluster, claimant, bucket.lane, {bucket.priority: 1}, {}).claims:
+            return taken
+    return None
+
+
+def _attempt(cluster: ClusterConfig, taken: Claim) -> BaseException | None:
+    def on_progress(progress: Progress) -> None:
+        taken.progress = progress
+
+    attempt, capture = Attempt(taken.job, on_progress), LogCapture(taken.logs.append)
+    capture.install()
+    capture.follow(attempt)
+    taken.started_at = time.monotonic()
+    try:
+        with timezone.override(None), translation.override(settings.LANGUAGE_CODE), as_if_in_autocommit():
+            report = contextvars.copy_context().run(attempt.run, cluster.max_message_bytes, run_commit_callbacks)
+    finally:
+        capture.uninstall()
+    taken.finished_at = time.monotonic()
+    taken.ending, taken.result, taken.error, taken.traceback, taken.delay = report
+    attempt.log(report)
+    if isinstance(attempt.exception, KeyboardInterrupt):
+        raise attempt.exception
+    return attempt.exception
+
+
+def _time_to_next_event(cluster: ClusterConfig, since: datetime) -> timedelta | None:
+    """Zero for one that fell due in real time while the last round ran."""
+    db = cluster.database
+    now = clock.now(db)
+    jobs = table(Job, db).filter(status__in=Job.WAITING)
+    sources: list[tuple[Any, str]] = [
+        (jobs, "run_after"),
+        (table(Schedule, db), "next_run_at"),
+        (table(RateUse, db), "expires_at"),
+    ]
+    moments = [
+        rows.filter(cluster=cluster.name, **{f"{column}__gt": since}).aggregate(first=Min(column))["first"]
+        for rows, column in sources
+    ]
+    return min((max(moment - now, timedelta(0)) for moment in moments if moment), default=None)
+
+
+def _set_clock_ahead(by: timedelta) -> None:
+    clock.set_ahead(by, for_as_long_as=while_this_test_lasts())

@@ -1,0 +1,44 @@
+"""`--reload`: a parent that runs the worker as its child, and replaces it when code changes."""
+
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+from django.utils import autoreload
+
+from jobmaster import registry
+from jobmaster.process.console import console
+
+_LOOK_INTERVAL = 0.5
+_PATIENCE = 3.0
+
+
+def run_with_reloading() -> None:
+    registry.discover()
+    watcher = autoreload.StatReloader()
+    # Modules that a job imports only when it runs are not loaded here.
+    for folder in {
+        Path(sys.modules[job.func.__module__].__file__ or "").parent for job in registry.definitions.values()
+    }:
+        watcher.watch_dir(folder, "*.py")
+    command = [part for part in autoreload.get_child_arguments() if part != "--reload"]
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    while not stopping.is_set():
+        seen = dict(watcher.snapshot_files())
+        child = subprocess.Popen(command, start_new_session=True)
+        # A child that has died, say of a syntax error, is replaced at the next change too.
+        while not stopping.wait(_LOOK_INTERVAL) and dict(watcher.snapshot_files()) == seen:
+            if child.poll() == 0:
+                return
+        if not stopping.is_set():
+            console.info("Code has changed; restarting.")
+        child.terminate()
+        try:
+            child.wait(_PATIENCE)
+        except subprocess.TimeoutExpired:
+            child.terminate()
+            child.wait()

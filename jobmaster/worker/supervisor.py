@@ -1,0 +1,199 @@
+"""The main thread of a worker or coordinator process: its clusters, its signals and its end."""
+
+import math
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from jobmaster.conf import get_settings
+from jobmaster.coordinator.declaring import DECLARING
+from jobmaster.coordinator.duties import HOUSEKEEPING, TIMELY
+from jobmaster.coordinator.loop import DutyLoop, run_once
+from jobmaster.process import startup
+from jobmaster.process.presence import Presence
+from jobmaster.store import clusters
+from jobmaster.store.clusters import ClusterConfig
+from jobmaster.worker.commentary import Commentary
+from jobmaster.worker.events import EventLoop
+from jobmaster.worker.forkserver import ForkServer, ForkServerDied
+from jobmaster.worker.slot import Slot, SlotOwner
+from jobmaster.worker.station import Station
+
+_TICK = 1.0
+# At the end, how long outcomes may wait for a database that does not answer, and threads for their last statement.
+_LAST_WORDS = 5.0
+
+
+@dataclass(frozen=True)
+class Role:
+    # One cluster, or all.
+    cluster: str | None = None
+    # Processes by lane, with "*" for each lane not named. Empty for a process that only coordinates.
+    lanes: dict[str, int] = field(default_factory=dict)
+    coordinates: bool = True
+    burst: bool = False
+    heartbeat_file: Path | None = None
+
+
+@dataclass
+class _Membership:
+    presence: Presence
+    loops: list[DutyLoop]
+    station: Station | None
+
+
+class Supervisor:
+    def __init__(self, role: Role) -> None:
+        self._role = role
+        self._signals = 0
+        self._stop_requested = False
+        self._forkserver_died = False
+        self._memberships: dict[str, _Membership] = {}
+        self._slots: WeakValueDictionary[int, Slot] = WeakValueDictionary()
+        self._tick_at = 0.0
+        # In a burst: how much had been run when each of the last looks for more work began.
+        self._looks: list[int] = []
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_signal)
+
+    def _on_signal(self, *_: object) -> None:
+        self._signals += 1
+
+    def _on_stop_request(self) -> None:
+        self._stop_requested = True
+        self._loop.post(lambda: None)
+
+    @property
+    def _stations(self) -> list[Station]:
+        return [membership.station for membership in self._memberships.values() if membership.station]
+
+    def run(self) -> None:
+        """Until it is told to stop. Raises ForkServerDied, after handing back its jobs, if it can start no runner."""
+        self._forkserver = ForkServer() if self._role.lanes else None
+        # The main thread waits this long for the interpreter after each system call, when another thread is busy.
+        sys.setswitchinterval(0.001)
+        self._loop, self._commentary = EventLoop(), Commentary()
+        if self._forkserver:
+            self._loop.watch(self._forkserver.control, self._on_runner_exit)
+        try:
+            self._turn_until(self._should_stop)
+            self._shut_down()
+        finally:
+            self._close()
+        if self._forkserver_died:
+            raise ForkServerDied
+
+    def _turn_until(self, is_done: Callable[[], bool], deadline: float = math.inf) -> None:
+        while (now := time.monotonic()) < deadline:
+            try:
+                if now >= self._tick_at:
+                    self._tick(now)
+                again = min([self._tick_at, deadline, *(station.step(now) for station in self._stations)])
+                if is_done():
+                    return
+                self._loop.turn(again - time.monotonic())
+            except ForkServerDied:
+                self._lose_forkserver()
+
+    def _tick(self, now: float) -> None:
+        self._tick_at = now + _TICK
+        if self._role.heartbeat_file:
+            with suppress(OSError):
+                self._role.heartbeat_file.touch()
+        if not self._is_asked_to_stop:
+            for cluster in startup.in_scope(clusters.last_seen(), self._role.cluster):
+                if cluster.name not in self._memberships:
+                    self._memberships[cluster.name] = self._join(cluster)
+
+    def _join(self, cluster: ClusterConfig) -> _Membership:
+        role = self._role
+        worker = startup.describe_self(cluster, role.lanes, coordinates=role.coordinates)
+        presence = Presence(cluster, worker, self._on_stop_request)
+        # A burst coordinates between its rounds instead.
+        duties = [TIMELY, HOUSEKEEPING] if role.coordinates and not role.burst else [[DECLARING]]
+        loops = [DutyLoop(cluster, some, presence) for some in duties]
+        station = Station(cluster, presence, self._loop, self._commentary, self._new_slot) if role.lanes else None
+        presence.start()
+        for loop in loops:
+            loop.start()
+        return _Membership(presence, loops, station)
+
+    def _new_slot(self, owner: SlotOwner) -> Slot:
+        assert self._forkserver
+        slot = Slot(owner, self._loop, self._forkserver)
+        self._slots[slot.number] = slot
+        return slot
+
+    def _on_runner_exit(self) -> None:
+        assert self._forkserver
+        number, exit_code = self._forkserver.read_exit()
+        if slot := self._slots.get(number):
+            slot.ended(exit_code)
+
+    def _lose_forkserver(self) -> None:
+        assert self._forkserver
+        self._forkserver_died = True
+        self._loop.forget(self._forkserver.control)
+        for station in self._stations:
+            station.stop_claiming()
+            station.interrupt_jobs("Its worker lost its fork server.")
+
+    @property
+    def _is_asked_to_stop(self) -> bool:
+        return bool(self._signals or self._stop_requested or self._forkserver_died)
+
+    def _should_stop(self) -> bool:
+        return self._is_asked_to_stop or (self._role.burst and self._burst_is_over())
+
+    def _burst_is_over(self) -> bool:
+        """When two looks in a row have found nothing: one cluster's pass may bring work to another."""
+        if not all(station.is_quiet for station in self._stations):
+            return False
+        self._looks = [*self._looks[-2:], sum(station.jobs_run for station in self._stations)]
+        if self._looks == self._looks[:1] * 3:
+            return True
+        for station in self._stations:
+            station.look_again(run_once if self._role.coordinates else lambda cluster: None)
+        return False
+
+    def _shut_down(self) -> None:
+        stations = self._stations
+        for membership in self._memberships.values():
+            for loop in membership.loops:
+                loop.stop()
+        for station in stations:
+            station.stop_claiming()
+
+        def is_idle() -> bool:
+            return not any(station.is_running_jobs for station in stations)
+
+        timeout = get_settings().worker.shutdown_timeout.total_seconds()
+        if not is_idle():
+            self._commentary.say(f"Stopping. Running jobs have {timeout:g} s to finish; signal again to skip the wait.")
+        self._turn_until(lambda: is_idle() or self._signals > 1, time.monotonic() + timeout)
+        for station in stations:
+            station.interrupt_jobs("Its worker was shut down.")
+        self._turn_until(lambda: all(station.holds_nothing for station in stations), time.monotonic() + _LAST_WORDS)
+
+    def _close(self) -> None:
+        for station in self._stations:
+            station.close()
+        if self._forkserver:
+            self._forkserver.close()
+        deadline = time.monotonic() + _LAST_WORDS
+        for membership in self._memberships.values():
+            membership.presence.leave()
+            for loop in membership.loops:
+                loop.stop()
+        for membership in self._memberships.values():
+            membership.presence.join(max(0, deadline - time.monotonic()))
+            for loop in membership.loops:
+                loop.join(max(0, deadline - time.monotonic()))
+        self._commentary.say("Stopped.")
+        self._commentary.close()
+        self._loop.close()

@@ -1,0 +1,17 @@
+import random
+import secrets
+
+from django.db import transaction
+
+from testproject.shop import jobs
+from testproject.shop.models import Customer, Order, Product
+
+
+@transaction.atomic
+def place_random_order() -> Order:
+    """The jobs exist only if the order does."""
+    customer, product = random.choice(Customer.objects.all()), random.choice(Product.objects.all())
+    order = Order.objects.create(customer=customer, product=product, total=product.price)
+    jobs.send_receipt.enqueue(order.pk)
+    jobs.deliver_webhook.enqueue(customer.pk, "order.placed", signing_secret=secrets.token_hex(8))
+    return order

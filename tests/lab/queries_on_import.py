@@ -1,0 +1,3 @@
+from tests.lab.models import Note
+
+Note.objects.count()

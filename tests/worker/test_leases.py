@@ -1,0 +1,78 @@
+"""Workers that vanish, freeze, or only seem to."""
+
+import signal
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from jobmaster.models import Job, Log, Worker
+from tests.lab import jobs
+from tests.support.waiting import wait_for, wait_for_status
+
+
+@pytest.fixture
+def short_lease(configure):
+    configure(WORKER={"CLAIM_LEASE": "3s", "HEARTBEAT_INTERVAL": "300ms"})
+
+
+def test_a_dead_workers_jobs_are_recovered(processes, short_lease, ledger):
+    doomed = processes.worker()
+    again = jobs.mark.using(retry_delay=0).enqueue("again", gate="go")
+    once = jobs.mark.using(max_retries=0).enqueue("once", gate="go")
+    wait_for_status(again, "running")
+    wait_for(lambda: len(ledger.labels()) == 2)
+    doomed.signal_all(signal.SIGKILL)
+    ledger.open("go")
+    survivor = processes.worker()
+    assert (wait_for_status(again, "succeeded").attempts, again.failures.get().kind) == (2, "lost")
+    assert wait_for_status(once, "failed").error == "Its worker vanished."
+    assert sorted(ledger.labels()) == ["again", "again", "once"]
+    assert "Recovered 2 job(s)" in Log.objects.get(job=None).message
+    wait_for(lambda: f"ERROR   tests.lab.jobs.mark {once.pk} failed for good" in survivor.output)
+
+
+def test_recovery_needs_neither_the_dead_workers_row_nor_its_name(processes, ledger):
+    doomed = processes.worker()
+    orphan = wait_for_status(jobs.mark.using(retry_delay=0).enqueue(gate="go"), "running")
+    doomed.signal_all(signal.SIGKILL)
+    ledger.open("go")
+    namesake = Worker.objects.get()
+    Worker.objects.all().delete()
+    namesake.pk, namesake.lease_until = None, timezone.now() + timedelta(hours=1)
+    namesake.save()
+    processes.burst()
+    assert wait_for_status(orphan, "succeeded").attempts == 2
+
+
+def test_a_job_that_holds_the_gil_for_six_leases_runs_once(processes, configure, ledger):
+    configure(WORKER={"CLAIM_LEASE": "2s", "HEARTBEAT_INTERVAL": "200ms"})
+    processes.worker()
+    processes.worker()
+    assert wait_for_status(jobs.hold_the_gil.enqueue(12), "succeeded").attempts == 1
+    assert ledger.labels() == ["gil"]
+
+
+def test_a_thawed_worker_changes_nothing(processes, short_lease, ledger):
+    frozen = processes.worker()
+    talker = wait_for_status(jobs.mark.using(retry_delay=0).enqueue("one", gate="go"), "running")
+    frozen.signal_all(signal.SIGSTOP)
+    ledger.open("go")
+    other = processes.worker()
+    wait_for_status(talker, "succeeded")
+    other.stop()
+    before = Job.objects.values().get(), list(talker.failures.values())
+    frozen.signal_all(signal.SIGCONT)
+    wait_for(lambda: len(ledger.labels("end")) == 2)
+    assert frozen.stop() == 0
+    assert (Job.objects.values().get(), list(talker.failures.values())) == before
+
+
+def test_a_job_that_kills_whole_hosts_is_bounded(processes, ledger):
+    killer = jobs.kill_the_host.using(max_retries=1, retry_delay=0).enqueue()
+    for _ in range(5):
+        Worker.objects.all().delete()
+        processes.start("jobmaster_worker", "--burst").finish()
+    assert wait_for_status(killer, "failed").attempts == 2
+    # Only the first start went unrecorded.
+    assert len(ledger.labels()) == 3
