@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.urls import get_resolver
-from django.utils.module_loading import autodiscover_modules
+from django.utils.module_loading import autodiscover_modules, import_string
 
 from jobmaster.conf import get_settings
 
@@ -50,3 +50,6 @@ def discover() -> None:
     import_job_modules()
     if getattr(settings, "ROOT_URLCONF", None):
         get_resolver().url_patterns  # noqa: B018
+    for backend in {import_string(params["BACKEND"]) for params in getattr(settings, "TASKS", {}).values()}:
+        if hasattr(backend, "register_imported_tasks"):
+            backend.register_imported_tasks()

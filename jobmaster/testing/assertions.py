@@ -1,9 +1,10 @@
 """Assertions on the jobs that wait to run."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from jobmaster import payload, registry
+from jobmaster.definitions import JobDefinition
 from jobmaster.models import Job
 from jobmaster.priority import Priority
 from jobmaster.spec import JobSpec
@@ -16,8 +17,16 @@ __unittest = __tracebackhide__ = True
 _MOST_SHOWN = 10
 
 
+class _DjangoTask(Protocol):
+    @property
+    def module_path(self) -> str: ...
+
+
+Named: TypeAlias = "registry.Definition | _DjangoTask | str"
+
+
 def enqueued(
-    job: "registry.Definition | str | None" = None,
+    job: "Named | None" = None,
     *,
     args: Sequence[Any] | None = None,
     kwargs: Mapping[str, Any] | None = None,
@@ -27,16 +36,31 @@ def enqueued(
 
     Only the arguments given are compared, whether passed by position or by name. `fields` are lookups on `Job`.
     """
-    spec = None if job is None else catalog.find(job) if isinstance(job, str) else job.spec
+    spec = None if job is None else _spec_of(job)
+    stored_args, stored_kwargs = payload.loads(payload.dumps([list(args or ()), dict(kwargs or {})]))
+    if spec:
+        try:
+            spec.signature.bind_partial(*stored_args, **stored_kwargs)
+        except TypeError as error:
+            # Otherwise a misspelt name would satisfy assert_not_enqueued() for ever.
+            raise TypeError(f"No call of {spec.name} can match: {error}") from None
+        fields["name"] = spec.name
     if "priority" in fields:
         fields["priority"] = Priority.parse(fields["priority"])
     found: list[Job] = []
-    for db in clusters.databases():
-        if is_open_to_the_test(db):
-            found += table(Job, db).filter(status__in=Job.WAITING, **fields, **({"name": spec.name} if spec else {}))
-    stored_args, stored_kwargs = payload.loads(payload.dumps([list(args or ()), dict(kwargs or {})]))
+    for db in filter(is_open_to_the_test, clusters.databases()):
+        found += table(Job, db).filter(status__in=Job.WAITING).filter(**fields)
     wanted = _by_name(spec, stored_args, stored_kwargs)
     return sorted((one for one in found if _has(_by_name(spec, one.args, one.kwargs), wanted)), key=lambda one: one.pk)
+
+
+def _spec_of(job: Named) -> JobSpec:
+    if isinstance(job, JobDefinition):
+        return job.spec
+    name = getattr(job, "module_path", job)
+    if not isinstance(name, str):
+        raise TypeError(f"{job!r:.80} is not a job, a task or the name of one.")
+    return catalog.find(name)
 
 
 def _by_name(spec: JobSpec | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str | int, Any]:
@@ -49,19 +73,20 @@ def _has(arguments: Mapping[str | int, Any], wanted: Mapping[str | int, Any]) ->
     return all(name in arguments and arguments[name] == value for name, value in wanted.items())
 
 
-def assert_enqueued(job: "registry.Definition | str", *, count: int = 1, **match: Any) -> list[Job]:
+def assert_enqueued(job: Named, *, count: int = 1, **match: Any) -> list[Job]:
     """Exactly `count` waiting jobs match, as for `enqueued`. Returns them."""
     found = enqueued(job, **match)
     if len(found) != count:
         wanted = "".join(f", {name}={value!r}" for name, value in match.items())
+        shown = found if len(found) > count else enqueued(job) or enqueued()
         raise AssertionError(
-            f"Expected {count} waiting job(s) like ({getattr(job, 'name', job)}{wanted}), found {len(found)}.\n"
-            + _describe(enqueued(job) or enqueued(), [name.partition("__")[0] for name in match])
+            f"Expected {count} waiting job(s) like ({_spec_of(job).name}{wanted}), found {len(found)}.\n"
+            + _describe(shown, [name.partition("__")[0] for name in match])
         )
     return found
 
 
-def assert_not_enqueued(job: "registry.Definition | str", **match: Any) -> None:
+def assert_not_enqueued(job: Named, **match: Any) -> None:
     assert_enqueued(job, count=0, **match)
 
 
@@ -71,6 +96,10 @@ def _describe(jobs: list[Job], fields: list[str]) -> str:
     lines = ["Waiting:"]
     for job in jobs[:_MOST_SHOWN]:
         arguments = [*map(repr, job.args), *(f"{name}={value!r}" for name, value in job.kwargs.items())]
-        details = "".join(f" {name}={getattr(job, name)!r}" for name in fields if name not in ("args", "kwargs"))
+        details = "".join(f" {name}={_shown(job, name)!r}" for name in fields if name not in ("args", "kwargs"))
         lines.append(f"  {job.name}({', '.join(arguments)}){details}")
     return "\n".join(lines + [f"  and {len(jobs) - _MOST_SHOWN} more"] * (len(jobs) > _MOST_SHOWN))
+
+
+def _shown(job: Job, field: str) -> object:
+    return Priority(job.priority).name.lower() if field == "priority" else getattr(job, field)

@@ -1,0 +1,58 @@
+"""From a backend's OPTIONS and a task's attributes to the options of a job."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+
+from jobmaster.backend.framework import AnyTask
+from jobmaster.conf import values
+from jobmaster.options import Options, delays_in_seconds, timeout_seconds
+from jobmaster.priority import Priority
+
+# Django's tasks do not expect to run twice.
+NO_RETRIES: Options = {"max_retries": 0}
+# Where a job's metadata keeps what its columns cannot say of the task.
+METADATA_KEY = "django_task"
+
+_READERS: dict[str, values.Reader[Any]] = {
+    "CLUSTER": values.name,
+    "MAX_RETRIES": values.integer(0),
+    "RETRY_DELAY": delays_in_seconds,
+    "TIMEOUT": timeout_seconds,
+}
+_EXTREME_PRIORITY = 50
+
+
+def read_options(alias: str, given: object) -> Options:
+    path = f"TASKS[{alias!r}]['OPTIONS']"
+    if not isinstance(given, Mapping):
+        raise ImproperlyConfigured(f"{path}: must be a dict, not {type(given).__name__}")
+    options = dict(NO_RETRIES)
+    for key, value in given.items():
+        name = str(key).strip().upper()
+        try:
+            if name not in _READERS:
+                raise ValueError(f"unknown key; the keys are {', '.join(_READERS)}")
+            if (clean := values.optional(_READERS[name])(value)) is not None:
+                options[name.lower()] = clean
+        except ValueError as error:
+            raise ImproperlyConfigured(f"{path}[{key!r}]: {error}") from None
+    return options
+
+
+def placement(task: AnyTask) -> Options:
+    return {"lane": task.queue_name, "priority": _level(task.priority)}
+
+
+def _level(priority: int) -> Priority:
+    if priority > 0:
+        return Priority.CRITICAL if priority >= _EXTREME_PRIORITY else Priority.HIGH
+    if priority < 0:
+        return Priority.VERY_LOW if priority <= -_EXTREME_PRIORITY else Priority.LOW
+    return Priority.MEDIUM
+
+
+def call_options(task: AnyTask) -> Options:
+    attributes = {"backend": task.backend, "priority": task.priority, "run_after": task.run_after}
+    return placement(task) | {"run_after": task.run_after, "metadata": {METADATA_KEY: attributes}}

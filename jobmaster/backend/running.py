@@ -1,0 +1,109 @@
+"""One attempt at a task, with the context, signals and return value that Django promises."""
+
+import asyncio
+import functools
+import inspect
+import json
+import logging
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.utils import timezone
+
+from jobmaster import bounds, payload, redaction, registry
+from jobmaster.backend import errors
+from jobmaster.backend.framework import AnyTask, TaskContext, TaskResultStatus, normalize_json, signals
+from jobmaster.backend.results import amend, result_of, task_as_enqueued
+from jobmaster.context import current_context
+from jobmaster.exceptions import Fail, JobInterrupted, JobTimeout, Snooze
+from jobmaster.facade import get_job
+from jobmaster.text import storable
+
+
+def job_function(task: AnyTask) -> Callable[..., Any]:
+    """It has the task's signature. A coroutine stays one, so that a timeout can cancel it."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        attempt = TaskAttempt(task)
+        try:
+            value = attempt.to_store(task.func(*attempt.with_context(args), **kwargs))
+        except BaseException as error:
+            attempt.fail(error)
+            raise
+        attempt.finish(TaskResultStatus.SUCCESSFUL, value)
+        return value
+
+    async def run_async(*args: Any, **kwargs: Any) -> Any:
+        attempt = await sync_to_async(TaskAttempt)(task)
+        try:
+            value = attempt.to_store(await task.func(*attempt.with_context(args), **kwargs))
+        except BaseException as error:
+            await sync_to_async(attempt.fail)(error)
+            raise
+        await sync_to_async(attempt.finish)(TaskResultStatus.SUCCESSFUL, value)
+        return value
+
+    return functools.wraps(task.func)(run_async if inspect.iscoroutinefunction(task.func) else run)
+
+
+class TaskAttempt:
+    """Signals are sent robustly: a receiver's fault must not decide how a task ends."""
+
+    def __init__(self, declared: AnyTask) -> None:
+        from jobmaster.store import clusters
+
+        context = current_context()
+        if context is None:
+            raise RuntimeError(f"{declared.module_path} is not running as a job; use the task's call().")
+        self._is_last = context.is_last_attempt
+        self._job = job = get_job(context.job_id)
+        self._max_result_bytes = clusters.get(job.cluster).max_message_bytes
+        if job.status != "running":
+            # The worker records this start a moment later.
+            job.status, job.attempts, job.started_at = "running", context.attempt, timezone.now()
+        self._result = result_of(task_as_enqueued(declared, job), job)
+        self._sender = type(self._result.task.get_backend())
+        signals.task_started.send_robust(self._sender, task_result=self._result)
+
+    def with_context(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Django's context takes the place of jobmaster's."""
+        return (TaskContext(task_result=self._result), *args[1:]) if self._result.task.takes_context else args
+
+    def to_store(self, returned: object) -> Any:
+        """In Django a value that cannot be stored fails the task. Keys become text, as in any JSON."""
+        value = json.loads(json.dumps(normalize_json(returned)))
+        payload.check_size(payload.dumps(value, "result"), self._max_result_bytes, "the result's contents")
+        return value
+
+    def fail(self, error: BaseException) -> None:
+        if not self._is_final(error):
+            return
+        job = self._job
+        named = dict(zip(registry.definitions[job.name].spec.positional_names, job.args, strict=False))
+        secrets = redaction.secrets_in([named, job.args, job.kwargs, job.metadata])
+        trace = storable(redaction.scrub("".join(traceback.format_exception(error)), secrets), bounds.TRACEBACK_LENGTH)
+        self._result.errors.append(
+            errors.StoredError(exception_class_path=errors.path_of(type(error)), traceback=trace)
+        )
+        self.finish(TaskResultStatus.FAILED)
+
+    def _is_final(self, error: BaseException) -> bool:
+        if isinstance(error, JobInterrupted | asyncio.CancelledError) and not isinstance(error, JobTimeout):
+            # A worker that is shutting down hands back any job that may be repeated.
+            return not self._job.max_retries
+        return isinstance(error, Fail) or (self._is_last and not isinstance(error, Snooze))
+
+    def finish(self, status: TaskResultStatus, value: object = None) -> None:
+        amend(self._result, status=status, finished_at=timezone.now(), _return_value=value)
+        signals.task_finished.send_robust(self._sender, task_result=self._result)
+
+
+def _is_about_another_task(record: logging.LogRecord) -> bool:
+    """The worker reports its own jobs. Django's receivers would report a failure again, and with its secrets."""
+    context = current_context()
+    return not (context and isinstance(record.args, tuple) and record.args[:1] == (str(context.job_id),))
+
+
+signals.logger.addFilter(_is_about_another_task)
