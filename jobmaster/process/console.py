@@ -6,12 +6,20 @@ from typing import Any
 from django.conf import settings
 from django.utils.log import AdminEmailHandler
 
+from jobmaster.text import one_line
+
 # The running commentary. Failures and cluster events go to the logger "jobmaster".
 console = logging.getLogger("jobmaster.console")
 
 
+class _TerminalFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        """A traceback may quote anything."""
+        return "\n".join(map(one_line, super().format(record).split("\n")))
+
+
 def set_up(stream: Any, verbosity: int) -> None:
-    formatter = logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
+    formatter = _TerminalFormatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
     commentary = logging.StreamHandler(stream)
     commentary.setFormatter(formatter)
     console.handlers, console.propagate = [commentary], False

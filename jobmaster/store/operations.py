@@ -29,9 +29,8 @@ class Operation:
         cluster = clusters.get(current.cluster)
         cluster.require_writable()
         changed = self._apply(cluster, table(Job, cluster.database).filter(pk=job.pk))
-        job._state.db = cluster.database
         try:
-            job.refresh_from_db()
+            job.refresh_from_db(using=cluster.database)
         except Job.DoesNotExist:
             if not changed:
                 raise UnknownJob(f"Job {job.pk} has just been moved or purged.") from None

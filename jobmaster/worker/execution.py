@@ -15,7 +15,7 @@ from jobmaster.conf import get_settings
 from jobmaster.context import JobContext, Progress, active_context
 from jobmaster.exceptions import Fail, InvalidPayload, JobInterrupted, Retry, Snooze
 from jobmaster.reporting import log_failed_attempt, logger
-from jobmaster.text import one_line, storable
+from jobmaster.text import UNSTORABLE, one_line, storable
 
 _PLAIN_SUCCESS: Report = (Ending.SUCCEEDED, None, "", "", None)
 
@@ -128,9 +128,9 @@ class Attempt:
         ending, _, error, _, _ = report
         if ending in (Ending.ERROR, Ending.FATAL):
             is_final = ending == Ending.FATAL or self.job.is_last_attempt
-            # An exception cannot be scrubbed, so one that mentions a secret is left out.
+            # An exception cannot be scrubbed, so one with a secret, or with text that no log can hold, is left out.
             text = "".join(traceback.format_exception(self.exception)) if self.exception else ""
-            is_safe = not any(secret in text for secret in self.secrets)
+            is_safe = not UNSTORABLE.search(text) and not any(secret in text for secret in self.secrets)
             log_failed_attempt(self.job, error, is_final=is_final, exception=self.exception if is_safe else None)
         elif error:
             logger.warning("%s %s: %s", self.job.name, self.job.id, one_line(error))

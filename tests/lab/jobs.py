@@ -10,6 +10,7 @@ import time
 
 import psutil
 from django.db import connection, transaction
+from django.db.models import Count
 from django.utils import timezone, translation
 
 import jobmaster
@@ -174,3 +175,13 @@ def kill_the_host():
     Ledger().write("start", label="host")
     psutil.Process(os.getppid()).parent().kill()
     time.sleep(600)
+
+
+@job(takes_context=True, allow_failed_dependencies=True)
+def summarise(context):
+    return dict(context.dependencies.values_list("status").annotate(Count("pk")))
+
+
+@job
+def tell_the_time():
+    return timezone.now()

@@ -1,0 +1,137 @@
+import signal
+from uuid import uuid4
+
+import pytest
+from django.db import transaction
+
+import jobmaster
+from jobmaster import job
+from jobmaster.exceptions import InvalidOption
+from jobmaster.models import Dependency, Job
+from jobmaster.testing import drain
+from tests.lab import jobs
+from tests.support.waiting import wait_for, wait_for_status, wait_until_finished
+
+pytestmark = pytest.mark.django_db(transaction=True)
+failing = jobs.fail.using(max_retries=0)
+
+
+def statuses(*made):
+    return [jobmaster.get_job(one.pk).status for one in made]
+
+
+def test_a_dependant_waits_for_all_its_parents():
+    early, late = jobs.echo.enqueue(), jobs.echo.using(run_after="1h").enqueue()
+    child = jobs.echo.using(depends_on=[early, str(late.pk)]).enqueue()
+    assert drain() == [early]
+    assert statuses(child) == ["blocked"]
+    assert drain("1h") == [late, child]
+
+
+def test_parents_that_have_already_finished():
+    good, bad = jobs.echo.enqueue(), failing.enqueue()
+    drain(raise_errors=False)
+    assert jobs.echo.using(depends_on=good, run_after="1h").enqueue().status == "held"
+    assert jobs.echo.using(depends_on=Job.objects.filter(pk=good.pk)).enqueue().status == "queued"
+    assert jobs.echo.using(depends_on=[good, bad]).enqueue().status == "cancelled"
+    assert jobs.echo.using(depends_on=[]).enqueue().status == "queued"
+
+
+def test_a_failure_cancels_a_chain_of_any_length_and_retry_revives_it():
+    chain = [jobs.fail.using(max_retries=0).enqueue(times=1)]
+    for _ in range(60):
+        chain.append(jobs.echo.using(depends_on=chain[-1]).enqueue())
+    drain(raise_errors=False)
+    assert statuses(*chain) == ["failed"] + ["cancelled"] * 60
+    assert jobmaster.get_job(chain[1].pk).error == f"It depends on job {chain[0].pk}, which ended as failed."
+    chain[1].retry()
+    assert chain[1].status == "cancelled"
+    assert Job.objects.retry() == 61
+    assert drain() == chain
+
+
+def test_a_cancelled_or_deleted_parent_cancels_too():
+    cancelled, deleted = (jobs.echo.using(run_after="1h").enqueue() for _ in range(2))
+    children = [jobs.echo.using(depends_on=parent).enqueue() for parent in (cancelled, deleted)]
+    cancelled.cancel()
+    assert statuses(*children) == ["cancelled", "blocked"]
+    deleted.delete()
+    drain()
+    assert statuses(*children) == ["cancelled", "cancelled"]
+
+
+def test_a_revived_parent_is_waited_for_again():
+    bad, slow = failing.enqueue(), jobs.echo.using(run_after="1h").enqueue()
+    summary = jobs.summarise.using(depends_on=[bad, slow]).enqueue()
+    drain(raise_errors=False)
+    bad.retry()
+    slow.cancel()
+    assert statuses(summary) == ["blocked"]
+    assert drain(raise_errors=False)[-1].result == {"cancelled": 1, "failed": 1}
+
+
+def test_parents_must_exist_in_the_same_cluster(configure):
+    configure(CLUSTERS={"eu": {}})
+    with pytest.raises(InvalidOption, match="there is no job"):
+        jobs.echo.using(depends_on=[uuid4()]).enqueue()
+    with pytest.raises(InvalidOption, match="is in the cluster 'eu'"):
+        jobs.echo.using(depends_on=jobs.echo.using(cluster="eu").enqueue()).enqueue()
+    with pytest.raises(InvalidOption, match="must be jobs or their ids"):
+        jobs.echo.using(depends_on=[42])
+    assert Job.objects.count() == 1
+
+
+def test_a_summary_of_many_jobs_runs_once_after_the_last(processes, ledger):
+    processes.worker()
+    processes.worker()
+    with transaction.atomic():
+        parents = jobs.nothing.enqueue_many([()] * 3000) + failing.enqueue_many([()] * 30)
+        summary = jobs.summarise.using(depends_on=parents).enqueue()
+        fan_out = jobs.mark.using(depends_on=summary).enqueue_many([("after",)] * 600)
+    wait_until_finished(Job.objects)
+    assert wait_for_status(summary, "succeeded").result == {"failed": 30, "succeeded": 3000}
+    assert (summary.attempts, len(ledger.labels())) == (1, len(fan_out))
+
+
+@pytest.mark.postgresql
+def test_a_dependant_that_commits_after_its_parent_finished_and_whose_process_then_dies(processes, ledger):
+    processes.worker()
+    parent = jobs.mark.enqueue(gate="go")
+    with transaction.atomic():
+        child = jobs.echo.using(depends_on=parent).enqueue()
+        ledger.open("go")
+        wait_for_status(parent, "succeeded")
+        # What a death right after the commit would lose.
+        transaction.get_connection().run_on_commit.clear()
+    wait_for_status(child, "succeeded")
+    assert not Dependency.objects.filter(pending=True).exists()
+
+
+def test_on_failure_follows_a_final_failure_of_any_cause(processes, ledger):
+    options = {"on_failure": jobs.echo, "max_retries": 0}
+    doomed = processes.worker()
+    lost = wait_for_status(jobs.mark.using(**options).enqueue(gate="never"), "running")
+    doomed.signal_all(signal.SIGKILL)
+    lost.release()
+    failed = [
+        lost,
+        jobs.fail.using(**options).using(max_retries=2).enqueue(),
+        jobs.die.using(**options).enqueue(),
+        jobs.mark.using(**options, timeout="200ms").enqueue(gate="never"),
+    ]
+    jobs.fail.using(on_failure=jobs.echo.name).enqueue(times=1)
+    jobs.mark.using(**options).enqueue().cancel()
+    processes.worker()
+    wait_for(lambda: statuses(*failed) == ["failed"] * 4)
+    wait_until_finished(Job.objects)
+    handled = Job.objects.filter(name=jobs.echo.name).values_list("result", flat=True)
+    assert sorted(handled) == sorted(one.pk for one in failed)
+
+
+def test_a_handler_that_does_not_fit_cannot_keep_a_failure_from_being_stored():
+    misfit = job(name="lab.misfit")(lambda: None)
+    made = failing.using(on_failure=misfit).enqueue()
+    with pytest.raises(jobmaster.exceptions.InvalidPayload, match=r"do not fit lab\.misfit"):
+        drain(raise_errors=False)
+    assert statuses(made) == ["failed"]
+    assert Job.objects.get(name="lab.misfit").args == [made.pk]
