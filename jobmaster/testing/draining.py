@@ -1,8 +1,10 @@
 """A worker and a coordinator in one function call."""
 
 import contextvars
+import logging
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -30,12 +32,9 @@ from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import table
 from jobmaster.store.settle import settle
 from jobmaster.store.start import start
-from jobmaster.testing.transactions import (
-    as_if_in_autocommit,
-    is_open_to_the_test,
-    run_commit_callbacks,
-    while_this_test_lasts,
-)
+from jobmaster.testing.commit_callbacks import run_commit_callbacks
+from jobmaster.testing.lifetime import while_this_test_lasts
+from jobmaster.testing.transactions import is_open_to_the_test, lent_to_a_job
 from jobmaster.worker.execution import Attempt
 from jobmaster.worker.log_capture import LogCapture
 
@@ -69,7 +68,8 @@ def drain(advance: Duration | None = None, raise_errors: bool = True) -> list[Jo
             if clock.ahead() >= ends_at:
                 return ran
             waits = [wait for cluster in writable if (wait := _time_to_next_event(cluster, looked_at)) is not None]
-            _set_clock_ahead(min([ends_at, *(clock.ahead() + wait for wait in waits)]))
+            next_stop = min([ends_at, *(clock.ahead() + wait for wait in waits)])
+            clock.set_ahead(next_stop, for_as_long_as=while_this_test_lasts())
 
 
 def _run_due(cluster: ClusterConfig, raise_errors: bool) -> Iterator[Job]:
@@ -107,21 +107,41 @@ def _attempt(cluster: ClusterConfig, taken: Claim) -> BaseException | None:
     def on_progress(progress: Progress) -> None:
         taken.progress = progress
 
-    attempt, capture = Attempt(taken.job, on_progress), LogCapture(taken.logs.append)
-    capture.install()
-    capture.follow(attempt)
+    def after_call() -> None:
+        require_intact()
+        run_commit_callbacks()
+
+    attempt = Attempt(taken.job, on_progress)
     taken.started_at = time.monotonic()
-    try:
-        with timezone.override(None), translation.override(settings.LANGUAGE_CODE), as_if_in_autocommit():
-            report = contextvars.copy_context().run(attempt.run, cluster.max_message_bytes, run_commit_callbacks)
-    finally:
-        capture.uninstall()
+    with (
+        timezone.override(None),
+        translation.override(settings.LANGUAGE_CODE),
+        _storing_logs(attempt, taken),
+        lent_to_a_job() as require_intact,
+    ):
+        report = contextvars.copy_context().run(attempt.run, cluster.max_message_bytes, after_call)
     taken.finished_at = time.monotonic()
     taken.ending, taken.result, taken.error, taken.traceback, taken.delay = report
     attempt.log(report)
     if isinstance(attempt.exception, KeyboardInterrupt):
         raise attempt.exception
     return attempt.exception
+
+
+@contextmanager
+def _storing_logs(attempt: Attempt, taken: Claim) -> Iterator[None]:
+    capture, level = LogCapture(taken.logs.append), logging.root.level
+    capture.install()
+    capture.follow(attempt)
+    # As in a worker. The setting is asked, because a test runner adds root handlers of its own.
+    config: dict[str, Any] = settings.LOGGING or {}
+    if not (config.get("root") or config.get("loggers", {}).get("") or {}).get("handlers"):
+        logging.root.setLevel(min(level, logging.INFO))
+    try:
+        yield
+    finally:
+        logging.root.setLevel(level)
+        capture.uninstall()
 
 
 def _time_to_next_event(cluster: ClusterConfig, since: datetime) -> timedelta | None:
@@ -139,7 +159,3 @@ def _time_to_next_event(cluster: ClusterConfig, since: datetime) -> timedelta | 
         for rows, column in sources
     ]
     return min((max(moment - now, timedelta(0)) for moment in moments if moment), default=None)
-
-
-def _set_clock_ahead(by: timedelta) -> None:
-    clock.set_ahead(by, for_as_long_as=while_this_test_lasts())
