@@ -1,7 +1,10 @@
 """Every duty. Those that must be on time have a thread of their own, so that a long purge delays no schedule."""
 
+from jobmaster.coordinator.counting import FOLDING, OLD_STATISTICS
 from jobmaster.coordinator.declaring import DECLARING
+from jobmaster.coordinator.migrating import MIGRATION
 from jobmaster.coordinator.onboarding import ONBOARDING
+from jobmaster.coordinator.purging import PURGES, RETENTION
 from jobmaster.coordinator.recovery import RECOVERY
 from jobmaster.coordinator.scheduling import CODE_SCHEDULES, FIRING, QUARANTINE, TIME_ZONE
 from jobmaster.coordinator.tidying import TIDYING
@@ -20,4 +23,9 @@ HOUSEKEEPING = [
     QUARANTINE,
     DEPENDENCIES,
     TIDYING,
+    *MIGRATION,
+    PURGES,
+    RETENTION,
+    FOLDING,
+    OLD_STATISTICS,
 ]

@@ -82,6 +82,21 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Move",
+            fields=[
+                ("id", models.UUIDField(default=jobmaster.ids.new_id, primary_key=True, serialize=False)),
+                ("cluster", models.CharField(max_length=100)),
+                ("target", models.CharField(max_length=100)),
+                ("target_database", models.TextField()),
+                ("model_name", models.CharField(max_length=8)),
+                ("ids", models.JSONField()),
+                ("departed", models.JSONField(null=True)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="PublishedJob",
             fields=[
                 ("name", models.CharField(max_length=200, primary_key=True, serialize=False)),

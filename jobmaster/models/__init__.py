@@ -6,6 +6,7 @@ from jobmaster.models.job import Job
 from jobmaster.models.lane import Lane
 from jobmaster.models.line import Line
 from jobmaster.models.log import Log
+from jobmaster.models.move import Move
 from jobmaster.models.problem import Problem
 from jobmaster.models.published_job import PublishedJob
 from jobmaster.models.purge import Purge
@@ -23,6 +24,7 @@ __all__ = [
     "Lane",
     "Line",
     "Log",
+    "Move",
     "Problem",
     "PublishedJob",
     "Purge",

@@ -1,10 +1,11 @@
-"""What jobs and schedules share: they belong to a cluster, and an archived cluster is read-only."""
+"""What jobs, schedules, failures and logs share: they belong to a cluster, and an archived cluster is read-only."""
 
-from typing import Any, Self, TypeVar
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self, TypeVar
 
 from django.db import models
 
-Row = TypeVar("Row", bound=models.Model)
+Row = TypeVar("Row", bound="Clustered")
 
 
 class ClusteredQuerySet(models.QuerySet[Row]):
@@ -13,11 +14,29 @@ class ClusteredQuerySet(models.QuerySet[Row]):
         from jobmaster.store import clusters
 
         cluster = clusters.get(name)
-        return self.using(cluster.database).filter(cluster=cluster.name)
+        return self.using(cluster.database).filter(**{self.model.CLUSTER_PATH: cluster.name})
+
+    def bulk_create(self, objs: Iterable[Row], *args: Any, **kwargs: Any) -> list[Row]:
+        from jobmaster.store import clusters
+
+        objs = list(objs)
+        if clusters.archived_names():
+            for name in {name for row in objs for name in row._named_clusters()}:
+                clusters.refuse_archived(name)
+        return super().bulk_create(objs, *args, **kwargs)
+
+    def bulk_update(self, objs: Iterable[Row], *args: Any, **kwargs: Any) -> int:
+        """Checked beforehand, because an error inside Django's own would break the caller's transaction."""
+        objs = list(objs)
+        for row in objs:
+            row._refuse_archived(self._db)  # type: ignore[attr-defined]
+        return super().bulk_update(objs, *args, **kwargs)
 
     def update(self, **kwargs: Any) -> int:
         from jobmaster.store import clusters
 
+        if isinstance(kwargs.get("cluster"), str):
+            clusters.refuse_archived(kwargs["cluster"])
         clusters.refuse_archived_rows(self)
         return super().update(**kwargs)
 
@@ -27,18 +46,35 @@ class ClusteredQuerySet(models.QuerySet[Row]):
         clusters.refuse_archived_rows(self)
         return super().delete()
 
-    # As on Django's own: a manager must not delete everything, and a template must not call these.
+    # As on Django's own: a manager must not delete everything. Templates are kept off by `alters_data`, inherited.
     delete.queryset_only = True  # type: ignore[attr-defined]
 
 
 class Clustered(models.Model):
-    cluster: Any
+    CLUSTER_PATH: ClassVar[str] = "cluster"
 
     class Meta:
         abstract = True
 
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self._refuse_archived(kwargs.get("using"))
+        super().save(*args, **kwargs)
+
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
+        self._refuse_archived(kwargs.get("using"))
+        return super().delete(*args, **kwargs)
+
+    def _named_clusters(self) -> set[str]:
+        """Its own, and that of the job which it is part of."""
+        return {getattr(row, "cluster", "") for row in (self, getattr(self, "job", None))} - {""}
+
+    def _refuse_archived(self, using: str | None) -> None:
+        """The stored row counts too: it may have been archived since this instance was read."""
         from jobmaster.store import clusters
 
-        clusters.refuse_archived(self.cluster)
-        return super().delete(*args, **kwargs)
+        if clusters.archived_names():
+            for name in self._named_clusters():
+                clusters.refuse_archived(name)
+            if not self._state.adding:
+                stored: Any = models.QuerySet(type(self), using=using or self._state.db).filter(pk=self.pk)
+                clusters.refuse_archived_rows(stored)

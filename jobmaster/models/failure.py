@@ -2,9 +2,10 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from jobmaster.attempts import Ending
+from jobmaster.models.clustered import Clustered, ClusteredQuerySet
 
 
-class Failure(models.Model):
+class Failure(Clustered):
     """An attempt that did not succeed."""
 
     class Kind(models.TextChoices):
@@ -24,6 +25,9 @@ class Failure(models.Model):
     worker_id = models.UUIDField(null=True, blank=True)
     started_at = models.DateTimeField()
     finished_at = models.DateTimeField()
+
+    CLUSTER_PATH = "job__cluster"
+    objects = ClusteredQuerySet["Failure"].as_manager()
 
     class Meta:
         verbose_name = _("failure")

@@ -5,10 +5,11 @@ from django.db.models import Index, Q
 from django.utils.translation import gettext_lazy as _
 
 from jobmaster import bounds
+from jobmaster.models.clustered import Clustered, ClusteredQuerySet
 from jobmaster.models.fields import cluster_field
 
 
-class Log(models.Model):
+class Log(Clustered):
     """A line that a job logged or, without a job, an event in a cluster."""
 
     cluster = cluster_field()
@@ -20,6 +21,8 @@ class Log(models.Model):
     level = models.IntegerField()
     logger = models.CharField(max_length=bounds.NAME_LENGTH)
     message = models.TextField()
+
+    objects = ClusteredQuerySet["Log"].as_manager()
 
     class Meta:
         verbose_name = _("log")

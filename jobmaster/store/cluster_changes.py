@@ -8,7 +8,7 @@ from jobmaster.conf import get_settings, values
 from jobmaster.conf.rules import broken_cluster_rules
 from jobmaster.conf.sections import ClusterSettings
 from jobmaster.exceptions import PriorityDisabled
-from jobmaster.models import Cluster, Job, Schedule
+from jobmaster.models import Cluster, Job, Move, Schedule
 from jobmaster.registry import discover
 from jobmaster.store import catalog, clusters
 from jobmaster.store.clusters import ClusterConfig
@@ -73,6 +73,7 @@ def has_unfinished_work(cluster: ClusterConfig) -> bool:
         any(jobs.filter(status=status).exists() for status in Job.WAITING)
         or jobs.filter(status__in=Job.ACTIVE).exists()
         or schedules.filter(status=Schedule.Status.ACTIVE).exists()
+        or table(Move, cluster.database).filter(cluster=cluster.name).exists()
     )
 
 

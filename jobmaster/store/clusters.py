@@ -158,7 +158,7 @@ def write_database(rows: QuerySet[Any]) -> str:
 def refuse_archived_rows(rows: QuerySet[Any]) -> None:
     if not rows.query.is_sliced:
         for name in archived_names():
-            if rows.using(write_database(rows)).filter(cluster=name).exists():
+            if rows.using(write_database(rows)).filter(**{rows.model.CLUSTER_PATH: name}).exists():
                 refuse_archived(name)
 
 

@@ -64,7 +64,7 @@ def apply(cluster: ClusterConfig) -> None:
         return
     applied = table(Schedule, db).filter(cluster=cluster.name, from_code=True)
     for name, digest in sorted(winners.items() - set(applied.values_list("name", "code_digest"))):
-        if not _is_yet_to_arrive(cluster, name):
+        if not _is_yet_to_arrive(cluster, name) and not _has_left(cluster, name):
             with atomic(db):
                 lock_names(db, [f"{cluster.name} declarations"])
                 newest = live.filter(name=name).order_by("appeared_at", "pk").last()
@@ -75,6 +75,16 @@ def apply(cluster: ClusterConfig) -> None:
 def _is_yet_to_arrive(cluster: ClusterConfig, name: str) -> bool:
     sources = (other for other in clusters.every().values() if other.migrate_to == cluster.name)
     return any(table(Schedule, s.database).filter(cluster=s.name, name=name).exists() for s in sources)
+
+
+def _has_left(cluster: ClusterConfig, name: str) -> bool:
+    """A process that does not know of a migration, or one after it was cancelled, must not make a second schedule."""
+
+    def is_in(other: ClusterConfig) -> bool:
+        in_code = table(Schedule, other.database).filter(cluster=other.name, from_code=True, name=name)
+        return in_code.exclude(code_digest="").exists()
+
+    return not is_in(cluster) and any(is_in(other) for other in clusters.every().values() if not other.is_archived)
 
 
 def _apply(cluster: ClusterConfig, declaration: Declaration) -> None:

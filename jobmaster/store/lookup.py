@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from uuid import UUID
 
+from django.db.models import Exists, OuterRef
+
 from jobmaster.exceptions import UnknownJob
-from jobmaster.models import Dependency, Job
+from jobmaster.models import Dependency, Job, Move
 from jobmaster.models.job import JobQuerySet
 from jobmaster.store import clusters
-from jobmaster.store.database import table
+from jobmaster.store.database import BATCH, table
+from jobmaster.store.guests import with_guests
 
 
 def places() -> Iterator[str]:
@@ -27,12 +30,43 @@ def get_job(job_id: UUID | str) -> Job:
         if job := table(Job, db).filter(pk=pk).first():
             if not (job.blocked_on or "").startswith(Job.MOVING):
                 return job
-            in_transit = job
+            # Until the original has gone, it is the job.
+            if in_transit is None or _is_original(job):
+                in_transit = job
     if in_transit is None:
         raise UnknownJob(f"There is no job {pk}.")
     return in_transit
 
 
+def _is_original(job: Job) -> bool:
+    return str(job.blocked_on).startswith(Job.MOVING + Move.OUT)
+
+
 def dependencies_of(job_id: UUID) -> JobQuerySet:
-    db = str(get_job(job_id)._state.db)
-    return Job.objects.using(db).filter(pk__in=table(Dependency, db).filter(job_id=job_id).values("parent_id"))
+    """All of a job's parents. A migration may have left some or all of them in another database than the job's."""
+    home = str(get_job(job_id)._state.db)
+    links = table(Dependency, home).filter(job_id=job_id)
+    local = Job.objects.using(home).filter(pk__in=links.values("parent_id"))
+    if len(clusters.databases()) == 1:
+        return local
+    absent = links.exclude(Exists(table(Job, home).filter(pk=OuterRef("parent_id"))))
+    found = _find(set(absent.values_list("parent_id", flat=True)), home)
+    if len(found) == 1 and not local.exists():
+        ((db, ids),) = found.items()
+        return Job.objects.using(db).filter(pk__in=ids)
+    guests = (job for db, ids in found.items() for page in _pages(ids) for job in table(Job, db).filter(pk__in=page))
+    return with_guests(local, guests) if found else local
+
+
+def _find(missing: set[UUID], home: str) -> dict[str, list[UUID]]:
+    found: dict[str, list[UUID]] = {}
+    for db in places():
+        for page in _pages(sorted(missing)) if db != home else ():
+            if there := list(table(Job, db).filter(pk__in=page).values_list("pk", flat=True)):
+                found.setdefault(db, []).extend(there)
+                missing.difference_update(there)
+    return found
+
+
+def _pages(ids: list[UUID]) -> Iterator[list[UUID]]:
+    return (ids[start : start + BATCH] for start in range(0, len(ids), BATCH))

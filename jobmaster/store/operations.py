@@ -67,6 +67,8 @@ class Operation:
         db = cluster.database
         with atomic(db):
             rows = table(Job, db).filter(self.applies_to, pk__in=list(candidates.values_list("pk", flat=True)))
+            # It may have been archived while we waited for its lock.
+            rows = rows.exclude(cluster__in=clusters.archived_names())
             jobs = list(rows.order_by("pk").select_for_update(no_key=True).only(*waiting.FIELDS))
             if jobs:
                 self.change(cluster, jobs, clock.now(db))

@@ -1,0 +1,59 @@
+"""Going through rows in the order of an indexed time, where most leave the selection and some stay in it."""
+
+from collections.abc import Callable, Collection, Iterator
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db.models import QuerySet
+
+# Is given a page of ids, and returns those that have left.
+Act = Callable[[list[UUID]], Collection[UUID]]
+
+
+class Walk:
+    """Remembers its place, so that rows which stay are passed over once, however many there are.
+
+    Rows of one instant are sorted by id only when some of them stay: the index does not have that order.
+    """
+
+    def __init__(self, column: str) -> None:
+        self._column = column
+        self._moment: datetime | None = None
+        self._after: UUID | None = None
+        self.passed_over = 0
+
+    def steps(self, rows: QuerySet[Any], act: Act, size: int) -> Iterator[int]:
+        """Go on to the end of `rows`. Yields how many left with each page."""
+        while (page := self._page(rows, size)) or self._after is not None:
+            left = set(act([pk for pk, _ in page])) if page else set()
+            self.passed_over += len(page) - len(left)
+            self._advance(page, left, size)
+            if page:
+                yield len(left)
+
+    def _page(self, rows: QuerySet[Any], size: int) -> list[tuple[UUID, datetime]]:
+        if self._after is not None:
+            rows = rows.filter(**{self._column: self._moment}, pk__gt=self._after).order_by("pk")
+        else:
+            rows = rows.filter(**{f"{self._column}__gte": self._moment} if self._moment else {}).order_by(self._column)
+        return list(rows.values_list("pk", self._column)[:size])
+
+    def _advance(self, page: list[tuple[UUID, datetime]], left: set[UUID], size: int) -> None:
+        if page:
+            self._moment = page[-1][1]
+        if len(page) < size and self._moment:
+            self._moment, self._after = self._moment + timedelta(microseconds=1), None
+        elif self._after is not None:
+            self._after = page[-1][0]
+        elif any(moment == self._moment and pk not in left for pk, moment in page):
+            self._after = UUID(int=0)
+
+
+def by_id(rows: QuerySet[Any], size: int) -> Iterator[list[Any]]:
+    """Pages of ids, in their order."""
+    ids = rows.order_by("pk").values_list("pk", flat=True)
+    page = list(ids[:size])
+    while page:
+        yield page
+        page = list(ids.filter(pk__gt=page[-1])[:size]) if len(page) == size else []
