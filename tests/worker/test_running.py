@@ -14,6 +14,7 @@ from django.db import transaction
 import jobmaster
 from jobmaster import Priority, bounds, job
 from jobmaster.models import Job, PublishedJob, Tally, Worker
+from jobmaster.store import folding
 from jobmaster.store import clusters, lanes
 from tests.lab import jobs
 from tests.lab.models import Note
@@ -41,7 +42,8 @@ def test_thousands_of_jobs_each_run_once_on_two_workers(processes, ledger):
     assert {(one.status, one.attempts, one.result == one.args[0]) for one in Job.objects.all()} == {
         ("succeeded", 1, True)
     }
-    assert sum(Tally.objects.filter(outcome="succeeded").values_list("count", flat=True)) == 3000
+    tallies = Tally.objects.filter(outcome="succeeded", span__in=[folding.FRESH, folding.ALL_TIME])
+    assert sum(tallies.values_list("count", flat=True)) == 3000
 
 
 def test_a_slow_views_job_sees_the_views_rows(processes):

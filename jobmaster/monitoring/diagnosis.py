@@ -1,0 +1,139 @@
+"""What is wrong in one cluster, in words that say what to do about it."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from django.db import connections
+
+from jobmaster import registry
+from jobmaster.conf import get_settings
+from jobmaster.durations import format_duration
+from jobmaster.models import Job, Problem, Schedule, Worker
+from jobmaster.monitoring import jobs, overdue, schedules
+from jobmaster.monitoring.reading import Data
+from jobmaster.store import clock, cluster_changes, recover
+from jobmaster.store.clusters import ClusterConfig
+from jobmaster.store.database import is_postgresql, table
+from jobmaster.store.schedules import default_cluster
+
+OLD_TRANSACTION = timedelta(minutes=10)
+_MOST_LISTED = 100
+_MOST_TOLD = 5
+_OLDEST_TRANSACTION = """
+    SELECT pid, statement_timestamp() - xact_start FROM pg_stat_activity
+    WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
+        AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL) AND xact_start < statement_timestamp() - %s
+    ORDER BY xact_start LIMIT 1
+"""
+
+
+def problem(component: str, code: str, message: str, **subject: str) -> Data:
+    return {"component": component, "code": code, "message": message, **subject}
+
+
+def diagnose(cluster: ClusterConfig) -> tuple[list[Data], list[Data]]:
+    """Its problems, and its quarantined schedules."""
+    now = clock.now(cluster.database)
+    problems = [
+        problem("coordinator", "failing_duty", f"The coordinator's duty “{row.duty}” is failing: {row.message}")
+        for row in table(Problem, cluster.database).filter(cluster=cluster.name).order_by("duty")
+    ]
+    if cluster.is_archived:
+        if cluster_changes.has_unfinished_work(cluster):
+            message = "This archived cluster has unfinished jobs or active schedules, and nothing will run them."
+            problems.append(problem("workers", "work_in_archive", message))
+        return problems, []
+    workers = list(recover.live_workers(cluster, now))
+    quarantined = _quarantined(cluster)
+    problems += [
+        *_coordinator(cluster, now, workers),
+        *_workers(cluster, now, workers),
+        *_cron(cluster, now, workers, quarantined),
+        *_old_transaction(cluster.database),
+    ]
+    return problems, quarantined
+
+
+def _for(duration: timedelta) -> str:
+    return format_duration(duration, parts=2)
+
+
+def _coordinator(cluster: ClusterConfig, now: datetime, workers: list[Worker]) -> Iterator[Data]:
+    if not any(worker.coordinates for worker in workers):
+        message = (
+            "No coordinator is live, so schedules do not fire, lost jobs are not recovered and statistics stand still. "
+            "Start jobmaster_worker or jobmaster_coordinator."
+        )
+        yield problem("coordinator", "no_coordinator", message)
+    late = now - overdue.OVERDUE
+    held = jobs.with_status(cluster, Job.Status.HELD).filter(run_after__lt=late).order_by("run_after")
+    if (first := held.values_list("run_after", "created_at").first()) and max(first) < late:
+        message = f"Held jobs have been due for {_for(now - max(first))}, and no coordinator has queued them."
+        yield problem("coordinator", "held_overdue", message)
+
+
+def _workers(cluster: ClusterConfig, now: datetime, workers: list[Worker]) -> Iterator[Data]:
+    if not any(worker.runs_jobs for worker in workers):
+        yield problem("workers", "no_worker", "No worker is live, so no job runs. Start jobmaster_worker.")
+    for code, lane, message in overdue.causes(cluster, now, workers):
+        yield problem("workers", code, message, lane=lane)
+    orphans = recover.orphans(cluster, now)
+    for pk, name, until in orphans.filter(slot_held_until__gt=now).values_list("pk", "name", "slot_held_until")[
+        :_MOST_TOLD
+    ]:
+        message = (
+            f"The worker of {name} has vanished, and the job holds its slot for another {_for((until or now) - now)}. "
+            "Release it if you know that the process is dead."
+        )
+        yield problem("workers", "slot_held", message, job=str(pk))
+    if lost := orphans.exclude(slot_held_until__gt=now).count():
+        yield problem(
+            "workers", "orphans", f"{lost} job(s) of vanished workers wait for a coordinator to recover them."
+        )
+
+
+def _quarantined(cluster: ClusterConfig) -> list[Data]:
+    rows = schedules.of(cluster)
+    if get_settings().cron.enabled:
+        broken = rows.exclude(quarantine="").order_by("id").values_list("pk", "name", "quarantine")
+        return [{"id": str(pk), "name": name, "reason": reason} for pk, name, reason in broken[:_MOST_LISTED]]
+    active = rows.filter(status=Schedule.Status.ACTIVE).order_by("name").values_list("name", "pk")
+    ids: dict[str, str | None] = {name: str(pk) for name, pk in active[:_MOST_LISTED]}
+    # Where no process has cron enabled, a schedule in code never gets a row.
+    registry.discover()
+    stored = set(rows.filter(from_code=True).values_list("name", flat=True))
+    for name, fields in registry.schedules.items():
+        if name not in stored and (fields["cluster"] or default_cluster(fields["job_name"])) == cluster.name:
+            ids.setdefault(name, None)
+    return [{"id": pk, "name": name, "reason": "CRON.ENABLED is false in this process."} for name, pk in ids.items()]
+
+
+def _cron(cluster: ClusterConfig, now: datetime, workers: list[Worker], quarantined: list[Data]) -> Iterator[Data]:
+    if not get_settings().cron.enabled:
+        if quarantined:
+            message = "CRON.ENABLED is false in this process, so it neither fires nor runs the active schedules."
+            yield problem("cron", "cron_disabled", message)
+        return
+    for entry in quarantined[:_MOST_TOLD]:
+        message = f"The schedule {entry['name']} is quarantined: {entry['reason']}"
+        yield problem("cron", "quarantined", message, schedule=entry["id"])
+    if len(quarantined) > _MOST_TOLD:
+        yield problem("cron", "quarantined", "More schedules are quarantined.")
+    first = schedules.timed(cluster).first()
+    if first and first.next_run_at and (late := now - first.next_run_at) > overdue.OVERDUE:
+        is_attended = any(worker.coordinates and worker.cron_enabled for worker in workers)
+        why = "the coordinators are not keeping up" if is_attended else "no live coordinator has cron enabled"
+        message = f"The schedule {first.name} should have fired {_for(late)} ago: {why}."
+        yield problem("cron", "schedule_overdue", message, schedule=str(first.pk))
+
+
+def _old_transaction(db: str) -> Iterator[Data]:
+    if is_postgresql(db):
+        with connections[db].cursor() as cursor:
+            cursor.execute(_OLDEST_TRANSACTION, [OLD_TRANSACTION])
+            for pid, age in cursor.fetchall():
+                message = (
+                    f"A transaction (backend pid {pid}) has been open for {_for(age)}. "
+                    "It holds back vacuum, and claiming slows down until it ends."
+                )
+                yield problem("database", "old_transaction", message)

@@ -1,0 +1,48 @@
+"""Queued jobs that should have started by now, and why they have not."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from jobmaster.durations import format_duration
+from jobmaster.models import Job, Worker
+from jobmaster.monitoring import jobs
+from jobmaster.store import lanes
+from jobmaster.store.clusters import ClusterConfig
+
+OVERDUE = timedelta(minutes=1)
+# Workers that are merely busy get longer: a burst of work is what a queue is for.
+BEHIND = timedelta(minutes=5)
+_MOST_BUCKETS = 20
+_SAMPLE = 50
+_LEFT_ALONE = "A worker left it alone"
+
+
+def causes(cluster: ClusterConfig, now: datetime, workers: list[Worker]) -> Iterator[tuple[str, str, str]]:
+    """A code, a lane and a sentence for each cause, judged by the oldest jobs of the latest buckets."""
+    late = sorted((b for b in lanes.survey(cluster, now) if b.first_at < now - OVERDUE), key=lambda b: b.first_at)
+    paused = set(lanes.paused(cluster)) if late else set()
+    longest: dict[tuple[str, str, str], timedelta] = {}
+    for bucket in late[:_MOST_BUCKETS]:
+        serving = [worker for worker in workers if worker.serves(bucket.lane)]
+        queued = jobs.with_status(cluster, Job.Status.QUEUED).filter(lane=bucket.lane, priority=bucket.priority)
+        oldest = queued.filter(run_after__lt=now - OVERDUE).order_by("run_after")
+        for job in oldest.only("name", "error", "schedule", "run_after", "created_at")[:_SAMPLE]:
+            # A backfill is due long before it exists.
+            waited = now - max(job.run_after, job.created_at)
+            code, why = ("paused", "the lane is paused") if bucket.lane in paused else _cause(job, serving)
+            if waited > (BEHIND if code == "behind" else OVERDUE):
+                longest[code, bucket.lane, why] = max(waited, longest.get((code, bucket.lane, why), waited))
+    for (code, lane, why), waited in longest.items():
+        yield code, lane, f"Jobs in the lane {lane} have waited {format_duration(waited, parts=2)}: {why}."
+
+
+def _cause(job: Job, serving: list[Worker]) -> tuple[str, str]:
+    if not serving:
+        return "unserved_lane", "no live worker serves it"
+    if not (knowing := [worker for worker in serving if job.name in worker.job_names]):
+        return "unknown_job", f"none of its workers knows the job {job.name}"
+    if job.schedule_id and not any(worker.cron_enabled for worker in knowing):
+        return "cron_disabled_in_workers", "they come from schedules, and its workers have CRON.ENABLED false"
+    if job.error.startswith(_LEFT_ALONE):
+        return "unfit_arguments", f"their arguments do not fit {job.name} as its workers define it"
+    return "behind", "its workers are not keeping up"

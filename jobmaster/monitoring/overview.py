@@ -1,0 +1,22 @@
+"""One cluster at a glance."""
+
+from jobmaster.monitoring import jobs, lanes, schedules, statistics, workers
+from jobmaster.monitoring.reading import Data, iso
+from jobmaster.store import clock
+from jobmaster.store.clusters import ClusterConfig
+
+_COMING = 6
+
+
+def overview(cluster: ClusterConfig, period: str = "hour") -> Data:
+    now = clock.now(cluster.database)
+    return {
+        "cluster": cluster.name,
+        "mode": cluster.mode,
+        "now": iso(now),
+        "counts": jobs.counts(cluster),
+        "lanes": lanes.listing(cluster, now),
+        "workers": workers.listing(cluster, now),
+        "coming": [schedules.summary(schedule, cluster) for schedule in schedules.timed(cluster)[:_COMING]],
+        "statistics": statistics.statistics(cluster, now, period),
+    }

@@ -1,0 +1,101 @@
+"""Finding, listing and showing schedules."""
+
+from datetime import datetime
+from uuid import UUID
+
+from django.db.models import OuterRef, Q, QuerySet, Subquery
+
+from jobmaster.cron import parse_zone
+from jobmaster.exceptions import InvalidSchedule, JobMasterError
+from jobmaster.models import Job, Schedule
+from jobmaster.monitoring import jobs
+from jobmaster.monitoring.payloads import Masking
+from jobmaster.monitoring.reading import Data, iso, page
+from jobmaster.store import clusters, schedule_timing
+from jobmaster.store.clusters import ClusterConfig
+from jobmaster.store.database import table
+
+_HISTORY = 20
+
+
+def of(cluster: ClusterConfig) -> QuerySet[Schedule]:
+    return table(Schedule, cluster.database).filter(cluster=cluster.name).defer("args", "kwargs", "metadata")
+
+
+def timed(cluster: ClusterConfig) -> QuerySet[Schedule]:
+    """Those that will fire, the soonest first."""
+    return of(cluster).filter(next_run_at__isnull=False, quarantine="", moving="").order_by("next_run_at")
+
+
+def by_id(schedule_id: UUID | str) -> Schedule | None:
+    try:
+        pk = UUID(str(schedule_id))
+    except ValueError:
+        return None
+    return next(filter(None, (table(Schedule, db).filter(pk=pk).first() for db in clusters.databases())), None)
+
+
+def by_name(name: str, cluster_name: str | None = None) -> Schedule:
+    """Without a cluster, in whichever has it. An archive's copy counts only when the archive is named."""
+    open_clusters = [cluster for cluster in clusters.every().values() if not cluster.is_archived]
+    scope = [clusters.get(cluster_name)] if cluster_name else open_clusters
+    found = [row for cluster in scope for row in of(cluster).defer(None).filter(name=name.strip())]
+    if not found:
+        raise InvalidSchedule(f"There is no schedule {name!r:.200} in {', '.join(cluster.name for cluster in scope)}.")
+    if len(found) > 1:
+        raise InvalidSchedule(f"{name!r} is in {' and '.join(row.cluster for row in found)}; name the cluster.")
+    return found[0]
+
+
+def listing(
+    cluster: ClusterConfig, *, status: str = "", search: str = "", take: int = 50, cursor: str | None = None
+) -> Data:
+    latest = Job.objects.filter(schedule_id=OuterRef("pk"), schedule__isnull=False).order_by("-id")
+    rows = of(cluster).annotate(last_status=Subquery(latest.values("status")[:1]))
+    if status:
+        rows = rows.exclude(quarantine="") if status == "quarantined" else rows.filter(status=status)
+    if search := search.strip():
+        rows = rows.filter(Q(name__icontains=search) | Q(job_name__icontains=search))
+    found, following = page(rows, ("name",), take, cursor)
+    return {
+        "schedules": [summary(row, cluster) | {"last_status": row.last_status} for row in found],
+        "cursor": following,
+    }
+
+
+def summary(schedule: Schedule, cluster: ClusterConfig) -> Data:
+    zone = schedule.time_zone or cluster.time_zone
+    try:
+        words = schedule_timing.timing_of(schedule, zone, schedule.created_at or datetime.now().astimezone()).describe()
+    except JobMasterError:
+        words = None
+    return {
+        "id": str(schedule.pk),
+        "cluster": schedule.cluster,
+        "name": schedule.name,
+        "job_name": schedule.job_name,
+        "status": str(schedule.status),
+        "cron": schedule.cron or None,
+        "every": schedule.every or None,
+        "description": words,
+        "time_zone": zone,
+        "from_code": schedule.from_code,
+        "quarantine": schedule.quarantine or None,
+        "next_run_at": iso(schedule.next_run_at),
+        "last_run_at": iso(schedule.last_run_at),
+    }
+
+
+def upcoming(schedule: Schedule, count: int = 5) -> list[str]:
+    """In the schedule's own zone."""
+    zone = parse_zone(schedule_timing.zone_of(schedule))
+    return [instant.astimezone(zone).isoformat() for instant in schedule.upcoming(count)]
+
+
+def detail(schedule: Schedule, *, payloads: bool = False) -> Data:
+    cluster = clusters.get(schedule.cluster)
+    data = summary(schedule, cluster)
+    runs = table(Job, cluster.database).filter(schedule_id=schedule.pk).only(*jobs.SUMMARY_FIELDS).order_by("-id")
+    data["upcoming"] = upcoming(schedule) if data["description"] and schedule.status != Schedule.Status.RETIRED else []
+    data["history"] = [jobs.summary(job, payloads=payloads) for job in runs[:_HISTORY]]
+    return data | Masking(schedule.job_name, schedule).call() if payloads else data
