@@ -139,8 +139,9 @@ def test_info_logs_and_progress_are_stored():
     assert (logging.root.level, logging.root.handlers) == (level, handlers)
 
 
-def test_a_project_that_sets_up_the_root_logger_keeps_its_level(settings):
-    settings.LOGGING = {"version": 1, "root": {"handlers": ["console"], "level": "WARNING"}}
+def test_a_project_that_sets_up_the_root_logger_keeps_its_level(settings, monkeypatch):
+    # Not an override, upon which Django 6.1 sets logging up anew for all later tests.
+    monkeypatch.setitem(settings.LOGGING, "root", {"handlers": ["console"], "level": "WARNING"})
     jobs.talk.enqueue()
     assert not drain()[0].logs.exists()
 
