@@ -94,5 +94,5 @@ def _unreachable(db: str, error: Exception) -> Data:
     there = [cluster for cluster in (clusters.declared() | clusters.last_seen()).values() if cluster.database == db]
     only_history = there and all(cluster.is_archived for cluster in there)
     cause = " ".join(str(error).split())[:300] or f"no answer in {PATIENCE:g} seconds"
-    found = problem("database", "unreachable", f"The database {db!r} cannot be read: {cause}")
+    found = problem("database", "unreachable", f"The database {db!r} cannot be read: {cause}", database=db)
     return {"status": DEGRADED if only_history else DOWN, "cluster": None, **found}

@@ -104,6 +104,6 @@ def _payload(db: str, job: Job) -> Data:
     return masking.call() | {
         "result": masking.value(job.result),
         "progress": masking.value(job.progress),
-        "keys": masking.value(keys),
+        "limit_keys": masking.value(keys),
         "logs": [logs.summary(line) for line in lines],
     }

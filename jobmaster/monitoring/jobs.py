@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from uuid import UUID
 
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 
-from jobmaster.models import Job
+from jobmaster import registry
+from jobmaster.models import Job, PublishedJob
 from jobmaster.monitoring.reading import COUNT_CAP, Data, count_up_to, iso, page
 from jobmaster.priority import Priority
-from jobmaster.store import catalog, folding, limits
+from jobmaster.spec import JobSpec
+from jobmaster.store import catalog, clusters, folding, limits
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import BATCH, table
 
@@ -52,6 +54,15 @@ class JobFilter:
     priority: int | None = None
     schedule: UUID | None = None
     worker: UUID | None = None
+
+
+def known() -> list[JobSpec]:
+    """The definitions in this process and those that workers have published, by name."""
+    registry.discover()
+    rows = table(PublishedJob, clusters.home_database()).filter(name=F("canonical_name")).order_by("name")
+    specs = {row.name: JobSpec.from_published(row.name, row.options, row.parameters) for row in rows[:COUNT_CAP]}
+    specs |= {definition.name: definition.spec for definition in registry.definitions.values()}
+    return [specs[name] for name in sorted(specs)]
 
 
 def with_status(cluster: ClusterConfig, status: str) -> QuerySet[Job]:

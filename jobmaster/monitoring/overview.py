@@ -5,7 +5,7 @@ from jobmaster.monitoring.reading import Data, iso
 from jobmaster.store import clock
 from jobmaster.store.clusters import ClusterConfig
 
-_COMING = 6
+_COMING = 5
 
 
 def overview(cluster: ClusterConfig, period: str = "hour") -> Data:

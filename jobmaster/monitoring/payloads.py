@@ -18,15 +18,17 @@ class Masking:
         named = dict(zip(self._names, self._args, strict=False))
         self._secrets = set(redaction.secrets_in([self._args, named, call.kwargs, call.metadata]))
 
+    def editable(self) -> Data:
+        """Its arguments and metadata, with dates and the like still what they are."""
+        args = redaction.masked_args(self._args, self._names)
+        given = {"args": args, "kwargs": self._call.kwargs, "metadata": self._call.metadata}
+        return {name: self._scrubbed(redaction.masked(value)) for name, value in given.items()}
+
     def call(self) -> Data:
-        return {
-            "args": self.value(redaction.masked_args(self._args, self._names)),
-            "kwargs": self.value(self._call.kwargs),
-            "metadata": self.value(self._call.metadata),
-        }
+        return {name: _plain(value) for name, value in self.editable().items()}
 
     def value(self, value: Any) -> Any:
-        return self._scrubbed(json.loads(json.dumps(redaction.masked(value), default=str)))
+        return _plain(self._scrubbed(redaction.masked(value)))
 
     def _scrubbed(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -36,3 +38,7 @@ class Masking:
         if isinstance(value, str):
             return redaction.scrub(value, self._secrets)
         return redaction.MASK if str(value) in self._secrets else value
+
+
+def _plain(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=str))

@@ -15,7 +15,7 @@ from jobmaster.store import clusters, schedule_timing
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import table
 
-_HISTORY = 20
+_HISTORY = 10
 
 
 def of(cluster: ClusterConfig) -> QuerySet[Schedule]:

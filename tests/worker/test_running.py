@@ -14,8 +14,7 @@ from django.db import transaction
 import jobmaster
 from jobmaster import Priority, bounds, job
 from jobmaster.models import Job, PublishedJob, Tally, Worker
-from jobmaster.store import folding
-from jobmaster.store import clusters, lanes
+from jobmaster.store import clusters, folding, lanes
 from tests.lab import jobs
 from tests.lab.models import Note
 from tests.support.waiting import wait_for, wait_for_status, wait_until_finished

@@ -1,0 +1,23 @@
+"""What the app's index page shows."""
+
+from typing import Any
+
+from django.http import HttpRequest
+
+from jobmaster.admin import charts
+from jobmaster.admin.pages import can_see_jobs, chosen_cluster, cluster_context
+from jobmaster.monitoring import health, overview, statistics
+
+
+def dashboard(request: HttpRequest) -> dict[str, Any] | None:
+    if not can_see_jobs(request):
+        return None
+    cluster = chosen_cluster(request)
+    period = request.GET.get("period", "")
+    period = period if period in statistics.PERIODS else "hour"
+    report = health.check(cluster.name)
+    context = cluster_context(cluster) | {"health": report, "period": period, "periods": list(statistics.PERIODS)}
+    if any(problem["code"] == "unreachable" for problem in report["problems"]):
+        return context
+    data = overview.overview(cluster, period)
+    return context | {"overview": data, "charts": charts.charts(data["statistics"])}

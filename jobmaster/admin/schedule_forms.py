@@ -1,0 +1,102 @@
+"""The form for a schedule, and the one for a backfill."""
+
+from functools import cache
+from typing import Any
+from zoneinfo import available_timezones
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext_lazy as _
+
+from jobmaster.admin.job_forms import PayloadField, job_choices
+from jobmaster.admin.model_forms import PartialModelForm
+from jobmaster.durations import format_duration
+from jobmaster.monitoring.payloads import Masking
+from jobmaster.redaction import MASK
+from jobmaster.store import clusters
+
+PAYLOAD_FIELDS = ("args", "kwargs", "metadata")
+
+
+@cache
+def _zones() -> list[str]:
+    return sorted(available_timezones() - {"localtime", "Factory"})
+
+
+class DelaysField(forms.CharField):
+    def prepare_value(self, value: Any) -> Any:
+        is_stored = isinstance(value, list) and all(isinstance(delay, int | float) for delay in value)
+        return ", ".join(map(format_duration, value)) if is_stored else value
+
+    def to_python(self, value: Any) -> Any:
+        return [delay.strip() for delay in (value or "").split(",") if delay.strip()] or None
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return (self.prepare_value(initial) or "") != (data or "").strip()
+
+
+class ScheduleForm(PartialModelForm):
+    job_name = forms.ChoiceField(label=_("Job"))
+    cluster = forms.ChoiceField(required=False)
+    time_zone = forms.ChoiceField(required=False)
+    args = PayloadField(list, label=_("Positional arguments"))
+    kwargs = PayloadField(dict, label=_("Keyword arguments"))
+    metadata = PayloadField(dict)
+    retry_delay = DelaysField(required=False, help_text=_("Such as 10s, 1m, 10m. The last repeats."))
+
+    class Meta:
+        help_texts = {
+            "cron": _("Such as 0 7 * * mon-fri, or @daily."),
+            "every": _("In place of a cron expression: a duration such as 90s or 6h, or months such as 1mo."),
+            "misfire": _("What becomes of instants that were missed, as when everything was down."),
+            "max_catch_up": _("The most missed instants to replay."),
+            "overlap": _("What a new run does while the last one is still going."),
+            "singleton_key": _("Schedules with the same key do not overlap each other."),
+            "lane": _("Blank: the job's own, or cron."),
+            "timeout": _("Such as 30s or 2h."),
+        }
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        writable = [name for name, cluster in clusters.every().items() if not cluster.is_archived]
+        self._offer("job_name", job_choices())
+        self._offer("cluster", [("", _("the job's own")), *((name, name) for name in writable)])
+        self._offer("time_zone", [("", _("the cluster's")), *((zone, zone) for zone in _zones())])
+        self._stored = {name: getattr(self.instance, name) for name in PAYLOAD_FIELDS}
+        self._shown = {} if self.instance._state.adding else Masking(self.instance.job_name, self.instance).editable()
+        self.initial |= {name: value for name, value in self._shown.items() if name in self.fields}
+
+    def _offer(self, name: str, choices: list[tuple[str, Any]]) -> None:
+        """What is stored stays on offer, even if it is no longer known."""
+        if name in self.fields:
+            stored = getattr(self.instance, name)
+            self.fields[name].choices = choices + [(stored, stored)] * (stored not in dict(choices))  # type: ignore[attr-defined]
+
+    def clean(self) -> None:
+        super().clean()
+        # Another job may give a secret's position a name that is not masked, or log it.
+        is_same_job = "job_name" not in self.changed_data
+        for name in self._shown.keys() & self.cleaned_data.keys():
+            try:
+                shown, stored = (self._shown[name], self._stored[name]) if is_same_job else (None, None)
+                self.cleaned_data[name] = _unmasked(self.cleaned_data[name], shown, stored)
+            except ValidationError as error:
+                self.add_error(name, error)
+
+
+def _unmasked(typed: Any, shown: Any, stored: Any) -> Any:
+    """Put back each secret whose mask was left where it stood."""
+    if MASK not in repr(typed):
+        return typed
+    if typed == shown:
+        return stored
+    if isinstance(typed, dict) and isinstance(shown, dict):
+        return {key: _unmasked(item, shown.get(key), stored.get(key)) for key, item in typed.items()}
+    if isinstance(typed, list) and isinstance(shown, list) and len(typed) == len(shown):
+        return [_unmasked(*items) for items in zip(typed, shown, stored, strict=True)]
+    raise ValidationError(_("A masked value has moved, or is meant for another job. Type the secret in its place."))
+
+
+class BackfillForm(forms.Form):
+    start = forms.DateTimeField(label=_("From"), widget=forms.DateTimeInput({"type": "datetime-local"}))
+    end = forms.DateTimeField(label=_("To"), widget=forms.DateTimeInput({"type": "datetime-local"}))

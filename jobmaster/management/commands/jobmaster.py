@@ -1,0 +1,23 @@
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from django.core.management import BaseCommand
+
+from jobmaster.management.process_command import plain_errors
+from jobmaster.management.subcommands import jobs, lanes, purge, schedules, status
+from jobmaster.management.subcommands.terminal import Terminal
+
+
+class Command(BaseCommand):
+    help = "See and operate jobs, lanes and schedules."
+    # It is run by probes and in emergencies, when a warning about some other app must not be in the way.
+    requires_system_checks: list[str] = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        commands = parser.add_subparsers(required=True, metavar="COMMAND")
+        for module in (status, jobs, lanes, schedules, purge):
+            module.add_to(commands)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        with plain_errors():
+            options["run"](Terminal(self.stdout, self.style, as_json=options.get("json", False)), Namespace(**options))

@@ -1,0 +1,84 @@
+"""Declaring a subcommand, and reading the values that several of them take."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _SubParsersAction
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any, TypeAlias
+
+from jobmaster import payload
+from jobmaster.conf import values
+from jobmaster.durations import parse_duration
+from jobmaster.management.subcommands.terminal import Terminal
+from jobmaster.priority import Priority
+from jobmaster.store import clusters
+from jobmaster.store.clusters import ClusterConfig
+
+Commands: TypeAlias = "_SubParsersAction[Any]"
+Run = Callable[[Terminal, Namespace], None]
+
+DEFAULT_CLUSTER, EVERY_CLUSTER = "the default cluster", "every cluster"
+
+
+def group(commands: Commands, name: str, summary: str) -> Commands:
+    parser: ArgumentParser = commands.add_parser(name, help=summary, description=summary)
+    return parser.add_subparsers(required=True, metavar="COMMAND")
+
+
+def command(
+    commands: Commands, name: str, run: Run, summary: str, *, json: bool = False, cluster: str | None = DEFAULT_CLUSTER
+) -> ArgumentParser:
+    """`cluster` says what holds without --cluster; None if it has no such option."""
+    parser: ArgumentParser = commands.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(run=run)
+    if cluster:
+        parser.add_argument("--cluster", type=str.strip, help=f"Default: {cluster}.")
+    if json:
+        parser.add_argument("--json", action="store_true", help="Print JSON.")
+    return parser
+
+
+def scope(options: Namespace) -> list[ClusterConfig]:
+    return [clusters.get(options.cluster)] if options.cluster else list(clusters.every().values())
+
+
+def _reader(read: Callable[[str], Any]) -> Callable[[str], Any]:
+    """argparse hides the cause of a ValueError."""
+
+    def explained(text: str) -> Any:
+        try:
+            return read(text.strip())
+        except (ValueError, RecursionError) as error:
+            raise ArgumentTypeError(str(error)) from None
+
+    return explained
+
+
+def _moment(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a time such as 2030-01-31, or 2030-01-31T07:00+01:00") from None
+
+
+def _json(text: str) -> Any:
+    try:
+        return payload.loads(text)
+    except ValueError as error:
+        raise ValueError(f"is not JSON: {error}") from None
+
+
+def _moment_or_duration(text: str) -> datetime | timedelta:
+    return _moment(text) if re.match(r"\d{4}-", text) else parse_duration(text)
+
+
+def word(text: str) -> str:
+    return text.strip().lower()
+
+
+duration = _reader(parse_duration)
+moment = _reader(_moment)
+moment_or_duration = _reader(_moment_or_duration)
+json_value = _reader(_json)
+priority = _reader(Priority.parse)
+how_many = _reader(values.integer(1, 1000))

@@ -1,0 +1,146 @@
+import json
+from argparse import ArgumentParser, Namespace
+from datetime import datetime
+from functools import partial
+
+from django.core.management import CommandError
+from django.utils import timezone
+from django.utils.text import Truncator
+
+import jobmaster
+from jobmaster.exceptions import JobMasterError
+from jobmaster.management.subcommands import arguments
+from jobmaster.management.subcommands.arguments import Commands, command, group
+from jobmaster.management.subcommands.terminal import Terminal, local
+from jobmaster.models import Job
+from jobmaster.monitoring import job_detail, jobs, wording
+from jobmaster.monitoring.reading import Data
+from jobmaster.store import clusters, operations
+
+_OPERATIONS = {
+    "retry": (operations.RETRY, "Retried", "Revive failed, cancelled or skipped jobs."),
+    "cancel": (operations.CANCEL, "Cancelled", "Cancel waiting jobs, and stop running ones."),
+    "release": (operations.RELEASE, "Released", "End the claims of a worker that is known to be dead."),
+}
+
+
+def add_to(commands: Commands) -> None:
+    own = group(commands, "jobs", "List, show, enqueue, retry, cancel and release jobs.")
+
+    parser = command(own, "list", _list, "List jobs.", json=True)
+    _add_filters(parser)
+    parser.add_argument("--search", default="", metavar="TEXT", help="A part of the job's name.")
+    parser.add_argument("--limit", type=arguments.how_many, default=20, help="Default: 20. At most 1000.")
+    parser.add_argument("--cursor", help="Go on where an earlier list ended.")
+
+    command(own, "show", _show, "Show a job, with its failures and logs.", json=True, cluster=None).add_argument("id")
+
+    parser = command(own, "enqueue", _enqueue, "Enqueue a job, and print its id.", json=True, cluster="the job's own")
+    parser.add_argument("name")
+    # BaseCommand keeps the name "args" for itself.
+    parser.add_argument(
+        "--args", dest="positional", type=arguments.json_value, default=[], metavar="JSON", help="A list."
+    )
+    parser.add_argument("--kwargs", type=arguments.json_value, default={}, metavar="JSON", help="An object.")
+    parser.add_argument("--run-after", type=arguments.moment_or_duration, metavar="WHEN", help="A duration or a time.")
+    parser.add_argument("--lane")
+    parser.add_argument("--priority", type=arguments.priority)
+
+    for name, (_, _, summary) in _OPERATIONS.items():
+        parser = command(own, name, partial(_operate, name), f"{summary} Give their ids, or filters.")
+        parser.add_argument("ids", nargs="*", metavar="ID")
+        _add_filters(parser)
+        parser.add_argument("--yes", action="store_true", help="With filters: do not ask.")
+
+
+def _add_filters(parser: ArgumentParser) -> None:
+    parser.add_argument("--status", type=arguments.word, choices=Job.Status.values, metavar="STATUS")
+    parser.add_argument("--name", type=str.strip, default="", help="The job's whole name.")
+    parser.add_argument("--lane", type=str.strip, default="")
+
+
+def _list(terminal: Terminal, options: Namespace) -> None:
+    wanted = jobs.JobFilter(options.status or "", options.name, options.search, options.lane)
+    cluster = clusters.get(options.cluster)
+    listing = jobs.listing(cluster, wanted, take=options.limit, cursor=options.cursor, payloads=True)
+    if terminal.as_json:
+        terminal.json(listing)
+        return
+    _table(terminal, listing["jobs"])
+    if listing["cursor"]:
+        terminal.say(f"There are more: raise --limit, or add --cursor {listing['cursor']}")
+
+
+def _table(terminal: Terminal, summaries: list[Data]) -> None:
+    def row(job: Data) -> list[object]:
+        when = wording.relative(job["finished_at"]) or f"due {wording.relative(job['run_after'])}"
+        note = f"waits for {job['waits_for']}" if job["waits_for"] else Truncator(job["error"] or "").chars(50)
+        return [job["id"], job["name"], job["status"], job["lane"], job["attempts"], when, note]
+
+    terminal.table(["id", "name", "status", "lane", "attempts", "when", ""], map(row, summaries), "No job matches.")
+
+
+def _show(terminal: Terminal, options: Namespace) -> None:
+    job = job_detail.detail(jobmaster.get_job(options.id), payloads=True)
+    if terminal.as_json:
+        terminal.json(job)
+        return
+    facts = {key: job[key] for key in ("id", "name", "status", "waits_for", "error", "cluster", "lane", "priority")}
+    facts |= {"attempts": job["attempts"], "retries_used": f"{job['retries_used']} of {job['max_retries']}"}
+    facts |= {"schedule": job["schedule"] and job["schedule"]["name"], "worker": job["worker"]}
+    facts |= {key: local(job[key]) for key in ("created_at", "run_after", "started_at", "finished_at")}
+    shown = (key for key in ("args", "kwargs", "metadata", "progress", "result") if job[key] not in (None, [], {}))
+    facts |= {key: json.dumps(job[key], ensure_ascii=False) for key in shown}
+    terminal.table([], ([key.replace("_", " "), value] for key, value in facts.items() if value not in (None, "")))
+    for key, heading in (
+        ("holders", "Running with its key"),
+        ("dependencies", "Dependencies"),
+        ("dependants", "Dependants"),
+    ):
+        if job[key]["jobs"]:
+            terminal.heading(heading + " (there are more)" * job[key]["more"])
+            _table(terminal, job[key]["jobs"])
+    for failure in job["failures"]:
+        terminal.heading(f"Attempt {failure['attempt']}, {local(failure['finished_at'])}: {failure['description']}")
+        terminal.block(failure["traceback"] or failure["error"])
+    if job["logs"]:
+        terminal.heading("Logs")
+        for line in job["logs"]:
+            terminal.block(f"{local(line['at'])} {line['level'].upper()} {line['message']}")
+
+
+def _enqueue(terminal: Terminal, options: Namespace) -> None:
+    when = options.run_after
+    if isinstance(when, datetime) and timezone.is_naive(when):
+        when = timezone.make_aware(when)
+    chosen = {"cluster": options.cluster, "lane": options.lane, "priority": options.priority, "run_after": when}
+    job = jobmaster.enqueue(options.name, options.positional, options.kwargs, **chosen)
+    if terminal.as_json:
+        terminal.json(jobs.summary(jobmaster.get_job(job.pk)))
+    else:
+        terminal.say(str(job.pk))
+
+
+def _operate(name: str, terminal: Terminal, options: Namespace) -> None:
+    operation, done, _ = _OPERATIONS[name]
+    wanted = jobs.JobFilter(status=options.status or "", name=options.name, lane=options.lane)
+    if bool(options.ids) == (wanted != jobs.JobFilter()):
+        raise CommandError("Give either the jobs' ids, or filters such as --status and --name.", returncode=2)
+    refusals = []
+    for job_id in options.ids:
+        try:
+            operation.apply_to(job := jobmaster.get_job(job_id))
+            terminal.say(f"{done} {job}: it is {'stopping' if job.cancel_requested else job.status}.")
+        except JobMasterError as error:
+            refusals.append(str(error))
+    if refusals:
+        raise CommandError("\n".join(refusals))
+    if not options.ids:
+        cluster = clusters.get(options.cluster)
+        cluster.require_writable()
+        selected = jobs.select(cluster, wanted).filter(operation.applies_to)
+        if count := selected.count():
+            terminal.confirm(f"{name.capitalize()} {count:,} job(s) in {cluster.name}?", yes=options.yes)
+            terminal.say(f"{done} {operation.apply_to_all(selected):,} job(s).")
+        else:
+            terminal.say(f"No job matches. Only {operation.rule}.")

@@ -1,0 +1,46 @@
+"""Filters that turn the summaries of `monitoring` into text for people, and the tag that feeds the dashboard."""
+
+import json
+from datetime import datetime
+from typing import Any
+
+from django import template
+from django.utils import dateformat, timezone
+from django.utils.html import format_html
+
+from jobmaster.monitoring import wording
+
+register = template.Library()
+register.filter("jm_span", wording.span)
+register.filter("jm_count", wording.count)
+
+
+@register.simple_tag(takes_context=True)
+def jobmaster_dashboard(context: template.RequestContext) -> dict[str, Any] | None:
+    # Django loads every library of tags, even in a project without the admin.
+    from jobmaster.admin.dashboard import dashboard
+
+    return dashboard(context.request)
+
+
+@register.filter
+def jm_ago(moment: str | None) -> str:
+    if not moment:
+        return ""
+    return format_html('<time datetime="{}" title="{}">{}</time>', moment, jm_local(moment), wording.relative(moment))
+
+
+@register.filter
+def jm_local(moment: str | None) -> str:
+    return dateformat.format(timezone.localtime(datetime.fromisoformat(moment)), "Y-m-d H:i:s T") if moment else ""
+
+
+@register.filter
+def jm_wall(moment: str) -> str:
+    """In the zone that it came in."""
+    return dateformat.format(datetime.fromisoformat(moment), "D j M Y, H:i:s")
+
+
+@register.filter
+def jm_json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
