@@ -1,18 +1,18 @@
 """What changes in a job or schedule when it joins a cluster, and how it goes back to work there."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 from django.db import IntegrityError, transaction
+from django.db.models import Q, QuerySet
 
 from jobmaster import bounds
 from jobmaster.models import Job, Log, Schedule
 from jobmaster.store import clock, dependencies, removal, waiting, wakeups
 from jobmaster.store.database import BATCH, table
 from jobmaster.store.removal import Movable
-from jobmaster.store.walks import by_id
 
 
 def reassign(model: Movable, db: str, ids: Collection[UUID], target: str) -> None:
@@ -38,13 +38,21 @@ def insert_copies(model: Movable, rows: list[Any], source_db: str, db: str, targ
     _detach_repeated_instants(rows, db)
     table(Job, db).bulk_create(rows)
     for part in removal.PARTS:
-        for page in by_id(table(part, source_db).filter(job_id__in=[job.pk for job in rows]), BATCH):
-            copies: list[Any] = list(table(part, source_db).filter(pk__in=page).order_by("pk"))
+        for copies in _pages(table(part, source_db).filter(job_id__in=[job.pk for job in rows])):
             for copy in copies:
                 copy.pk = None
                 if part is Log:
                     copy.cluster = target
             table(part, db).bulk_create(copies)
+
+
+def _pages(parts: QuerySet[Any]) -> Iterator[list[Any]]:
+    """By job first: ordered by id alone, the planner might read the whole table."""
+    parts = rest = parts.order_by("job_id", "pk")
+    while page := list(rest[:BATCH]):
+        last = page[-1]
+        rest = parts.filter(Q(job_id__gt=last.job_id) | Q(pk__gt=last.pk), job_id__gte=last.job_id)
+        yield page
 
 
 def _rename_retired_namesakes(schedules: list[Schedule], db: str, target: str) -> None:
@@ -78,7 +86,7 @@ def resume(model: Movable, db: str, ids: Collection[UUID], cluster: str) -> None
         wakeups.send(db, cluster, wakeups.Hint(wakeups.Topic.SCHEDULES))
         return
     rows = table(Job, db).filter(pk__in=ids)
-    rows.filter(status__in=Job.FINISHED).update(blocked_on=None)
+    rows.filter(status__in=Job.FINISHED, blocked_on__isnull=False).update(blocked_on=None)
     if jobs := list(rows.filter(status__in=Job.WAITING).only("unique_key", "attempts", *waiting.FIELDS)):
         # A parent may have ended while its dependant stood still, so every link is reviewed again.
         dependants = dependencies.reopen(db, [job.pk for job in jobs])

@@ -11,7 +11,7 @@ from jobmaster.models import Job, Log, Purge, Schedule
 from jobmaster.store import clock, moves, removal, retention
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import BATCH, atomic, lock_names, skipping_locked, table
-from jobmaster.store.walks import Walk, by_id
+from jobmaster.store.walks import Walk
 
 _REQUESTS_ARE_KEPT = timedelta(days=7)
 
@@ -29,7 +29,8 @@ def _purge_schedules(cluster: ClusterConfig, retired: QuerySet[Schedule], ids: l
     unkept = set(ids) - removal.kept_by_project(Schedule, db, ids)
     if not archive or archive.database != db:
         # Jobs that outlive their schedule go on without one.
-        for page in by_id(table(Job, db).filter(schedule__in=retired.filter(pk__in=unkept)), BATCH):
+        survivors = table(Job, db).filter(schedule__in=retired.filter(pk__in=unkept), schedule__isnull=False)
+        while page := list(survivors.values_list("pk", flat=True)[:BATCH]):
             with atomic(db):
                 table(Job, db).filter(pk__in=page).update(schedule=None)
     with atomic(db):

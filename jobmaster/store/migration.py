@@ -1,6 +1,6 @@
 """Forwarding a migrating cluster's waiting jobs and schedules to its target, while its buckets drain.
 
-A singleton or concurrency key passes to the target only when nothing at the source holds it or is in line for it.
+A singleton, concurrency or rate key passes to the target only when nothing at the source holds it or is in line for it.
 Coordinators decide one at a time, so that a key is never given to both clusters.
 """
 
@@ -17,14 +17,13 @@ from jobmaster.models import Dependency, Job, Schedule
 from jobmaster.store import catalog, clock, clusters, declarations, limits, moves, occurrences, removal, wakeups
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import BATCH, atomic, lock_names, skipping_locked, table
-from jobmaster.store.limits import CONCURRENCY, SINGLETON, Gate
+from jobmaster.store.limits import KINDS, RATE, SINGLETON, Gate, gates_of
 from jobmaster.store.moves import MOVE_BATCH, MoveFailed
 from jobmaster.store.walks import Walk, by_id
 
 _MOST_COUNTED = 100_000
 # Jobs due within this time are forwarded beside the later ones, and not behind them.
 _SOON = timedelta(minutes=1)
-_SLOT_KINDS = (SINGLETON, CONCURRENCY)
 _MOVING = Q(status=Job.Status.BLOCKED, blocked_on__startswith=Job.MOVING)
 _AFTER_PARENTS = Q(status=Job.Status.BLOCKED, blocked_on=Job.DEPENDENCIES)
 
@@ -109,20 +108,16 @@ def _forward_jobs(cluster: ClusterConfig, reserved: set[Gate], ids: Collection[U
         pinned = removal.kept_by_project(Job, db, ids) if target.database != db else set()
         due = [job for job in jobs if job.pk in pinned and job.status == Job.Status.HELD and job.run_after <= now]
         queued = _queue_at_source(cluster, target, due, now)
-        reserved.update(gate for job in due for gate in _slots(job))
+        reserved.update(gate for job in due for gate in gates_of(job))
         free = [job for job in jobs if job.pk not in pinned]
-        busy = reserved | _keys_at_work(cluster, {gate for job in free for gate in _slots(job)}, now)
-        leaving = [job.pk for job in free if busy.isdisjoint(_slots(job))]
+        busy = reserved | _keys_at_work(cluster, {gate for job in free for gate in gates_of(job)}, now)
+        leaving = [job.pk for job in free if busy.isdisjoint(gates_of(job))]
         move = moves.begin(Job, cluster, target, leaving)
     return queued + (moves.finish(cluster, move) if move else leaving)
 
 
-def _slots(job: Job) -> list[Gate]:
-    return [gate for gate in limits.gates_of(job) if gate.kind in _SLOT_KINDS]
-
-
 def _with_keys(cluster: ClusterConfig, gates: set[Gate]) -> Iterator[tuple[str, QuerySet[Job]]]:
-    for kind in _SLOT_KINDS:
+    for kind in KINDS:
         if keys := [gate.key for gate in gates if gate.kind == kind]:
             yield kind, _jobs(cluster).filter(finished_at__isnull=True, **{f"{kind}_key__in": keys})
 
@@ -144,14 +139,18 @@ def _keys_at_work(cluster: ClusterConfig, gates: set[Gate], now: datetime) -> se
         not_due = skipping_locked(jobs.filter(status=Job.Status.QUEUED, run_after__gt=now))
         _jobs(cluster).filter(pk__in=list(not_due.values_list("pk", flat=True)[:BATCH])).update(status=Job.Status.HELD)
     in_line = Q(status=Job.Status.BLOCKED) & ~_MOVING & ~_AFTER_PARENTS
-    return _keys_of(cluster, gates, Q(status__in=[Job.Status.QUEUED, *Job.ACTIVE]) | in_line)
+    yet_to_start = Q(status__in=[Job.Status.QUEUED, Job.Status.CLAIMED]) | in_line
+    # A rate counts starts, so a job that has started no longer holds its key.
+    rates = {gate for gate in gates if gate.kind == RATE}
+    slots = _keys_of(cluster, gates - rates, yet_to_start | Q(status=Job.Status.RUNNING))
+    return slots | _keys_of(cluster, rates, yet_to_start)
 
 
 def _queue_at_source(cluster: ClusterConfig, target: ClusterConfig, jobs: list[Job], now: datetime) -> list[UUID]:
     """Jobs that the project's foreign keys keep in this database run here, when the target has done with their keys."""
-    gates = {gate for job in jobs for gate in _slots(job)}
+    gates = {gate for job in jobs for gate in gates_of(job)}
     taken = _keys_of(cluster, gates, _MOVING) | _keys_of(target, gates, Q(run_after__lte=now) & ~_AFTER_PARENTS)
-    if ids := [job.pk for job in jobs if taken.isdisjoint(_slots(job))]:
+    if ids := [job.pk for job in jobs if taken.isdisjoint(gates_of(job))]:
         _jobs(cluster).filter(pk__in=ids).update(status=Job.Status.QUEUED)
         wakeups.send(cluster.database, cluster.name, wakeups.Hint(wakeups.Topic.BUCKETS))
     return ids
@@ -179,24 +178,24 @@ def _forward_schedules(cluster: ClusterConfig, ids: list[UUID], stuck: list[str]
         pinned = removal.kept_by_project(Schedule, db, ids) if target.database != db else set()
         namesakes = table(Schedule, target.database).filter(cluster=target.name, name__in=[s.name for s in schedules])
         taken = set(namesakes.exclude(pk__in=ids).values_list("name", flat=True))
-        slots = {}
+        keys = {}
         for schedule in schedules:
             if schedule.pk in pinned:
                 stuck.append(f"The schedule {schedule.name} stays, because a foreign key of the project refers to it.")
             elif schedule.name in taken and schedule.status != Schedule.Status.RETIRED:
                 stuck.append(f"The schedule {schedule.name} stays, because {target.name!r} has one of that name.")
             else:
-                slots[schedule.pk] = _slots_of_occurrences(cluster, schedule)
-        busy = _keys_at_work(cluster, set().union(*slots.values()), clock.now(db))
-        leaving = [pk for pk, gates in slots.items() if busy.isdisjoint(gates)]
+                keys[schedule.pk] = _gates_of_occurrences(cluster, schedule)
+        busy = _keys_at_work(cluster, set().union(*keys.values()), clock.now(db))
+        leaving = [pk for pk, gates in keys.items() if busy.isdisjoint(gates)]
         move = moves.begin(Schedule, cluster, target, leaving)
     return moves.finish(cluster, move) if move else leaving
 
 
-def _slots_of_occurrences(cluster: ClusterConfig, schedule: Schedule) -> set[Gate]:
+def _gates_of_occurrences(cluster: ClusterConfig, schedule: Schedule) -> set[Gate]:
     try:
         row = occurrences.template(cluster, schedule, catalog.find_or_assume(schedule.job_name))
     except (JobMasterError, ValueError, TypeError):
         # A broken schedule fires nothing until it is mended, and may move like any other.
         return {Gate(SINGLETON, schedule.singleton_key or schedule.name)}
-    return {Gate(kind, key) for kind in _SLOT_KINDS if (key := row.get(f"{kind}_key"))}
+    return {Gate(kind, key) for kind in KINDS if (key := row.get(f"{kind}_key"))}

@@ -135,12 +135,11 @@ def freeze(model: Movable, source: ClusterConfig, target: ClusterConfig, ids: Co
 def copy(source: ClusterConfig, move: Move) -> bool:
     """Returns whether every row that has the mark now has a copy."""
     model, db = _model(move), move.target_database
-    originals = _marked(move, source.database, _OUT)
     with atomic(db):
         _take_turn(move)
         if _marked(move, db, _IN).exists():
             return True
-        rows = list(originals)
+        rows = list(_marked(move, source.database, _OUT))
         ((column, mark),) = _mark(move, _IN).items()
         for row in rows:
             setattr(row, column, mark)
@@ -149,7 +148,7 @@ def copy(source: ClusterConfig, move: Move) -> bool:
         removal.erase(model, db, _lock(table(model, db).filter(pk__in=[row.pk for row in rows], **inert)))
         arrivals.insert_copies(model, rows, source.database, db, move.target)
         # Asked after writing: if the originals are still frozen now, whoever ends the move must wait for our commit.
-        is_current = originals.count() == len(rows)
+        is_current = _marked(move, source.database, _OUT).count() == len(rows)
         transaction.set_rollback(not is_current, using=db)
     return is_current
 
