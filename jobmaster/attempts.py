@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
+# How the `error` of a job begins while its arguments fit no worker that has tried it.
+LEFT_ALONE = "A worker left it alone"
+
 
 class Ending:
     """How an attempt ended. Plain text, because it crosses a pipe for every job."""

@@ -8,7 +8,7 @@ from jobmaster.coordinator.purging import PURGES, RETENTION
 from jobmaster.coordinator.recovery import RECOVERY
 from jobmaster.coordinator.scheduling import CODE_SCHEDULES, FIRING, QUARANTINE, TIME_ZONE
 from jobmaster.coordinator.tidying import TIDYING
-from jobmaster.coordinator.unblocking import DEPENDENCIES, LINES
+from jobmaster.coordinator.unblocking import DEPENDENCIES, LINES, UNWATCHED_LINES
 
 TIMELY = [
     FIRING,
@@ -22,6 +22,7 @@ HOUSEKEEPING = [
     TIME_ZONE,
     QUARANTINE,
     DEPENDENCIES,
+    UNWATCHED_LINES,
     TIDYING,
     *MIGRATION,
     PURGES,

@@ -1,8 +1,11 @@
 """Blocked jobs mostly move on when another job ends. These duties cover time passing, and whatever that missed."""
 
 from jobmaster.coordinator.duty import Duty, Turn
-from jobmaster.store import dependencies, limits
+from jobmaster.store import dependencies, lines
 from jobmaster.store.wakeups import Topic
+
+# A sweep begins again for as long as jobs wait, so it goes gently.
+_BETWEEN_PAGES = 0.2
 
 
 def _sweep_dependencies(turn: Turn) -> float | None:
@@ -10,8 +13,11 @@ def _sweep_dependencies(turn: Turn) -> float | None:
     return _BETWEEN_PAGES if turn.bookmark else None
 
 
-# The sweep never ends while jobs wait, so it goes gently.
-_BETWEEN_PAGES = 0.2
+def _find_unwatched_lines(turn: Turn) -> float | None:
+    turn.bookmark = lines.find_unwatched(turn.cluster, turn.bookmark or "")
+    return _BETWEEN_PAGES if turn.bookmark else None
 
-LINES = Duty("limits", lambda turn: limits.move_lines(turn.cluster), topics=(Topic.LINES,))
+
+LINES = Duty("limits", lambda turn: lines.move_due(turn.cluster), topics=(Topic.LINES,))
+UNWATCHED_LINES = Duty("unwatched limits", _find_unwatched_lines, polls=10)
 DEPENDENCIES = Duty("dependencies", _sweep_dependencies)

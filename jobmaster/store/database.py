@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from django.db import connections, models, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -17,6 +18,7 @@ _OWN_TRANSACTION = (
     "SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 )
 _TAKE_SQLITE_WRITE_LOCK = "UPDATE jobmaster_lane SET paused = paused WHERE 0"
+_own_blocks: WeakSet[transaction.Atomic] = WeakSet()
 
 
 def is_postgresql(db: str) -> bool:
@@ -33,13 +35,28 @@ def atomic(db: str) -> Iterator[None]:
     """A transaction that can neither wait nor be waited for without end. Inside the caller's, it is a savepoint."""
     connection = connections[db]
     is_own = not connection.in_atomic_block and connection.get_autocommit()
-    with transaction.atomic(using=db):
+    block = transaction.atomic(using=db)
+    if is_own:
+        _own_blocks.add(block)
+    with block:
         if connection.vendor == "sqlite":
             # It stands in for the row locks that SQLite lacks.
             _execute(connection, _TAKE_SQLITE_WRITE_LOCK)
         elif is_own:
             _execute(connection, _OWN_TRANSACTION)
         yield
+
+
+def is_own_transaction(db: str) -> bool:
+    """Whether the open transaction was begun by `atomic`, and so will be short."""
+    blocks = connections[db].atomic_blocks
+    return bool(blocks) and blocks[0] in _own_blocks
+
+
+def is_inside_a_test_case(db: str) -> bool:
+    """Its transaction is never committed, and its rows are rolled back without a word."""
+    blocks = connections[db].atomic_blocks
+    return bool(blocks) and getattr(blocks[0], "_from_testcase", False)
 
 
 def _execute(connection: BaseDatabaseWrapper, statement: str) -> None:

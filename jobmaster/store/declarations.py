@@ -13,7 +13,7 @@ from jobmaster.conf import get_settings
 from jobmaster.exceptions import JobMasterError
 from jobmaster.models import Declaration, Schedule
 from jobmaster.schedule_fields import DEFINING_FIELDS, clean_fields
-from jobmaster.store import clock, clusters, events, recover, schedules, wakeups
+from jobmaster.store import clock, clusters, events, schedules, wakeups, workers
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import atomic, lock_names, table
 
@@ -92,8 +92,8 @@ def _apply(cluster: ClusterConfig, declaration: Declaration) -> None:
     schedule = rows.select_for_update(no_key=True).first() or Schedule()
     if schedule.moving or schedule.code_digest == declaration.digest:
         return
-    # Without a digest it was retired for want of a declaration, and not by an operator.
-    if not schedule.code_digest and schedule.status != Schedule.Status.PAUSED:
+    # A new definition revives one that had run out or been dropped. Only a pause is the operator's to end.
+    if schedule.status != Schedule.Status.PAUSED:
         schedule.status = Schedule.Status.ACTIVE
     for name, value in clean_fields(declaration.fields | {"cluster": cluster.name}).items():
         setattr(schedule, name, value)
@@ -111,7 +111,7 @@ def retire_undeclared(cluster: ClusterConfig) -> None:
     in_code = table(Schedule, db).filter(cluster=cluster.name, from_code=True, moving="").exclude(code_digest="")
     lapsed = declarations.filter(declared_until__lte=now)
     undeclared = in_code.exclude(name__in=declarations.filter(declared_until__gt=now).values("name"))
-    settled = recover.live_workers(cluster, now).filter(started_at__lte=now - get_settings().worker.claim_lease)
+    settled = workers.live_workers(cluster, now).filter(started_at__lte=now - get_settings().worker.claim_lease)
     if not ((lapsed.exists() or undeclared.exists()) and settled.exists()):
         return
     with atomic(db):

@@ -1,6 +1,7 @@
 """Firing schedules. Any number of coordinators share them out by SKIP LOCKED; none is the leader."""
 
 import logging
+import time
 from uuid import UUID
 
 from django.db import InterfaceError, InternalError, OperationalError
@@ -16,6 +17,9 @@ from jobmaster.text import storable
 
 # When all that is due is locked, another coordinator is at it; but that one may die.
 _LOOK_AGAIN = 0.1
+# After an outage each schedule may have much to catch up on, and the transaction must stay short.
+_LONGEST_PLANNING = 0.5
+_MOST_OCCURRENCES = 2000
 _DATABASE_TROUBLE = (OperationalError, InterfaceError, InternalError)
 
 
@@ -95,7 +99,10 @@ def _advance_together(cluster: ClusterConfig, schedules: QuerySet[Schedule]) -> 
         now = clock.now(db)
         occurrences = Occurrences(cluster, now)
         alike: dict[tuple[object, ...], list[UUID]] = {}
+        enough_at = time.monotonic() + _LONGEST_PLANNING
         for schedule in batch:
+            if alike and (occurrences.count > _MOST_OCCURRENCES or time.monotonic() > enough_at):
+                break
             # It is missing from a row written without save(), and an interval is counted from it.
             schedule.created_at = schedule.created_at or now
             cursors.advance(cluster, schedule, now, occurrences)
@@ -104,4 +111,4 @@ def _advance_together(cluster: ClusterConfig, schedules: QuerySet[Schedule]) -> 
         table(Schedule, db).filter(pk__in=[s.pk for s in batch if s.created_at == now]).update(created_at=now)
         for values, ids in alike.items():
             table(Schedule, db).filter(pk__in=ids).update(**dict(zip(cursors.FIELDS, values, strict=True)))
-    return len(batch)
+    return sum(map(len, alike.values()))

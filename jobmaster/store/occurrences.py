@@ -13,7 +13,7 @@ from jobmaster.ids import new_id_block
 from jobmaster.models import Job, Schedule
 from jobmaster.options import Options, clean_job_options, merge
 from jobmaster.spec import ANY_ARGUMENTS, KEY_OPTIONS, JobSpec
-from jobmaster.store import catalog, dependencies, job_rows, limits, tallies, waiting, wakeups
+from jobmaster.store import catalog, dependencies, job_rows, lines, tallies, waiting, wakeups
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import BATCH, skipping_locked, table
 from jobmaster.store.job_rows import Columns
@@ -62,7 +62,8 @@ class Occurrences:
         self._specs: dict[str, JobSpec] = {}
         self._due: list[_Due] = []
         self._records: list[Columns] = []
-        self._next_id = new_id_block()
+        self._first_id = new_id_block()
+        self.count = 0
 
     def _template(self, schedule: Schedule) -> Columns:
         if schedule.job_name not in self._specs:
@@ -70,8 +71,8 @@ class Occurrences:
         return template(self._cluster, schedule, self._specs[schedule.job_name])
 
     def _new_id(self) -> str:
-        self._next_id += 1
-        return f"{self._next_id:032x}"
+        self.count += 1
+        return f"{self._first_id + self.count:032x}"
 
     def add(self, schedule: Schedule, instants: Sequence[datetime], *, replaceable: bool) -> list[UUID]:
         if not instants:
@@ -151,10 +152,7 @@ class Occurrences:
                 job_rows.insert(db, {}, group[start : start + BATCH], skip_conflicts=True)
         skipped = (row for row in rows if row["status"] == "skipped")
         tallies.record(db, self._now, [tallies.Entry(cluster.name, row["name"], "skipped") for row in skipped])
-        gates = {Gate.parse(row["blocked_on"]) for row in rows if row["status"] == "blocked"}
-        limits.lock(cluster, gates)
-        for gate in gates:
-            limits.admit(cluster, gate, self._now)
+        lines.move(cluster, {Gate.parse(row["blocked_on"]) for row in rows if row["status"] == "blocked"})
         for lane, priority in {(row["lane"], row["priority"]) for row in rows}:
             wakeups.send(db, cluster.name, hint_for(cluster, lane, priority, NO_DELAY))
 

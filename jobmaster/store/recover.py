@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from jobmaster.attempts import Ending
-from jobmaster.models import Job, Worker
+from jobmaster.models import Job
 from jobmaster.reporting import log_failed_attempt
 from jobmaster.store import clock, events
 from jobmaster.store.claim import claims_of
@@ -18,10 +18,7 @@ from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import BATCH, atomic, skipping_locked, table
 from jobmaster.store.progress import Timeline
 from jobmaster.store.settle import settle_portably
-
-
-def live_workers(cluster: ClusterConfig, now: datetime) -> QuerySet[Worker]:
-    return table(Worker, cluster.database).filter(cluster=cluster.name, lease_until__gt=now)
+from jobmaster.store.workers import live_workers
 
 
 def orphans(cluster: ClusterConfig, now: datetime) -> QuerySet[Job]:

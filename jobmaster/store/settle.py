@@ -12,7 +12,17 @@ from jobmaster.ids import new_id_block
 from jobmaster.models import Failure, Job, Log
 from jobmaster.priority import Priority
 from jobmaster.spec import ANY_ARGUMENTS, JobSpec
-from jobmaster.store import catalog, dependencies, job_rows, limits, plain_successes, tallies, transitions, wakeups
+from jobmaster.store import (
+    catalog,
+    dependencies,
+    job_rows,
+    limits,
+    lines,
+    plain_successes,
+    tallies,
+    transitions,
+    wakeups,
+)
 from jobmaster.store.claim import lock_current, still_held
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import BATCH, atomic, is_postgresql, skipping_locked, table
@@ -76,10 +86,10 @@ def settle_portably(
     for claim, job in current:
         changes[job.pk] = transitions.next_state(cluster, job, claim, timeline) | also
         if claim.ending not in (*Ending.NEVER_STARTED, Ending.LOST):
-            lines = new_logs(cluster, claim, job.log_lines, timeline)
-            logs += lines
+            logged = new_logs(cluster, claim, job.log_lines, timeline)
+            logs += logged
             progress = claim.progress and payload.json_text(claim.progress)
-            changes[job.pk] |= {"log_lines": job.log_lines + len(lines), "progress": progress}
+            changes[job.pk] |= {"log_lines": job.log_lines + len(logged), "progress": progress}
     job_rows.update(db, changes)
     statuses = [(claim, job, changes[job.pk]["status"]) for claim, job in current]
     table(Log, db).bulk_create(logs, batch_size=BATCH)
@@ -90,7 +100,7 @@ def settle_portably(
     )
     tallies.record(db, timeline.now, filter(None, (_entry(cluster, claim, status) for claim, _, status in statuses)))
     _enqueue_failure_handlers(cluster, [job for _, job, status in statuses if status == "failed" and job.on_failure])
-    _free_slots(cluster, [job for _, job in current], timeline.now)
+    lines.move(cluster, {gate for _, job in current for gate in limits.gates_of(job) if gate.kind != limits.RATE})
     dependencies.parents_finished(db, [job.pk for _, job, status in statuses if status in Job.FINISHED])
     if any(status == "queued" for _, _, status in statuses):
         wakeups.send(db, cluster.name, Hint(Topic.BUCKETS))
@@ -116,13 +126,6 @@ def _entry(cluster: ClusterConfig, claim: Claim, status: str) -> tallies.Entry |
     is_timed = claim.ending not in (*Ending.NEVER_STARTED, Ending.LOST)
     times = (claim.finished_at - claim.started_at, claim.waited) if is_timed else None
     return tallies.Entry(cluster.name, claim.job.name, status if status in Job.FINISHED else tallies.RETRIED, times)
-
-
-def _free_slots(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
-    gates = {gate for job in jobs for gate in limits.gates_of(job) if gate.kind != limits.RATE}
-    limits.lock(cluster, gates)
-    for gate in gates:
-        limits.admit(cluster, gate, now)
 
 
 def _enqueue_failure_handlers(cluster: ClusterConfig, failed: list[Job]) -> None:

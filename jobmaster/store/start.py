@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from jobmaster.attempts import Claim
 from jobmaster.conf import get_settings
 from jobmaster.models import Job, RateUse
-from jobmaster.store import clock, dependencies, job_rows, limits, waiting
+from jobmaster.store import clock, dependencies, job_rows, limits, lines, waiting
 from jobmaster.store.claim import lock_current
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import atomic, table
@@ -31,7 +31,7 @@ def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
         limits.lock(cluster, gates)
         now = clock.now(db)
         used = {gate: limits.usage(cluster, gate, now) for gate in gates}
-        heads = {gate: limits.line(cluster, gate).only("priority", "run_after").first() for gate in gates}
+        heads = {gate: lines.head(cluster, gate, now) for gate in gates}
         started, full, skipped = [], set(), {}
         for claim, job in current:
             if gate := _closed_gate(job, used, heads):
@@ -48,17 +48,17 @@ def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
         waiting.finish(db, skipped, Job.Status.SKIPPED, now)
         dependencies.parents_finished(db, [job.pk for job in skipped])
         for gate in sorted(full):
-            limits.block_backlog(cluster, gate, now)
+            lines.block_backlog(cluster, gate, now)
         for gate in gates:
             if gate in full or heads[gate]:
-                limits.admit(cluster, gate, now)
+                lines.admit(cluster, gate, now)
     return [claim for claim, _ in started]
 
 
 def _closed_gate(job: Job, used: dict[Gate, int], heads: dict[Gate, Job | None]) -> Gate | None:
     for gate in limits.gates_of(job):
         head = heads[gate]
-        if used[gate] >= gate.limit_of(job) or (head and limits.rank(head) < limits.rank(job)):
+        if used[gate] >= gate.limit_of(job) or (head and lines.rank(head) < lines.rank(job)):
             return gate
     return None
 
@@ -72,6 +72,7 @@ def _record(cluster: ClusterConfig, started: list[tuple[Claim, Job]], now: datet
             "attempts": claim.job.attempt,
             "started_at": now,
             "progress": None,
+            "error": "",
             "slot_held_until": now + hold if job.singleton_key or job.concurrency_key else None,
         }
         if job.rate_key:

@@ -12,6 +12,8 @@ from typing import Final, NamedTuple
 
 from django.db import DatabaseError, InterfaceError, connections, transaction
 
+from jobmaster.store.database import is_inside_a_test_case
+
 logger = logging.getLogger("jobmaster")
 
 QUIET = 0.01
@@ -47,7 +49,9 @@ def send(db: str, cluster: str, hint: Hint) -> None:
     if connection.vendor != "postgresql":
         return
     if connection.in_atomic_block:
-        transaction.on_commit(partial(_notify, db, cluster, hint), using=db)
+        # A project's tests may count their commit callbacks.
+        if not is_inside_a_test_case(db):
+            transaction.on_commit(partial(_notify, db, cluster, hint), using=db)
     elif connection.get_autocommit():
         _notify(db, cluster, hint)
 
@@ -76,7 +80,11 @@ class Listener:
         self._data_version = None
         if self._connection.vendor == "postgresql":
             with self._connection.cursor() as cursor:
-                cursor.execute(f"LISTEN {_CHANNEL}")
+                # A pooler gives its clients a made-up process id. Behind one, LISTEN would stay on a server connection
+                # and pile its notifications up in other clients.
+                (backend,) = cursor.execute("SELECT pg_backend_pid()").fetchone()
+                if backend == self._connection.connection.info.backend_pid:
+                    cursor.execute(f"LISTEN {_CHANNEL}")
 
     def hear(self, seconds: float) -> Iterator[Hint]:
         """Wait that long at most for the next hints."""

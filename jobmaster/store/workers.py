@@ -1,6 +1,8 @@
 """The rows of workers and coordinators. A row is a lease: whoever stops renewing it is taken for dead."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
+
+from django.db.models import QuerySet
 
 from jobmaster.conf import get_settings
 from jobmaster.models import Worker
@@ -10,6 +12,10 @@ from jobmaster.store.database import BATCH, table
 
 # How long a vanished worker stays on show.
 _REMEMBERED = timedelta(hours=1)
+
+
+def live_workers(cluster: ClusterConfig, now: datetime) -> QuerySet[Worker]:
+    return table(Worker, cluster.database).filter(cluster=cluster.name, lease_until__gt=now)
 
 
 def renew(db: str, worker: Worker) -> bool:

@@ -26,7 +26,7 @@ from jobmaster.coordinator.unblocking import DEPENDENCIES
 from jobmaster.durations import Duration, parse_duration
 from jobmaster.exceptions import InvalidPayload, Retry, Snooze
 from jobmaster.models import Job, RateUse, Schedule
-from jobmaster.store import claim, clock, clusters, lanes, limits
+from jobmaster.store import claim, clock, clusters, lanes, lines
 from jobmaster.store.claim import Claimant
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import table
@@ -76,7 +76,7 @@ def _run_due(cluster: ClusterConfig, raise_errors: bool) -> Iterator[Job]:
     for duty in (FIRING, DEPENDENCIES):
         exhaust(duty, cluster)
     exhaust(ONBOARDING, replace(cluster, mode="active"))
-    limits.move_lines(cluster, every_line=True)
+    lines.move_due(cluster, every_line=True)
     run_commit_callbacks()
     claimant = Claimant(uuid4(), list(registry.definitions), get_settings().cron.enabled)
     while taken := _claim_next(cluster, claimant):

@@ -26,6 +26,7 @@ class Message:
     DONE: Final = 1  # started at, finished at, and the report
     PROGRESS: Final = 2  # progress
     LOG: Final = 3  # the fields of a LogLine
+    ENDED: Final = 4  # the report, ahead of DONE, in case logging it hangs
 
 
 def frame(message: tuple[Any, ...]) -> bytes:

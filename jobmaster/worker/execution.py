@@ -10,13 +10,15 @@ from typing import Any
 from asgiref.sync import async_to_sync
 
 from jobmaster import bounds, payload, redaction, registry
-from jobmaster.attempts import Assignment, Ending, Report
+from jobmaster.attempts import LEFT_ALONE, Assignment, Ending, Report
 from jobmaster.conf import get_settings
 from jobmaster.context import JobContext, Progress, active_context
 from jobmaster.exceptions import Fail, InvalidPayload, JobInterrupted, Retry, Snooze
 from jobmaster.reporting import log_failed_attempt, logger
 from jobmaster.text import UNSTORABLE, one_line, storable
 
+# The supervisor puts its own reason in place of this, if it sent the signal.
+_SIGNALLED = "Its process was sent a signal to stop."
 _PLAIN_SUCCESS: Report = (Ending.SUCCEEDED, None, "", "", None)
 
 
@@ -40,7 +42,7 @@ class Attempt:
             kwargs = {} if job.kwargs == "{}" else payload.loads(job.kwargs)
             definition.spec.shape(len(args), tuple(kwargs))
         except (InvalidPayload, TypeError) as error:
-            return Ending.UNFIT, None, self.scrub(f"A worker left it alone: {error}", bounds.ERROR_LENGTH), "", None
+            return Ending.UNFIT, None, self.scrub(f"{LEFT_ALONE}: {error}", bounds.ERROR_LENGTH), "", None
         context = JobContext(job, self._progress)
         active_context.set(context)
         try:
@@ -58,7 +60,7 @@ class Attempt:
             return self._failure(definition, error)
         if self._stop:
             # It swallowed the interruption, and may have skipped any part of its work.
-            return Ending.INTERRUPTED, None, "", "", None
+            return Ending.INTERRUPTED, None, _SIGNALLED, "", None
         return _PLAIN_SUCCESS if value is None else self._success(value, max_result_bytes)
 
     def interrupt(self, stop: JobInterrupted) -> None:
@@ -115,7 +117,7 @@ class Attempt:
             return Ending.SNOOZED, None, "", "", error.delay.total_seconds()
         trace = self.scrub("".join(traceback.format_exception(error)), bounds.TRACEBACK_LENGTH)
         if self._stop:
-            return Ending.INTERRUPTED, None, "", trace, None
+            return Ending.INTERRUPTED, None, _SIGNALLED, trace, None
         summary = str(error) if isinstance(error, Fail) else "".join(traceback.format_exception_only(error)).strip()
         summary = self.scrub(summary or "Fail", bounds.ERROR_LENGTH)
         if isinstance(error, Retry):
@@ -132,7 +134,7 @@ class Attempt:
             text = "".join(traceback.format_exception(self.exception)) if self.exception else ""
             is_safe = not UNSTORABLE.search(text) and not any(secret in text for secret in self.secrets)
             log_failed_attempt(self.job, error, is_final=is_final, exception=self.exception if is_safe else None)
-        elif error:
+        elif ending in (Ending.SUCCEEDED, Ending.UNFIT) and error:
             logger.warning("%s %s: %s", self.job.name, self.job.id, one_line(error))
 
     @property

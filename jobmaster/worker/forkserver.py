@@ -40,6 +40,9 @@ class ForkServer:
         gc.collect()
         gc.freeze()
         self.control, theirs = socket.socketpair()
+        # Whatever the project has told socket.setdefaulttimeout().
+        self.control.setblocking(True)
+        theirs.setblocking(True)
         self._pid = os.fork()
         if not self._pid:
             self.control.close()

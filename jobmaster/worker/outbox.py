@@ -15,11 +15,14 @@ _LINGER = 0.01
 _NEWS_INTERVAL = 0.25
 _LOCKED_ROW_PAUSE = 0.25
 _MOST_AT_ONCE = 2 * BATCH
+_HEAVIEST_BATCH = 4 * BATCH
 
 
 class Outbox:
     def __init__(self, cluster_name: str, clerk: Clerk, on_settled: Callable[[list[Claim], Settlement], None]) -> None:
-        self.outcomes: list[Claim] = []
+        self._outcomes: list[Claim] = []
+        # Of the outcomes that are not stored yet, less those whose rows are locked.
+        self._weight = 0
         self._cluster_name = cluster_name
         self._clerk = clerk
         self._on_settled = on_settled
@@ -30,8 +33,13 @@ class Outbox:
         self._known_to_run: set[Claim] = set()
         self._news_at = 0.0
 
+    @property
+    def is_behind(self) -> bool:
+        return self._weight > _HEAVIEST_BATCH
+
     def add(self, claims: list[Claim]) -> None:
-        self.outcomes += claims
+        self._outcomes += claims
+        self._weight += _weight(claims)
         last = claims[-1]
         self._send_at = min(self._send_at, last.finished_at + (0 if last.job.limited else _LINGER))
 
@@ -43,10 +51,11 @@ class Outbox:
         if self._clerk.errands:
             return math.inf
         if self._locked and now >= self._retry_locked_at:
-            self.outcomes, self._locked, self._send_at = self.outcomes + self._locked, [], now
+            self.add(self._locked)
+            self._locked = []
         if now >= self._news_at and (running or self._news or self._known_to_run):
             self._send_news(now, running)
-        if self.outcomes and (now >= self._send_at or len(self.outcomes) >= BATCH):
+        if self._outcomes and (now >= self._send_at or len(self._outcomes) >= BATCH):
             self._send_outcomes(now)
         return min(
             self._send_at,
@@ -55,18 +64,23 @@ class Outbox:
         )
 
     def _send_outcomes(self, now: float) -> None:
-        batch, self.outcomes = self.outcomes[:_MOST_AT_ONCE], self.outcomes[_MOST_AT_ONCE:]
-        self._send_at = now if self.outcomes else math.inf
+        batch = self._outcomes[:_MOST_AT_ONCE]
+        while len(batch) > 1 and _weight(batch) > _HEAVIEST_BATCH:
+            batch = batch[: len(batch) // 2]
+        self._outcomes = self._outcomes[len(batch) :]
+        self._send_at = now if self._outcomes else math.inf
 
         def on_done(settlement: Settlement) -> None:
             if settlement.locked:
                 self._locked += settlement.locked
                 self._retry_locked_at = now + _LOCKED_ROW_PAUSE
             locked = set(settlement.locked)
-            self._on_settled([claim for claim in batch if claim not in locked] if locked else batch, settlement)
+            done = [claim for claim in batch if claim not in locked] if locked else batch
+            self._weight -= _weight(batch)
+            self._on_settled(done, settlement)
 
         def on_failure() -> None:
-            self.outcomes, self._send_at = batch + self.outcomes, now
+            self._outcomes, self._send_at = batch + self._outcomes, now
 
         self._clerk.ask(lambda: settle(clusters.get(self._cluster_name), batch), on_done, on_failure)
 
@@ -90,6 +104,11 @@ class Outbox:
         self._clerk.ask(
             lambda: progress.report(clusters.get(self._cluster_name), list(copies)), on_done, lambda: on_done([])
         )
+
+
+def _weight(claims: list[Claim]) -> int:
+    """About how many rows' worth of work it is to store them."""
+    return len(claims) + sum([len(c.logs) + len(c.result or "") // 2000 for c in claims if c.logs or c.result])
 
 
 def _snapshot(claim: Claim) -> Claim:

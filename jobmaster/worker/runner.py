@@ -27,7 +27,7 @@ from jobmaster.worker.log_capture import LogCapture
 
 TIMEOUT_SIGNAL, STOP_SIGNAL = signal.SIGUSR1, signal.SIGUSR2
 _PROGRESS_INTERVAL = 0.1
-_TOO_LATE: Report = (Ending.UNSTARTED, None, "", "", None)
+_NOT_STARTED: Report = (Ending.UNSTARTED, None, "", "", None)
 
 
 class Runner:
@@ -40,7 +40,7 @@ class Runner:
         self._timer = KillTimer()
         self._capture = LogCapture(self._send_log)
         self._attempt: Attempt | None = None
-        # Once told to stop, a runner is given no more jobs.
+        # Once told to stop, a runner starts no more jobs.
         self._stop: JobInterrupted | None = None
         self._sending = threading.RLock()
         self._main_is_sending = False
@@ -65,6 +65,8 @@ class Runner:
         while ticket := self._next_ticket():
             clean_context.copy().run(self._run, *self._job_for(TICKET.unpack(ticket)[0]))
             done += 1
+            if self._stop:
+                return
             if done == settings.max_jobs_per_process or (
                 settings.max_memory_mb and _peak_mb() > settings.max_memory_mb
             ):
@@ -92,8 +94,8 @@ class Runner:
     def _run(self, job: Assignment, max_result_bytes: int, start_by: float) -> None:
         started_at = time.monotonic()
         self._timer.set(started_at + job.timeout + BACKSTOP)
-        if started_at > start_by:
-            self._send((Message.DONE, started_at, started_at, _TOO_LATE))
+        if started_at > start_by or self._stop:
+            self._send((Message.DONE, started_at, started_at, _NOT_STARTED))
             return
         self._connections.before_job(started_at)
         self._attempt = attempt = Attempt(job, self._on_progress)
@@ -111,6 +113,7 @@ class Runner:
         self._attempt = None
         self._connections.after_job()
         if report[2]:
+            self._send((Message.ENDED, report))
             attempt.log(report)
         self._send((Message.DONE, started_at, time.monotonic(), report))
 

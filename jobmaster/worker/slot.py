@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Protocol
 
-from jobmaster.attempts import Claim, Ending, LogLine
+from jobmaster.attempts import Claim, Ending, LogLine, Report
 from jobmaster.durations import format_duration
 from jobmaster.worker.channel import KILL_GRACE, READ_SIZE, TICKET, FrameReader, Message, frame
 from jobmaster.worker.events import EventLoop
@@ -46,11 +46,15 @@ class Slot:
         self._waiting_since = 0.0
         self._stop: tuple[str, str] | None = None
         self._kill_at = math.inf
+        self._early_report: Report | None = None
         self._reader, self._unsent = FrameReader(), bytearray()
         self._awaits_room = False
         self._messages, theirs = socket.socketpair()
         self._ticket_writer, self._ticket_reader = socket.socketpair()
         self._messages.setblocking(False)
+        # Whatever the project has told socket.setdefaulttimeout().
+        self._ticket_writer.setblocking(True)
+        self._ticket_reader.setblocking(True)
         with theirs:
             forkserver.spawn(self.number, theirs, self._ticket_reader)
         loop.watch(self._messages, self._on_ready)
@@ -133,11 +137,14 @@ class Slot:
                 claim.ending, claim.result, claim.error, claim.traceback, claim.delay = report
                 if self._stop and claim.ending == Ending.INTERRUPTED:
                     claim.ending, claim.error = self._stop
+                self._early_report = None
                 if jobs:
                     jobs[0].started_at = max(jobs[0].started_at, claim.finished_at)
                 done.append(claim)
             elif kind == Message.READY:
                 self._pid = message[1]
+            elif kind == Message.ENDED:
+                self._early_report = message[1]
             elif kind == Message.PROGRESS:
                 jobs[0].progress = message[1]
                 self._owner.has_news(jobs[0])
@@ -227,6 +234,8 @@ class Slot:
             is_overdue = now - claim.started_at > claim.job.timeout + KILL_GRACE
             ending, error = (Ending.TIMEOUT, _timed_out(claim)) if is_overdue else (Ending.CRASHED, _died(exit_code))
             ending, error = self._stop or (ending, error)
+            if self._early_report and self._early_report[0] != Ending.INTERRUPTED:
+                ending, claim.result, error, claim.traceback, claim.delay = self._early_report
             self._owner.finished([claim.end(ending, now, error)])
         self.jobs.clear()
 

@@ -13,6 +13,7 @@ from jobmaster.process.presence import Presence
 from jobmaster.store import claim as claiming
 from jobmaster.store.claim import Batch, Claimant
 from jobmaster.store.clusters import ClusterConfig
+from jobmaster.store.database import is_postgresql
 from jobmaster.store.occurrences import CRON_LANE
 from jobmaster.store.settle import Settlement
 from jobmaster.store.start import slot_margin, start
@@ -26,9 +27,6 @@ from jobmaster.worker.lookout import Lookout, Sighting
 from jobmaster.worker.outbox import Outbox
 from jobmaster.worker.pool import Pool
 from jobmaster.worker.slot import Slot, SlotOwner
-
-# No more is claimed while this many batches of outcomes wait to be stored.
-_MOST_UNSETTLED_BATCHES = 3
 
 
 class Station:
@@ -60,6 +58,8 @@ class Station:
         self._is_working = False
         worker = self._settings.worker
         self._lease_margin = min(BACKSTOP, (worker.claim_lease - worker.heartbeat_interval).total_seconds() / 2)
+        # On SQLite a renewal fails only while someone, often a job, holds the write lock; nobody can take over then.
+        self._can_be_cut_off = is_postgresql(cluster.database)
         self._lane("default")
         presence.subscribers.append(lambda hint: loop.post(partial(self._hear, hint)))
 
@@ -88,7 +88,7 @@ class Station:
         self._is_working = now < lease_ends and not self._is_stopping
         again, running = [lease_ends if now < lease_ends else math.inf], []
         for name, (pool, buckets) in self._lanes.items():
-            if now >= lease_ends and not pool.is_idle:
+            if now >= lease_ends and self._can_be_cut_off and not pool.is_idle:
                 self._interrupt(pool, "Its worker could not renew its lease.", self._lease_margin * 0.8)
             pool.police(now)
             if self._is_working:
@@ -142,8 +142,7 @@ class Station:
 
     def _claim(self, lane: str, pool: Pool, buckets: Buckets, now: float) -> None:
         batch_size = (self._settings.cron if lane == CRON_LANE else self._settings.worker).claim_batch_size
-        is_behind = len(self._outbox.outcomes) > _MOST_UNSETTLED_BATCHES * batch_size
-        if not buckets.due or buckets.is_claiming or is_behind or not (room := pool.room(now, batch_size)):
+        if not buckets.due or buckets.is_claiming or self._outbox.is_behind or not (room := pool.room(now, batch_size)):
             return
 
         def on_done(batch: Batch) -> None:

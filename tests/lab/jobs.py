@@ -185,3 +185,15 @@ def summarise(context):
 @job
 def tell_the_time():
     return timezone.now()
+
+
+@job
+def refuse():
+    raise jobmaster.Fail("refused")
+
+
+@job
+def write_slowly(seconds):
+    with transaction.atomic():
+        Note.objects.create()
+        time.sleep(seconds)

@@ -64,6 +64,15 @@ def test_code_owns_the_definition_and_the_operator_the_pause():
 
 
 @pytest.mark.django_db
+def test_a_later_end_revives_one_that_had_run_out():
+    for days, status in ((-1, "retired"), (30, "active")):
+        registry.schedules.clear()
+        jobmaster.schedule(cron="@daily", end_at=timezone.now() + timedelta(days))(jobs.echo)
+        run_once(clusters.get())
+        assert Schedule.objects.get().status == status
+
+
+@pytest.mark.django_db
 def test_nothing_retires_while_no_process_has_been_live_for_a_lease():
     declare(a="@daily")
     registry.schedules.clear()

@@ -9,7 +9,7 @@ from jobmaster import bounds
 from jobmaster.coordinator.loop import run_once
 from jobmaster.exceptions import InvalidSchedule, InvalidTransition
 from jobmaster.models import Job, Log, Schedule
-from jobmaster.store import clusters
+from jobmaster.store import clusters, firing
 from jobmaster.testing import drain
 from tests.lab import jobs
 
@@ -171,3 +171,13 @@ def test_rows_made_in_bulk_start_from_now():
     assert soonest.next_run_at == soonest.created_at + timedelta(hours=1) > datetime.now(UTC)
     assert not Schedule.objects.filter(next_run_at=None).exists()
     assert not Job.objects.exists()
+
+
+def test_a_long_catch_up_of_many_schedules_is_fired_in_short_transactions(create, configure, travel):
+    configure(CRON={"MAX_CATCH_UP": 1000})
+    travel("2027-03-01T12:00:30Z")
+    for number in range(5):
+        create(str(number), misfire="catch_up")
+    travel("2027-03-02T12:00:30Z")
+    assert firing.fire_due(clusters.get()) == 0
+    assert 1 <= Schedule.objects.exclude(last_run_at=None).count() <= 2

@@ -12,9 +12,9 @@ import pytest
 from django.db import connection, connections, transaction
 from django.utils import timezone
 
-from jobmaster import Priority
+from jobmaster import JobDefinition, Priority, job
 from jobmaster.exceptions import InvalidOption, InvalidPayload
-from jobmaster.models import Job, Line, Worker
+from jobmaster.models import Job, Line, Schedule, Worker
 from jobmaster.store import clusters, recover
 from jobmaster.testing import drain
 from tests.lab import jobs
@@ -197,17 +197,51 @@ def test_a_vanished_workers_slot_is_held_until_its_time_or_a_release(processes, 
     wait_for_status(follower, "succeeded")
 
 
-def test_cancelling_the_next_in_line_does_not_stall_it(processes, ledger):
-    worker = processes.worker("--lane", "default")
-    limited = jobs.mark.using(concurrency_limit=1)
-    wait_for_status(limited.enqueue(gate="go"), "running")
-    unserved = limited.using(lane="unserved").enqueue()
-    last = wait_for_status(limited.enqueue(), "blocked")
-    wait_for_status(unserved, "blocked")
+def test_a_job_that_nobody_can_run_holds_up_no_other(processes, ledger):
+    processes.worker("--lane", "default")
+    shared = {"concurrency_limit": 1, "concurrency_key": "k"}
+    wait_for_status(jobs.mark.using(**shared).enqueue(gate="go"), "running")
+    unknown = job(name="lab.unknown")(lambda: None)
+    unfit = JobDefinition(lambda colour: None, name=jobs.echo.name)
+    stuck = [
+        jobs.mark.using(**shared, lane="unserved").enqueue(),
+        unknown.using(**shared).enqueue(),
+        unfit.using(**shared).enqueue(colour="red"),
+    ]
+    behind = [wait_for_status(jobs.mark.using(**shared).enqueue(), "blocked") for _ in range(3)]
     ledger.open("go")
-    wait_for_status(unserved, "queued").cancel()
-    wait_for_status(last, "succeeded")
-    assert worker.poll() is None
+    wait_for_status(behind[-1], "succeeded")
+    assert not Job.objects.filter(pk__in=[one.pk for one in stuck], attempts__gt=0).exists()
+
+
+def test_cancelling_the_next_in_line_does_not_stall_it():
+    schedule = Schedule.objects.create(name="s", job_name=jobs.echo.name, cron="@yearly")
+    first, second = schedule.trigger(), schedule.trigger()
+    first.cancel()
+    assert drain() == [second]
+
+
+def test_a_line_is_found_though_its_process_died_just_after_the_commit(processes):
+    schedule = Schedule.objects.create(name="s", job_name=jobs.echo.name, cron="@yearly")
+    first = schedule.trigger()
+    with transaction.atomic():
+        second = schedule.trigger()
+        connection.run_on_commit.clear()
+    first.cancel()
+    processes.burst()
+    wait_for_status(second, "succeeded")
+
+
+@pytest.mark.postgresql
+def test_a_trigger_in_a_long_transaction_keeps_no_job_from_settling(processes, ledger):
+    processes.worker()
+    schedule = Schedule.objects.create(name="s", job_name=jobs.mark.name, kwargs={"gate": "go"}, cron="@yearly")
+    holder = wait_for_status(schedule.trigger(), "running")
+    with transaction.atomic():
+        second = schedule.trigger()
+        ledger.open("go")
+        wait_for_status(holder, "succeeded")
+    wait_for_status(second, "succeeded")
 
 
 def test_a_rate_holds_across_workers(processes, ledger):

@@ -86,7 +86,8 @@ class Processes:
             database["PORT"] = port or database["PORT"]
         lab_settings = json.dumps({"DATABASES": databases, "JOBMASTER": settings.JOBMASTER} | more_settings)
         own = {"DJANGO_SETTINGS_MODULE": "tests.settings", "LAB_SETTINGS": lab_settings, "PYTHONUNBUFFERED": "1"}
-        return os.environ | own | (env or {})
+        # Hundreds of processes start in a run, and none should have to compile the package again.
+        return os.environ | own | {"PYTHONDONTWRITEBYTECODE": ""} | (env or {})
 
     def start(self, *arguments, **options):
         log = self._folder / f"process-{len(self._started)}.log"

@@ -76,3 +76,10 @@ def test_a_job_that_kills_whole_hosts_is_bounded(processes, ledger):
     assert wait_for_status(killer, "failed").attempts == 2
     # Only the first start went unrecorded.
     assert len(ledger.labels()) == 3
+
+
+@pytest.mark.sqlite
+def test_a_job_that_holds_sqlites_write_lock_for_longer_than_the_lease_runs_once(processes, short_lease):
+    processes.worker()
+    processes.worker()
+    assert wait_for_status(jobs.write_slowly.enqueue(5), "succeeded").attempts == 1

@@ -1,12 +1,14 @@
 """One job leaves nothing behind for the next."""
 
 import copy
+import os
+import signal
 
 import psutil
 import pytest
 from django.db import connection
 
-from jobmaster.models import Job
+from jobmaster.models import Job, Log, Tally
 from tests.lab import jobs
 from tests.support.waiting import wait_for, wait_for_status, wait_until_finished
 
@@ -71,3 +73,27 @@ def test_a_runner_is_replaced_after_its_quota_of_jobs(processes, configure):
     processes.burst("--processes", 1)
     assert set(Job.objects.values_list("status", "attempts")) == {("succeeded", 1)}
     assert len({pid for pid, _ in Job.objects.values_list("result", flat=True)}) == 10
+
+
+def test_a_stray_signal_to_an_idle_runner_costs_no_job_anything(processes):
+    processes.worker("--processes", 1)
+    os.kill(wait_for_status(jobs.inspect_surroundings.enqueue(), "succeeded").result["pid"], signal.SIGUSR1)
+    jobs.inspect_surroundings.enqueue_many([()] * 3)
+    wait_until_finished(Job.objects)
+    assert set(Job.objects.values_list("status", "attempts")) == {("succeeded", 1)}
+
+
+def test_a_default_socket_timeout_and_a_hanging_log_handler_change_no_outcome(processes, configure):
+    configure(IMPORTS=["tests.lab.awkward_project"])
+    slow, refused = jobs.mark.enqueue(seconds=0.2), jobs.refuse.using(timeout="1s").enqueue()
+    processes.burst()
+    wait_for_status(slow, "succeeded")
+    assert (wait_for_status(refused, "failed").error, refused.attempts) == ("refused", 1)
+
+
+def test_a_flood_of_log_lines_is_stored_a_little_at_a_time(processes):
+    jobs.talk.enqueue_many([(500,)] * 40)
+    processes.burst("--no-coordinator")
+    assert Log.objects.count() == 20_000
+    # Each transaction leaves one tally.
+    assert max(Tally.objects.values_list("count", flat=True)) <= 3
