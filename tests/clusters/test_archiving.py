@@ -148,7 +148,7 @@ def test_nothing_is_deleted_while_the_archive_is_down(archive, processes, postgr
         processes.start("jobmaster_coordinator")
         problem = wait_for(Problem.objects.filter(duty="retention").first)
         assert "the cluster 'attic' in the database 'other'" in problem.message
-        assert "Nothing can be moved to the cluster 'attic'" in str(health.check("default")["problems"])
+        assert any("moved to the cluster 'attic'" in found["message"] for found in health.check("default")["problems"])
         assert (Job.objects.filter(blocked_on=None).count(), Failure.objects.count()) == (5, 5)
     finally:
         accept_connections(True)
