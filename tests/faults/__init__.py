@@ -1,0 +1,1 @@
+"""The promises, tested while things break. docs/guarantees.md describes the method."""

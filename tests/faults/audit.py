@@ -1,0 +1,215 @@
+"""The audit: each check takes the evidence of a storm, and yields a job's id, or None, and what is wrong."""
+
+import json
+import math
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+
+from jobmaster import payload
+from jobmaster.worker.channel import BACKSTOP
+from tests.faults.injections import EVERYONE, LONG
+from tests.faults.jobs import CHILD_COMMAND
+from tests.faults.producer import DELAY
+from tests.faults.site import LEASE
+
+FINISHED = ("succeeded", "failed", "cancelled", "skipped")
+# A job begins at most this long after its start is recorded, so the starts of three periods may fall in this window.
+_START_DELAY = 1.5
+_RATE_WINDOW, _RATE_PERIODS = 3 - _START_DELAY, 3
+
+
+class Finding(NamedTuple):
+    check: str
+    job: str | None
+    cause: str
+
+
+def committed_jobs_exist_once(evidence):
+    for pk, times in evidence.enqueued.items():
+        if any(time.is_committed for time in times) and pk not in evidence.jobs:
+            yield pk, "was committed, and is in no database"
+    for pk, copies in Counter(row.id for row in evidence.rows).items():
+        if copies > 1:
+            yield pk, f"is in {copies} databases"
+
+
+def nothing_uncommitted_exists_or_ran(evidence):
+    for pk in evidence.jobs.keys() | evidence.runs.keys():
+        row = evidence.jobs.get(pk)
+        committed = [time for time in evidence.enqueued.get(pk, []) if time.is_committed]
+        if not committed and not (row and row.name in ("storm.tick", "storm.mourn")):
+            yield pk, "was never committed"
+        for time in committed:
+            due = max(time.written_at, time.began + (DELAY if time.kind == "delayed" else 0))
+            if any(run.began < due for run in evidence.runs_of(pk)):
+                yield pk, "ran before it was committed and due"
+
+
+def everything_finished(evidence):
+    for row in evidence.rows:
+        is_of_the_calm = row.scheduled_for and row.scheduled_for > evidence.storm.calm_since
+        if row.status not in FINISHED and not is_of_the_calm:
+            yield row.id, f"is still {row.status}"
+    if evidence.storm.work_left:
+        yield None, f"{evidence.storm.work_left} jobs, schedules or moves were left to run, migrate or archive"
+
+
+def outcomes_are_true(evidence):
+    for row in evidence.rows:
+        runs, kinds = evidence.runs_of(row.id), [kind for _, kind in row.failures]
+        if row.status == "succeeded":
+            if not any(run.name == (row.result or {}).get("run") and run.how == "returned" for run in runs):
+                yield row.id, "succeeded, with a result that none of its runs returned"
+        elif row.status in FINISHED and not row.error:
+            yield row.id, f"is {row.status} without a reason"
+        elif row.status == "failed" and len(kinds) - kinds.count("snoozed") <= row.max_retries:
+            yield row.id, "failed with retries left"
+        elif row.status == "cancelled" and all(evidence.jobs[pk].status == "succeeded" for pk in row.parents):
+            yield row.id, "was cancelled, though no parent failed"
+        elif row.status in ("cancelled", "skipped") and runs:
+            yield row.id, f"is {row.status}, and ran"
+
+
+def each_attempt_has_one_outcome(evidence):
+    """A write by a claim that was no longer current gives an attempt a second outcome, or turns the count back."""
+    for row in evidence.rows:
+        outcomes = [int(attempt) for attempt, _ in row.failures]
+        outcomes += [row.result["attempt"]] if row.status == "succeeded" and row.result else []
+        if row.status in FINISHED and outcomes != list(range(1, row.attempts + 1)):
+            yield row.id, f"has {row.attempts} attempts, and outcomes for {outcomes}"
+
+
+def starts_are_counted(evidence):
+    """Only one start can go unrecorded, and none of a job that may not be repeated unseen."""
+    for row in evidence.rows:
+        starts = len(evidence.runs_of(row.id))
+        is_limited = row.singleton_key or row.concurrency_key or row.rate_key
+        if not row.max_retries and starts > 1:
+            yield row.id, f"has max_retries=0, and started {starts} times"
+        elif starts > row.attempts + (0 if is_limited or not row.max_retries else 1):
+            yield row.id, f"started {starts} times, with {row.attempts} on record"
+
+
+def repeats_have_a_cause(evidence):
+    """A run that did not fail by plan, and whose outcome is not the job's, must have met a fault in its own process."""
+    by_victim = defaultdict(list)
+    for fault in evidence.storm.faults:
+        by_victim[fault.strike.excuses].append(fault)
+    for row in evidence.rows:
+        for run in evidence.runs_of(row.id):
+            is_outcome = row.result and row.result["run"] == run.name
+            if is_outcome or run.how == "raised" or row.name == "storm.hang" or row.status not in FINISHED:
+                continue
+            faults = (fault for victim in (EVERYONE, run.worker, run.runner) for fault in by_victim[victim])
+            # A lease may lapse a little after a fault, and a locked row may keep an outcome waiting for the next one.
+            if not any(
+                fault.began - LONG - 1 <= run.last_seen and run.began <= fault.ended + LEASE for fault in faults
+            ):
+                yield row.id, f"lost its run {run.name} to no fault"
+
+
+def timeouts_held(evidence):
+    for row in evidence.rows:
+        for run in evidence.runs_of(row.id):
+            if (took := run.last_seen - run.began) > row.timeout + BACKSTOP + 0.25:
+                yield row.id, f"ran for {took:.1f} s with a timeout of {row.timeout:g} s"
+
+
+def limits_held(evidence):
+    edges, starts = defaultdict(list), defaultdict(list)
+    for row in evidence.rows:
+        for run in evidence.runs_of(row.id):
+            for key, limit in ((row.singleton_key, 1), (row.concurrency_key, row.concurrency_limit)):
+                if key:
+                    edges[key, limit] += [(run.began, 1, row.id), (run.last_seen + 1e-9, -1, row.id)]
+            if row.rate_key:
+                starts[row.rate_key, row.rate_limit].append((run.began, row.id))
+    for (key, limit), changes in edges.items():
+        running = 0
+        for _, change, pk in sorted(changes):
+            running += change
+            if change > 0 and running > limit:
+                yield pk, f"made {running} at once for the key {key}, whose limit is {limit}"
+    for (key, limit), times in starts.items():
+        times.sort()
+        for position, (at, pk) in enumerate(times):
+            if (within := bisect_right(times, (at + _RATE_WINDOW,)) - position) > limit * _RATE_PERIODS:
+                yield pk, f"was the first of {within} starts in {_RATE_WINDOW} s for the key {key}, at {limit}/s"
+
+
+def dependants_waited(evidence):
+    for row in evidence.rows:
+        for run in evidence.runs_of(row.id):
+            for pk in row.parents:
+                ends = [earlier.last_seen for earlier in evidence.runs_of(pk) if earlier.how == "returned"]
+                if evidence.jobs[pk].status != "succeeded" or min(ends, default=math.inf) > run.began:
+                    yield row.id, f"ran before its parent {pk} had succeeded"
+
+
+def failures_were_handled_once(evidence):
+    handlers = Counter(str(_typed(row.args)[0]) for row in evidence.rows if row.name == "storm.mourn")
+    for row in evidence.rows:
+        if row.on_failure and handlers[row.id] != (row.status == "failed"):
+            yield row.id, f"is {row.status}, and has {handlers[row.id]} on_failure jobs"
+
+
+def each_instant_fired_or_is_on_record(evidence):
+    """The schedules fire every second."""
+    accounts = defaultdict(Counter)
+    for row in evidence.rows:
+        if row.name == "storm.tick" and row.missed:
+            missed = _typed(row.missed)
+            seconds = range(int(missed["first"].timestamp()), int(missed["last"].timestamp()) + 1)
+            accounts[row.args[0]].update(seconds)
+            if missed["count"] != len(seconds):
+                yield row.id, f"counts {missed['count']} of {len(seconds)} missed instants"
+        elif row.name == "storm.tick":
+            accounts[row.args[0]][int(row.scheduled_for.timestamp())] += 1
+    if sorted(accounts) != sorted(name for name, _ in evidence.schedules):
+        yield None, f"the schedules are {evidence.schedules}, and those that fired {sorted(accounts)}"
+    calm = int(evidence.storm.calm_since.timestamp())
+    for name, created_at in evidence.schedules:
+        for second in sorted({*range(int(created_at.timestamp()) + 1, calm + 1), *accounts[name]}):
+            if accounts[name][second] != 1:
+                yield None, f"the instant {second} of {name} is accounted for {accounts[name][second]} times"
+            elif second > evidence.ended_at.timestamp():
+                yield None, f"the instant {second} of {name} fired early"
+
+
+def processes_ended_properly(evidence):
+    for member in evidence.storm.members:
+        yield from ((None, surprise) for surprise in member.surprises)
+        yield from ((None, f"{member.name} left {process} behind") for process in member.left_behind())
+    for pid in evidence.children:
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            if psutil.Process(pid).cmdline() == CHILD_COMMAND:
+                yield None, f"a job's child, {pid}, is left behind"
+
+
+def _typed(stored):
+    return payload.loads(json.dumps(stored))
+
+
+CHECKS = (
+    committed_jobs_exist_once,
+    nothing_uncommitted_exists_or_ran,
+    everything_finished,
+    outcomes_are_true,
+    each_attempt_has_one_outcome,
+    starts_are_counted,
+    repeats_have_a_cause,
+    timeouts_held,
+    limits_held,
+    dependants_waited,
+    failures_were_handled_once,
+    each_instant_fired_or_is_on_record,
+    processes_ended_properly,
+)
+
+
+def audit(evidence):
+    return [Finding(check.__name__, pk, cause) for check in CHECKS for pk, cause in check(evidence)]

@@ -1,0 +1,74 @@
+"""What a storm leaves: the ledger that its jobs and producers wrote, and the rows in its three databases."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from psycopg.rows import namedtuple_row
+
+from tests.faults.site import ALIASES
+from tests.lab.ledger import Ledger
+
+_JOBS = """
+    SELECT id::text, name, cluster, status, args, attempts, max_retries, retries_used, result, error, on_failure,
+        blocked_on, date_part('epoch', timeout) AS timeout, scheduled_for, metadata -> 'missed' AS missed,
+        singleton_key, concurrency_key, concurrency_limit, rate_key, rate_limit,
+        ARRAY(SELECT parent_id::text FROM jobmaster_dependency WHERE job_id = job.id) AS parents,
+        ARRAY(SELECT ARRAY[attempt::text, kind] FROM jobmaster_failure WHERE job_id = job.id ORDER BY id) AS failures
+    FROM jobmaster_job AS job
+"""
+
+
+@dataclass(slots=True)
+class Run:
+    name: str
+    attempt: int
+    worker: int
+    runner: int
+    began: float
+    last_seen: float
+    # "returned", "raised" as planned, "stopped" by an exception from outside, or "vanished".
+    how: str = "vanished"
+
+
+@dataclass(slots=True)
+class Enqueued:
+    kind: str
+    is_committed: bool
+    began: float
+    # A moment before the commit.
+    written_at: float
+
+
+class Evidence:
+    def __init__(self, storm):
+        self.storm = storm
+        self.runs, self.enqueued, self.children = defaultdict(list), defaultdict(list), set()
+        self._read_ledger({text.split()[0] for (text,) in storm.site.query("SELECT text FROM lab_note")})
+        self.rows = []
+        for alias in ALIASES:
+            with storm.site.connect(alias) as connection:
+                self.rows += connection.cursor(row_factory=namedtuple_row).execute(_JOBS)
+        self.jobs = {row.id: row for row in self.rows}
+        self.schedules = storm.site.query("SELECT name, created_at FROM jobmaster_schedule")
+        ((self.ended_at,),) = storm.site.query("SELECT now()", aliases=ALIASES[:1])
+
+    def _read_ledger(self, committed):
+        by_name = {}
+        for entry in Ledger(self.storm.folder).entries():
+            at = entry["at"]
+            if entry["event"] == "enqueued":
+                for kind, ids in entry["ids"].items():
+                    enqueued = Enqueued(kind, entry["transaction"] in committed, entry["began"], at)
+                    for pk in ids:
+                        self.enqueued[pk].append(enqueued)
+            elif entry["event"] == "start":
+                by_name[entry["run"]] = Run(entry["run"], entry["attempt"], entry["worker"], entry["pid"], at, at)
+                self.runs[entry["job"]].append(by_name[entry["run"]])
+            else:
+                run = by_name[entry["run"]]
+                run.last_seen, run.how = at, entry.get("how", run.how)
+                self.children.add(entry.get("child"))
+        self.children.discard(None)
+
+    def runs_of(self, pk):
+        return self.runs.get(pk, [])

@@ -1,0 +1,97 @@
+"""A process that enqueues at a steady pace, in transactions of which some roll back and some are cut off.
+
+Each transaction writes its jobs' ids to the ledger before it ends, and a note of its own to the database. The note is
+the witness: whether it is there afterwards tells whether the transaction committed, even if nobody heard the answer.
+"""
+
+import random
+import time
+from itertools import count
+from uuid import uuid4
+
+from django.db import DatabaseError, InterfaceError, connections, transaction
+
+from jobmaster import Priority
+from jobmaster.models import Schedule
+from jobmaster.store import clusters
+from tests.faults.jobs import hang, mourn, tick, work
+from tests.lab.ledger import Ledger
+from tests.lab.models import Note
+
+DELAY = 1.5
+_ROLLED_BACK = 0.1
+_TRANSACTIONS_A_SECOND = 4
+_LONGEST_CATCH_UP = 5
+
+
+def _family(using, rng, size):
+    parents = using(work).enqueue_many([{"seconds": 0.02}, {"failures": rng.choice([0, 1, 100])}])
+    children = using(work, depends_on=parents).enqueue_many([()] * 2)
+    return parents + children + [using(work, depends_on=children).enqueue().pk]
+
+
+def _limited(using, rng, size):
+    limit = rng.choice([1, 2])
+    limited = using(work, concurrency_limit=limit, concurrency_key=f"{limit}", timeout="2s")
+    return limited.enqueue_many([{"seconds": 0.03}] * 6)
+
+
+def _bursts(using, rng, size):
+    return using(work, rate_limit="20/s", rate_key="rate").enqueue_many([()] * rng.choice([2, 2, 2, 2, 2, 2, 2, 70]))
+
+
+# Each takes a function that applies options, a source of randomness and a size, and returns the ids of its jobs.
+KINDS = {
+    "plain": lambda using, rng, size: using(work).enqueue_many([()] * size),
+    "once": lambda using, rng, size: using(work, max_retries=0).enqueue_many([{"seconds": 0.02}] * 8),
+    "slow": lambda using, rng, size: [using(work, max_retries=n).enqueue(seconds=0.8).pk for n in (0, 3)],
+    "flaky": lambda using, rng, size: using(work).enqueue_many([{"failures": 2}, {"snoozes": 1}]),
+    "doomed": lambda using, rng, size: [using(work, max_retries=1, on_failure=mourn).enqueue(failures=100).pk],
+    "hanging": lambda using, rng, size: [using(hang).enqueue().pk],
+    "delayed": lambda using, rng, size: using(work, run_after=DELAY).enqueue_many([()] * 5),
+    "unique": lambda using, rng, size: [using(work, unique_key=f"{rng.randrange(2)}", run_after=0.3).enqueue().pk],
+    "family": _family,
+    "limited": _limited,
+    "rated": _bursts,
+}
+
+
+def create_schedules():
+    policies = [("catch_up", "queue", ""), ("latest", "skip", "shared"), ("latest", "queue", "shared")]
+    for misfire, overlap, key in [*policies, ("skip", "allow", "")]:
+        name = f"{misfire}-{overlap}"
+        options = {"misfire": misfire, "overlap": overlap, "singleton_key": key, "max_catch_up": 3}
+        Schedule.objects.create(name=name, job_name=tick.name, args=[name], cron="* * * * * *", **options)
+
+
+def produce(seed, jobs_a_second, kinds, follows_migration):
+    """Each transaction has the plain jobs that keep the pace, and one of the other kinds in turn."""
+    rng, ledger, due = random.Random(seed), Ledger(), time.monotonic()
+    others = [kind for kind in kinds if kind != "plain"]
+    for turn in count(rng.randrange(len(others))):
+        due = max(due + 1 / _TRANSACTIONS_A_SECOND, time.monotonic() - _LONGEST_CATCH_UP)
+        time.sleep(max(0, due - time.monotonic()))
+        chosen = [others[turn % len(others)], *({"plain"} & set(kinds))]
+        try:
+            cluster = clusters.get()
+            if follows_migration and cluster.is_migrating:
+                cluster = clusters.get(cluster.migrate_to)
+            _transact(ledger, rng, cluster, chosen, round(jobs_a_second / _TRANSACTIONS_A_SECOND))
+        except (DatabaseError, InterfaceError):
+            connections.close_all()
+
+
+def _transact(ledger, rng, cluster, kinds, size):
+    def using(definition, **options):
+        # A limit holds within one cluster, and through its migration.
+        keys = {name: f"{cluster.name}:{key}" for name, key in options.items() if name.endswith("_key")}
+        return definition.using(cluster=cluster.name, priority=rng.choice(list(Priority)), **options | keys)
+
+    name, began = uuid4().hex, time.monotonic()
+    with transaction.atomic(using=cluster.database):
+        ids = {kind: KINDS[kind](using, rng, size) for kind in kinds}
+        # Unique jobs are left out of the count, because they may not be new.
+        number = sum(len(some) for kind, some in ids.items() if kind != "unique")
+        Note.objects.using(cluster.database).create(text=f"{name} {number}")
+        ledger.write("enqueued", transaction=name, began=began, ids=ids)
+        transaction.set_rollback(rng.random() < _ROLLED_BACK, using=cluster.database)
