@@ -1,6 +1,8 @@
 """The rules that relate one setting to another. Those between clusters hold for rows too."""
 
 from collections.abc import Iterator, Mapping
+from ipaddress import ip_address
+from urllib.parse import urlsplit
 
 from django.conf import settings as django_settings
 
@@ -18,12 +20,39 @@ def broken_rules(settings: Settings) -> Iterator[tuple[tuple[str, ...], str]]:
         yield ("HUB", "ENABLED"), "a hub needs TOKENS, an AUTHORIZATION_POLICY, or both"
     if settings.agent.token and settings.agent.token_provider:
         yield ("AGENT", "TOKEN"), "give TOKEN or TOKEN_PROVIDER, not both"
+    if settings.agent.hub_url and (cause := _unfit_hub_url(settings.agent.hub_url)):
+        yield ("AGENT", "HUB_URL"), cause
+    if len(settings.agent.client_cert or ()) > 2:
+        yield ("AGENT", "CLIENT_CERT"), "must be one file, or a certificate's and its key's"
     clusters = {name: ClusterSettings(**keys) for name, keys in settings.clusters.items()}
     for name, cluster in clusters.items():
         if cluster.database is not None and cluster.database not in django_settings.DATABASES:
             yield ("CLUSTERS", name, "DATABASE"), f"{cluster.database!r} is not an alias in DATABASES"
     for name, field, cause in broken_cluster_rules(clusters):
         yield ("CLUSTERS", name, field.upper()), cause
+
+
+def _unfit_hub_url(text: str) -> str | None:
+    """The cause does not quote it, in case it holds a password."""
+    try:
+        url = urlsplit(text)
+        is_whole = url.scheme in ("http", "https") and url.hostname and url.port != 0 and text.isprintable()
+    except ValueError:
+        is_whole = False
+    if not is_whole:
+        return "must be a URL such as https://hub.example.com/jobmaster/agents/"
+    if "@" in url.netloc or "?" in text or "#" in text:
+        return "must have no user, password, query or fragment; a token goes in TOKEN"
+    if url.scheme == "http" and not _is_loopback(str(url.hostname)):
+        return "must be https, or the token would travel in the clear; plain http is only for loopback"
+    return None
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def broken_cluster_rules(clusters: Mapping[str, ClusterSettings]) -> Iterator[tuple[str, str, str]]:

@@ -2,6 +2,7 @@
 
 from jobmaster.coordinator.counting import FOLDING, OLD_STATISTICS
 from jobmaster.coordinator.declaring import DECLARING
+from jobmaster.coordinator.forgetting import AGENT_RECORDS
 from jobmaster.coordinator.migrating import MIGRATION
 from jobmaster.coordinator.onboarding import ONBOARDING
 from jobmaster.coordinator.purging import PURGES, RETENTION
@@ -24,6 +25,7 @@ HOUSEKEEPING = [
     DEPENDENCIES,
     UNWATCHED_LINES,
     TIDYING,
+    AGENT_RECORDS,
     *MIGRATION,
     PURGES,
     RETENTION,

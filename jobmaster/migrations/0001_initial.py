@@ -25,6 +25,42 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Agent",
+            fields=[
+                (
+                    "id",
+                    models.UUIDField(default=jobmaster.ids.new_id, editable=False, primary_key=True, serialize=False),
+                ),
+                ("name", models.CharField(max_length=100, unique=True)),
+                ("secret_hash", models.CharField(editable=False, max_length=64, unique=True)),
+                ("version", models.CharField(max_length=30)),
+                ("read_only", models.BooleanField(default=False)),
+                ("shares_payloads", models.BooleanField(default=False)),
+                ("report", models.JSONField(blank=True, null=True)),
+                ("last_heard_at", models.DateTimeField()),
+                ("online_until", models.DateTimeField()),
+                ("said_goodbye", models.BooleanField(default=False)),
+                ("forget_at", models.DateTimeField(db_index=True)),
+                ("watched_until", models.DateTimeField()),
+            ],
+            options={
+                "verbose_name": "agent",
+                "permissions": [("operate_agent", "Can change the jobs and schedules of agents")],
+                "default_permissions": ("view",),
+            },
+        ),
+        migrations.CreateModel(
+            name="AppliedChange",
+            fields=[
+                ("id", models.UUIDField(editable=False, primary_key=True, serialize=False)),
+                ("answer", models.JSONField()),
+                ("keep_until", models.DateTimeField(db_index=True)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Cluster",
             fields=[
                 ("name", models.CharField(max_length=100, primary_key=True, serialize=False)),
@@ -520,6 +556,49 @@ class Migration(migrations.Migration):
             options={
                 "default_permissions": (),
                 "indexes": [models.Index(fields=["cluster", "span", "at"], name="jobmaster_tally_time")],
+            },
+        ),
+        migrations.CreateModel(
+            name="AgentRequest",
+            fields=[
+                (
+                    "id",
+                    models.UUIDField(default=jobmaster.ids.new_id, editable=False, primary_key=True, serialize=False),
+                ),
+                ("operation", models.CharField(max_length=30)),
+                ("parameters", models.TextField()),
+                ("payloads", models.BooleanField(default=False)),
+                ("question", models.CharField(blank=True, max_length=64)),
+                ("description", models.TextField(blank=True)),
+                ("requested_by", models.CharField(max_length=255)),
+                ("created_at", models.DateTimeField()),
+                ("deadline", models.DateTimeField()),
+                ("taken_at", models.DateTimeField(blank=True, null=True)),
+                ("answered_at", models.DateTimeField(blank=True, null=True)),
+                ("code", models.SmallIntegerField(blank=True, null=True)),
+                ("answer", models.TextField(blank=True)),
+                ("reason", models.TextField(blank=True)),
+                ("keep_until", models.DateTimeField(db_index=True)),
+                (
+                    "agent",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="requests",
+                        to="jobmaster.agent",
+                    ),
+                ),
+            ],
+            options={
+                "default_permissions": (),
+                "indexes": [
+                    models.Index(fields=["agent", "question", "created_at"], name="jobmaster_request_asked"),
+                    models.Index(
+                        condition=models.Q(("answered_at__isnull", True)),
+                        fields=["agent", "deadline"],
+                        name="jobmaster_request_open",
+                    ),
+                ],
             },
         ),
         migrations.CreateModel(

@@ -1,3 +1,6 @@
+from jobmaster.models.agent import Agent
+from jobmaster.models.agent_request import AgentRequest
+from jobmaster.models.applied_change import AppliedChange
 from jobmaster.models.cluster import Cluster
 from jobmaster.models.declaration import Declaration
 from jobmaster.models.dependency import Dependency
@@ -16,6 +19,9 @@ from jobmaster.models.tally import Tally
 from jobmaster.models.worker import Worker
 
 __all__ = [
+    "Agent",
+    "AgentRequest",
+    "AppliedChange",
     "Cluster",
     "Declaration",
     "Dependency",
