@@ -18,7 +18,7 @@ from jobmaster.conf.sections import ClusterSettings
 from jobmaster.exceptions import ClusterArchived, PriorityDisabled, UnknownCluster
 from jobmaster.models import Cluster, Job
 from jobmaster.priority import Priority
-from jobmaster.store.database import table
+from jobmaster.store.database import is_inside_a_test_case, table
 
 ROW_FIELDS = tuple(field.name for field in dataclasses.fields(ClusterSettings) if field.name != "database")
 # While the rows cannot be read, clusters in other databases go on with what was last seen.
@@ -107,8 +107,8 @@ def every() -> dict[str, ClusterConfig]:
             raise
         home.close()
         lifetime = _RETRY_AFTER_FAILURE
-    # A test's rows are rolled back without a word, and its query counts must not depend on the time.
-    if not any(getattr(block, "_from_testcase", False) for block in home.atomic_blocks):
+    # A test's query counts must not depend on the time, nor its clusters outlive it.
+    if not is_inside_a_test_case(home.alias):
         _cached = time.monotonic() + lifetime, configs
     return configs
 

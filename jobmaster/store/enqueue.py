@@ -1,21 +1,20 @@
 """New jobs. A job exists exactly when the transaction that enqueued it commits."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import timedelta
 from functools import partial
 from itertools import islice
 from typing import Any
 from uuid import UUID
 
 from django.db import connections, transaction
+from django.utils import timezone
 
-from jobmaster import payload
 from jobmaster.exceptions import InvalidPayload
 from jobmaster.ids import new_id_block
 from jobmaster.models import Job
 from jobmaster.options import Options, merge
 from jobmaster.spec import JobSpec
-from jobmaster.store import clusters, dependencies, job_rows, uniqueness, wakeups
+from jobmaster.store import clusters, dependencies, job_rows, lookup, uniqueness, wakeups
 from jobmaster.store.database import table
 from jobmaster.store.job_rows import Columns
 from jobmaster.store.recipes import Recipe, announced
@@ -29,18 +28,16 @@ def enqueue_one(spec: JobSpec, call_options: Options, args: Sequence[Any], kwarg
     recipe, parents = _recipe(spec, call_options)
     db = recipe.cluster.database
     row = recipe.row(new_id_block(), args, dict(kwargs))
-    job = _instance(db, recipe.shared | row)
     if _transaction_elsewhere(db):
         _after_commit(db, partial(_insert_all, recipe, parents, [[row]]))
-    elif parents or "unique_key" in row:
+        return job_rows.instance(db, recipe.shared | row, timezone.now())
+    if parents or "unique_key" in row:
         (job_id,) = _insert_all(recipe, parents, [[row]])
-        return table(Job, db).get(pk=job_id)
-    else:
-        job.created_at = job_rows.insert(db, recipe.shared, [row]).at
-        wakeups.send(db, recipe.cluster.name, recipe.hint)
-    if isinstance(recipe.shared["run_after"], timedelta):
-        job.run_after = job.created_at + recipe.shared["run_after"]
-    return job
+        # By now a migration may have taken it away.
+        return table(Job, db).filter(pk=job_id).first() or lookup.get_job(job_id)
+    created_at = job_rows.insert_one(db, recipe.shared, row)
+    wakeups.send(db, recipe.cluster.name, recipe.hint)
+    return job_rows.instance(db, recipe.shared | row, created_at)
 
 
 def enqueue_many(spec: JobSpec, call_options: Options, items: Iterable[Any]) -> list[UUID]:
@@ -114,13 +111,3 @@ def _after_commit(db: str, insert: Callable[[], object]) -> None:
         transaction.on_commit(partial(_after_commit, db, insert), using=other)
     else:
         insert()
-
-
-def _instance(db: str, columns: Columns) -> Job:
-    """The job as it is stored, without reading it back."""
-    for name in ("args", "kwargs", "metadata", "retry_delay"):
-        if name in columns:
-            columns[name] = payload.loads(columns[name])
-    job = Job(**columns | {"id": UUID(columns["id"])})
-    job._state.adding, job._state.db = False, db
-    return job
