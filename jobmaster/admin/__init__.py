@@ -2,12 +2,13 @@
 
 from django.contrib import admin
 
+from jobmaster.admin.agents import AgentAdmin
 from jobmaster.admin.clusters import ClusterAdmin
 from jobmaster.admin.jobs import JobAdmin
 from jobmaster.admin.logs import LogAdmin
 from jobmaster.admin.schedules import ScheduleAdmin
 from jobmaster.admin.workers import WorkerAdmin
-from jobmaster.models import Cluster, Job, Log, Schedule, Worker
+from jobmaster.models import Agent, Cluster, Job, Log, Schedule, Worker
 
 
 def register(site: admin.AdminSite) -> None:
@@ -17,6 +18,7 @@ def register(site: admin.AdminSite) -> None:
     site.register(Worker, WorkerAdmin)
     site.register(Cluster, ClusterAdmin)
     site.register(Log, LogAdmin)
+    site.register(Agent, AgentAdmin)
 
 
 register(admin.site)

@@ -24,7 +24,7 @@ def charts(statistics: Data) -> list[Data]:
 
     waits = {kind: [step[f"{kind}_wait_seconds"] for step in series] for kind in ("longest", "mean")}
     return [
-        {"title": "Throughput", "figure": wording.count(totals["succeeded"]), "unit": f"succeeded; a bar is {step}"}
+        {"title": "Throughput", "figure": wording.count(totals["succeeded"]), "unit": f"succeeded, in bars of {step}"}
         | _plot(times, counts("succeeded", "failed"), _round_count, wording.count, stacked=True),
         {
             "title": "Failures",

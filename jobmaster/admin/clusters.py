@@ -27,7 +27,7 @@ from jobmaster.store.clusters import ClusterConfig
 
 # More than this is handed to the coordinators.
 PURGED_IN_A_REQUEST = 2000
-_MOST_COUNTED = 100_000
+_MOST_COUNTED = 50_000
 _NEED_PURGE_PERMISSION = ("mode", "migrate_to", "archive_to", "retention_ttl")
 
 
@@ -79,6 +79,9 @@ class ClusterAdmin(Pages):
         # Deleting in bulk would pass by Cluster.delete(), which refuses to strand work.
         actions = super().get_actions(request, *args, **kwargs)
         return {name: action for name, action in actions.items() if name != "delete_selected"}
+
+    def has_delete_permission(self, request: HttpRequest, obj: Cluster | None = None) -> bool:
+        return super().has_delete_permission(request, obj) and not (obj and obj.name in get_settings().clusters)
 
     def get_fields(self, request: HttpRequest, obj: Cluster | None = None) -> list[Any]:
         fixed = set(get_settings().clusters.get(obj.name, {}) if obj else ())

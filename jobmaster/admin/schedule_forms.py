@@ -64,7 +64,7 @@ class ScheduleForm(PartialModelForm):
         self._offer("time_zone", [("", _("the cluster's")), *((zone, zone) for zone in _zones())])
         self._stored = {name: getattr(self.instance, name) for name in PAYLOAD_FIELDS}
         self._shown = {} if self.instance._state.adding else Masking(self.instance.job_name, self.instance).editable()
-        self.initial |= {name: value for name, value in self._shown.items() if name in self.fields}
+        self.initial.update(self._shown)
 
     def _offer(self, name: str, choices: list[tuple[str, Any]]) -> None:
         """What is stored stays on offer, even if it is no longer known."""

@@ -6,7 +6,8 @@ from django.views.decorators.http import require_POST
 
 from jobmaster.admin.pages import ReadOnlyPages, can, chosen_cluster, cluster_context, require
 from jobmaster.monitoring import lanes, workers
-from jobmaster.store import clock, recover
+from jobmaster.store import clock
+from jobmaster.store.workers import live_workers
 
 
 class StopForm(forms.Form):
@@ -27,7 +28,7 @@ class WorkerAdmin(ReadOnlyPages):
     def stop(self, request: HttpRequest) -> HttpResponse:
         require(can(request, "change_worker"))
         cluster, form = chosen_cluster(request), StopForm(request.POST)
-        live = recover.live_workers(cluster, clock.now(cluster.database))
+        live = live_workers(cluster, clock.now(cluster.database))
         if not form.is_valid() or not (worker := live.filter(pk=form.cleaned_data["worker"]).first()):
             messages.warning(request, "That worker is gone already.")
         elif "confirmed" not in request.POST:

@@ -15,6 +15,7 @@ from jobmaster.store import clock, cluster_changes, recover
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import is_postgresql, table
 from jobmaster.store.schedules import default_cluster
+from jobmaster.store.workers import live_workers
 
 OLD_TRANSACTION = timedelta(minutes=10)
 _MOST_LISTED = 100
@@ -22,7 +23,8 @@ _MOST_TOLD = 5
 _OLDEST_TRANSACTION = """
     SELECT pid, statement_timestamp() - xact_start FROM pg_stat_activity
     WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
-        AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL) AND xact_start < statement_timestamp() - %s
+        AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)
+        AND xact_start < statement_timestamp() - make_interval(secs => %s)
     ORDER BY xact_start LIMIT 1
 """
 
@@ -43,7 +45,7 @@ def diagnose(cluster: ClusterConfig) -> tuple[list[Data], list[Data]]:
             message = "This archived cluster has unfinished jobs or active schedules, and nothing will run them."
             problems.append(problem("workers", "work_in_archive", message))
         return problems, []
-    workers = list(recover.live_workers(cluster, now))
+    workers = list(live_workers(cluster, now))
     quarantined = _quarantined(cluster)
     problems += [
         *_coordinator(cluster, now, workers),
@@ -130,7 +132,7 @@ def _cron(cluster: ClusterConfig, now: datetime, workers: list[Worker], quaranti
 def _old_transaction(db: str) -> Iterator[Data]:
     if is_postgresql(db):
         with connections[db].cursor() as cursor:
-            cursor.execute(_OLDEST_TRANSACTION, [OLD_TRANSACTION])
+            cursor.execute(_OLDEST_TRANSACTION, [OLD_TRANSACTION.total_seconds()])
             for pid, age in cursor.fetchall():
                 message = (
                     f"A transaction (backend pid {pid}) has been open for {_for(age)}. "

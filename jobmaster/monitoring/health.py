@@ -2,8 +2,9 @@
 
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
-from functools import partial
+from contextlib import closing
 
 from django.db import connections
 
@@ -59,24 +60,22 @@ def _start(db: str, cluster_name: str | None) -> Future[_Findings]:
     """On a thread with its own connection, which can be given up on. An open transaction must see its own rows."""
     examination: Future[_Findings] = Future()
 
-    def run(own: ThreadConnections | None = None) -> None:
+    def run(examine: Callable[[str, str | None], _Findings]) -> None:
         try:
-            if own:
-                with own.guard():
-                    found = _examine(db, cluster_name)
-                own.close()
-            else:
-                found = _examine(db, cluster_name)
-            examination.set_result(found)
+            examination.set_result(examine(db, cluster_name))
         except Exception as error:
             examination.set_exception(error)
 
     if connections[db].in_atomic_block:
-        run()
+        run(_examine)
     else:
-        connect = partial(ThreadConnections, "the health check", PATIENCE)
-        threading.Thread(target=lambda: run(connect()), name="jobmaster health", daemon=True).start()
+        threading.Thread(target=run, args=[_examine_apart], name="jobmaster health", daemon=True).start()
     return examination
+
+
+def _examine_apart(db: str, cluster_name: str | None) -> _Findings:
+    with closing(ThreadConnections("the health check", PATIENCE)):
+        return _examine(db, cluster_name)
 
 
 def _examine(db: str, cluster_name: str | None) -> _Findings:

@@ -1,15 +1,18 @@
-"""Each lane that has work, is paused or is named by a worker."""
+"""Each lane that has work, is paused or is named by a worker or a definition."""
 
 from datetime import datetime
 
 from django.db.models import Count
 
-from jobmaster.models import Job
+from jobmaster.conf import get_settings
+from jobmaster.models import Job, PublishedJob
 from jobmaster.monitoring import jobs
-from jobmaster.monitoring.reading import Data, count_up_to
+from jobmaster.monitoring.reading import COUNT_CAP, Data, count_up_to
 from jobmaster.priority import Priority
-from jobmaster.store import lanes, recover
+from jobmaster.store import clusters, lanes
 from jobmaster.store.clusters import ClusterConfig
+from jobmaster.store.database import table
+from jobmaster.store.workers import live_workers
 
 DEPTH_CAP = 100_000
 
@@ -19,9 +22,9 @@ def listing(cluster: ClusterConfig, now: datetime) -> list[Data]:
     for bucket in lanes.survey(cluster, now):
         oldest[bucket.lane] = min(bucket.first_at, oldest.get(bucket.lane, bucket.first_at))
     paused = set(lanes.paused(cluster))
-    workers = list(recover.live_workers(cluster, now).filter(runs_jobs=True).only("lanes", "runs_jobs"))
+    workers = list(live_workers(cluster, now).filter(runs_jobs=True).only("lanes", "runs_jobs"))
     running = dict(jobs.with_status(cluster, Job.Status.RUNNING).values_list("lane").annotate(Count("lane")))
-    named = {lane for worker in workers for lane in worker.lanes} - {"*"}
+    named = {lane for worker in workers for lane in worker.lanes} - {"*"} | _published(cluster)
     return [
         {
             "name": lane,
@@ -33,6 +36,14 @@ def listing(cluster: ClusterConfig, now: datetime) -> list[Data]:
         }
         for lane in sorted({"default", *oldest, *paused, *running, *named})
     ]
+
+
+def _published(cluster: ClusterConfig) -> set[str]:
+    """So that a lane can be paused in a moment when it is empty."""
+    default = get_settings().default_cluster
+    rows = table(PublishedJob, clusters.home_database()).filter(options__has_key="lane")
+    options = rows.values_list("options", flat=True)[:COUNT_CAP]
+    return {one["lane"] for one in options if one.get("cluster", default) == cluster.name}
 
 
 def _depth(cluster: ClusterConfig, lane: str, now: datetime) -> Data:

@@ -10,8 +10,9 @@ from prometheus_client.registry import Collector
 
 from jobmaster.models import Job, Tally
 from jobmaster.monitoring import health, jobs, lanes, schedules, statistics
-from jobmaster.store import clock, clusters, folding, recover
+from jobmaster.store import clock, clusters, folding
 from jobmaster.store.clusters import ClusterConfig
+from jobmaster.store.workers import live_workers
 
 _BOUNDS = [*(str(float(bound)) for bound in Tally.HISTOGRAM_BOUNDS), "+Inf"]
 
@@ -82,6 +83,6 @@ class _Scrape(Collector):
             self.paused.add_metric([cluster.name, lane["name"]], lane["paused"])
         first = schedules.timed(cluster).values_list("next_run_at", flat=True).first() or now
         self.lag.add_metric([cluster.name], max(0, (now - first).total_seconds()))
-        roles = list(recover.live_workers(cluster, now).values_list("runs_jobs", "coordinates"))
+        roles = list(live_workers(cluster, now).values_list("runs_jobs", "coordinates"))
         self.workers.add_metric([cluster.name, "worker"], sum(runs for runs, _ in roles))
         self.workers.add_metric([cluster.name, "coordinator"], sum(coordinates for _, coordinates in roles))

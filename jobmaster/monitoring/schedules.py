@@ -58,7 +58,7 @@ def listing(
         rows = rows.filter(Q(name__icontains=search) | Q(job_name__icontains=search))
     found, following = page(rows, ("name",), take, cursor)
     return {
-        "schedules": [summary(row, cluster) | {"last_status": row.last_status} for row in found],
+        "schedules": [summary(row, cluster) | {"last_status": vars(row)["last_status"]} for row in found],
         "cursor": following,
     }
 

@@ -43,4 +43,5 @@ def jm_wall(moment: str) -> str:
 
 @register.filter
 def jm_json(value: Any) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)
+    line = json.dumps(value, ensure_ascii=False)
+    return line if len(line) <= 50 else json.dumps(value, indent=2, ensure_ascii=False)

@@ -1,7 +1,7 @@
 """Declaring a subcommand, and reading the values that several of them take."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError, Namespace, _SubParsersAction
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace, _SubParsersAction
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias
@@ -31,6 +31,11 @@ def command(
     """`cluster` says what holds without --cluster; None if it has no such option."""
     parser: ArgumentParser = commands.add_parser(name, help=summary, description=summary)
     parser.set_defaults(run=run)
+    # Django's own options, which people put last.
+    for option in ("--settings", "--pythonpath"):
+        parser.add_argument(option, default=SUPPRESS, help=SUPPRESS)
+    for option in ("--traceback", "--no-color", "--force-color"):
+        parser.add_argument(option, action="store_true", default=SUPPRESS, help=SUPPRESS)
     if cluster:
         parser.add_argument("--cluster", type=str.strip, help=f"Default: {cluster}.")
     if json:

@@ -1,0 +1,43 @@
+"""The filters of an agent's lists, and the form that enqueues a job there. The agent checks them again."""
+
+from typing import Any
+
+from django import forms
+from django.utils.translation import gettext_lazy as _
+
+from jobmaster import bounds, payload
+from jobmaster.admin.job_forms import PayloadField
+from jobmaster.models.fields import DurationFormField
+from jobmaster.monitoring.reading import MOST_TAKEN, Data
+from jobmaster.priority import Priority
+
+
+class RemoteFilterForm(forms.Form):
+    cluster = forms.CharField(required=False)
+    status = forms.CharField(required=False)
+    search = forms.CharField(required=False)
+    cursor = forms.CharField(required=False)
+    take = forms.IntegerField(required=False, min_value=1, max_value=MOST_TAKEN)
+
+
+class RemoteEnqueueForm(forms.Form):
+    job_name = forms.CharField(label=_("Job"), max_length=bounds.NAME_LENGTH, widget=forms.Select)
+    args = PayloadField(list, label=_("Positional arguments"), help_text=_('JSON, such as [42, "text"].'))
+    kwargs = PayloadField(dict, label=_("Keyword arguments"), help_text=_('JSON, such as {"order_id": 42}.'))
+    run_after = DurationFormField(required=False, label=_("Delay"), help_text=_("Such as 90s or 2h. Blank: now."))
+    lane = forms.CharField(required=False, max_length=bounds.SHORT_NAME_LENGTH, help_text=_("Blank: the job's own."))
+    priority = forms.ChoiceField(required=False, choices=[("", _("the job's own")), *Priority.choices])
+    cluster = forms.CharField(required=False, max_length=bounds.SHORT_NAME_LENGTH, help_text=_("Blank: the job's own."))
+
+    def offer(self, job_types: list[Data]) -> None:
+        choices = [(one["name"], f"{one['name']}({', '.join(one['parameters'])})") for one in job_types]
+        self.fields["job_name"].widget.choices = [("", "---------"), *choices]
+
+    def parameters(self) -> dict[str, Any]:
+        given = self.cleaned_data
+        return given | {
+            "args": payload.dumps(given["args"]),
+            "kwargs": payload.dumps(given["kwargs"]),
+            "run_after": given["run_after"].total_seconds() if given["run_after"] else None,
+            "priority": given["priority"] and Priority(int(given["priority"])).name.lower(),
+        }

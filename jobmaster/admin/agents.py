@@ -1,0 +1,221 @@
+"""On a hub: the fleet, and each agent's pages. A page shows what has been answered so far, and fills itself in."""
+
+import json
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.contrib import messages
+from django.core.exceptions import BadRequest
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.views.decorators.debug import sensitive_post_parameters
+from django.views.decorators.http import require_POST
+
+from jobmaster.admin.agent_forms import RemoteEnqueueForm, RemoteFilterForm
+from jobmaster.admin.pages import ReadOnlyPages, can, errors_as_messages, require
+from jobmaster.agents import asking, protocol
+from jobmaster.agents.asking import Outcome, Reading
+from jobmaster.conf import get_settings
+from jobmaster.exceptions import JobMasterError
+from jobmaster.models import Agent, AgentRequest, Job
+from jobmaster.monitoring.reading import Data, iso, page
+from jobmaster.store import agent_requests, agents
+
+_TAKE = 100
+_MOST_TICKED = 100
+# A change stays at the top of the agent's pages for this long after it has ended.
+_NEWS_FOR = timedelta(seconds=30)
+_MOST_NEWS = 5
+# Seconds between refreshes.
+_WHILE_WAITING, _WHILE_WATCHING = "0.25", "3"
+_SUBJECTS = {"retry": "job", "cancel": "job", "pause": "schedule", "resume": "schedule", "trigger": "schedule"}
+_HUES = {Outcome.PENDING: "running", Outcome.DONE: "ok", Outcome.REFUSED: "failed"}
+_STATUS_HUES = {"online": "ok", "unknown": "degraded"}
+
+
+class AgentAdmin(ReadOnlyPages):
+    def get_urls(self) -> list[URLPattern]:
+        pages: list[tuple[str, Callable[..., HttpResponse], str]] = [
+            ("change/", self.overview_page, "change"),
+            ("jobs/", self.jobs_page, "jobs"),
+            ("jobs/<uuid:pk>/", self.job_page, "job"),
+            ("schedules/", self.schedules_page, "schedules"),
+            ("schedules/<uuid:pk>/", self.schedule_page, "schedule"),
+            ("workers/", self.workers_page, "workers"),
+            ("changes/", self.changes_page, "changes"),
+            ("enqueue/", sensitive_post_parameters("args", "kwargs")(self.enqueue_page), "enqueue"),
+            ("act/", require_POST(self.act), "act"),
+        ]
+        of_agents = [self.route(f"<uuid:agent_id>/{tail}", self._of_agent(view), name) for tail, view, name in pages]
+        return [self.route("", self.fleet_page, "changelist"), *of_agents]
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return get_settings().hub.enabled and can(request, "view_agent")
+
+    def _of_agent(self, view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+        def with_agent(request: HttpRequest, agent_id: UUID, **rest: Any) -> HttpResponse:
+            require(self.has_view_permission(request))
+            if not (agent := agents.every().filter(pk=agent_id).first()):
+                messages.warning(request, "The hub has forgotten that agent.")
+                return HttpResponseRedirect(self.url("agent_changelist"))
+            agents.watch(agent, agents.now())
+            return view(request, agent, **rest)
+
+        return with_agent
+
+    def fleet_page(self, request: HttpRequest) -> HttpResponse:
+        require(self.has_view_permission(request))
+        agents.tidy()
+        now, listing = agents.now(), None
+        with errors_as_messages(request):
+            found, cursor = page(agents.every(), ("name",), _TAKE, request.GET.get("cursor"))
+            listing = {"agents": [_summary(agent, now) for agent in found], "cursor": cursor}
+        return self.page(request, "agents/fleet", "Agents", listing=listing)
+
+    def _read(self, request: HttpRequest, agent: Agent, operation: str, **parameters: Any) -> Reading:
+        payloads = can(request, "view_job_payload")
+        try:
+            return asking.read(agent, operation, parameters, request.user.get_username(), payloads=payloads)
+        except JobMasterError as error:
+            return Reading(None, None, False, str(error))
+
+    def _show(
+        self, request: HttpRequest, agent: Agent, tab: str, *readings: Reading, is_still: bool = False, **context: Any
+    ) -> HttpResponse:
+        """A page that `is_still` stops refreshing once it has its data, and so keeps what is ticked or typed."""
+        now = agents.now()
+        latest = list(agent_requests.latest(agent, "")[:_MOST_NEWS])
+        news = [one for one in latest if now - (one.answered_at or one.deadline) < _NEWS_FOR]
+        first = readings[0] if readings else None
+        data = first.data if first else None
+        is_changing = any(one.outcome_at(now) == Outcome.PENDING for one in news)
+        # Answered since the reading was made, a change has left the page out of date.
+        is_behind = first and first.as_of and any(one.answered_at and one.answered_at > first.as_of for one in news)
+        is_online = agent.status_at(now) == Agent.Status.ONLINE
+        is_waiting = is_changing or (is_online and is_behind) or any(one.is_pending for one in readings)
+        shared = {
+            "agent": _summary(agent, now),
+            "tab": tab,
+            "data": data,
+            "remote_cluster": {"name": data and data.get("cluster")},
+            "problems": list(dict.fromkeys(one.problem for one in readings if one.problem)),
+            "is_waiting": is_waiting,
+            "as_of": iso(first.as_of) if first else None,
+            "live": _WHILE_WAITING if is_waiting else "" if is_still and data else _WHILE_WATCHING,
+            "news": [_change(one, now) for one in news],
+            "may_operate": _may_operate(request, agent) and is_online,
+            "remote": True,
+            "job_url": self.url("agent_jobs", agent.pk),
+            "schedule_url": self.url("agent_schedules", agent.pk),
+        }
+        return self.page(request, f"agents/{context.pop('template', tab)}", agent.name, **shared | context)
+
+    def overview_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        cluster = request.GET.get("cluster")
+        overview, health = (self._read(request, agent, name, cluster=cluster) for name in ("overview", "health"))
+        return self._show(request, agent, "overview", overview, health, health=health.data)
+
+    def workers_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        reading = self._read(request, agent, "workers", cluster=request.GET.get("cluster"))
+        return self._show(request, agent, "workers", reading)
+
+    def jobs_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        return self._list(request, agent, "jobs", statuses=Job.Status.values, actions=["retry", "cancel"])
+
+    def schedules_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        actions = ["trigger", "pause", "resume"]
+        return self._list(request, agent, "schedules", statuses=protocol.SCHEDULE_STATUSES, actions=actions)
+
+    def _list(self, request: HttpRequest, agent: Agent, kind: str, **context: Any) -> HttpResponse:
+        filters = RemoteFilterForm(request.GET)
+        filters.is_valid()
+        reading = self._read(request, agent, f"list_{kind}", **filters.cleaned_data)
+        rows = reading.data[kind] if reading.data else []
+        context |= {"filters": filters, "rows": rows, "tick": _may_operate(request, agent) and any(map(_open, rows))}
+        return self._show(request, agent, kind, reading, is_still=True, template="list", **context)
+
+    def job_page(self, request: HttpRequest, agent: Agent, pk: UUID) -> HttpResponse:
+        reading = self._read(request, agent, "show_job", id=str(pk))
+        job = reading.data
+        actions = [name for name in ("retry", "cancel") if job and name in job["operations"] and _open(job)]
+        is_still = bool(job and job["finished_at"])
+        return self._show(request, agent, "jobs", reading, is_still=is_still, template="job", actions=actions)
+
+    def schedule_page(self, request: HttpRequest, agent: Agent, pk: UUID) -> HttpResponse:
+        reading = self._read(request, agent, "show_schedule", id=str(pk))
+        actions = []
+        if (schedule := reading.data) and _open(schedule):
+            actions = ["trigger", *{"active": ["pause"], "retired": []}.get(schedule["status"], ["resume"])]
+        return self._show(request, agent, "schedules", reading, template="schedule", actions=actions)
+
+    def changes_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        now, listing = agents.now(), None
+        with errors_as_messages(request):
+            changes = agent_requests.latest(agent, "")
+            found, cursor = page(changes, ("-created_at", "-id"), _TAKE, request.GET.get("cursor"))
+            listing = {"changes": [_change(one, now) for one in found], "cursor": cursor}
+        return self._show(request, agent, "changes", listing=listing, news=[])
+
+    def enqueue_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        require(can(request, "operate_agent") and can(request, "enqueue_job") and not get_settings().hub.read_only)
+        form = RemoteEnqueueForm(request.POST if request.method == "POST" else None)
+        if form.is_valid():
+            try:
+                self._ask(request, agent, "enqueue", form.parameters())
+                return HttpResponseRedirect(self.url("agent_changes", agent.pk))
+            except JobMasterError as error:
+                form.add_error(None, str(error))
+        reading = self._read(request, agent, "list_job_types")
+        job_types = [one for one in (reading.data or {}).get("job_types", []) if asking.allows(one["name"])]
+        form.offer(job_types)
+        # A refresh would empty a form that is being filled in.
+        still: dict[str, Any] = {"live": ""} if job_types or form.is_bound else {}
+        return self._show(request, agent, "enqueue", reading, form=form, job_types=job_types, news=[], **still)
+
+    def act(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        require(can(request, "operate_agent") and not get_settings().hub.read_only)
+        if (action := request.POST.get("action", "")) not in _SUBJECTS:
+            raise BadRequest("This is no action on an agent.")
+        ticked = request.POST.getlist(_SUBJECTS[action])
+        if not 0 < len(ticked) <= _MOST_TICKED:
+            messages.warning(request, f"Tick from 1 to {_MOST_TICKED} {_SUBJECTS[action]}s.")
+            ticked = []
+        for pk in ticked:
+            with errors_as_messages(request):
+                self._ask(request, agent, action, {"id": pk, "job_name": request.POST.get(f"type-{pk}")})
+        return self.back(request, self.url("agent_changes", agent.pk))
+
+    def _ask(self, request: HttpRequest, agent: Agent, operation: str, parameters: Data) -> None:
+        asked = asking.change(agent, operation, parameters, request.user.get_username())
+        self.record(request, agent, f"Asked: {asked.description}. Request {asked.pk}.")
+
+
+def _may_operate(request: HttpRequest, agent: Agent) -> bool:
+    return can(request, "operate_agent") and not get_settings().hub.read_only and not agent.read_only
+
+
+def _open(row: Data) -> bool:
+    """Whether both sides' rules let this job or schedule be changed."""
+    return bool(row["may_change"]) and asking.allows(row["job_type"])
+
+
+def _summary(agent: Agent, now: datetime) -> Data:
+    status = agent.status_at(now)
+    plain = {name: getattr(agent, name) for name in ("id", "name", "version", "read_only", "shares_payloads", "report")}
+    return plain | {"status": status, "hue": _STATUS_HUES.get(status, ""), "last_heard_at": iso(agent.last_heard_at)}
+
+
+def _change(asked: AgentRequest, now: datetime) -> Data:
+    outcome = asked.outcome_at(now)
+    return {
+        "description": asked.description,
+        "requested_by": asked.requested_by,
+        "created_at": iso(asked.created_at),
+        "outcome": outcome.label,
+        "hue": _HUES.get(outcome, "degraded"),
+        "reason": asked.reason,
+        "is_in_doubt": outcome == Outcome.UNKNOWN,
+        "job": json.loads(asked.answer)["job"] if asked.answer else None,
+    }

@@ -1,0 +1,110 @@
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+
+from jobmaster import Priority
+from jobmaster.admin import job_actions
+from jobmaster.models import Job
+from tests.admin.pages import ADMIN, form_data, said
+from tests.lab import jobs
+from tests.monitoring.states import finished
+
+pytestmark = pytest.mark.django_db
+ACT = f"{ADMIN}job/act/"
+
+
+@pytest.fixture
+def small_steps(monkeypatch):
+    monkeypatch.setattr(job_actions, "BATCH", 10)
+    monkeypatch.setattr(job_actions, "STEP_SECONDS", 0)
+
+
+def test_select_all_asks_then_goes_step_by_step_and_leaves_later_jobs_alone(admin_client, small_steps):
+    finished(25)
+    finished(3, definition=jobs.echo)
+    url = f"{ACT}?status=failed&name={jobs.nothing.name}"
+    page = admin_client.post(url, {"action": "retry", "everything": "on"})
+    assert "Retry 25 jobs" in page.text and not Job.objects.filter(status="queued").exists()
+    finished(2)
+    for done in (10, 20):
+        page = admin_client.post(url, form_data(page))
+        assert f"Retried {done}</strong> of 25" in page.text
+    assert said(admin_client.post(url, form_data(page), follow=True)) == "Retried 25 jobs."
+    assert (Job.objects.filter(status="queued").count(), Job.objects.filter(status="failed").count()) == (25, 5)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_under_atomic_requests_each_batch_is_still_committed_on_its_own(admin_client, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    monkeypatch.setattr(job_actions, "BATCH", 10)
+    monkeypatch.setattr(job_actions, "STEP_SECONDS", 600)
+    finished(25)
+    updates = []
+
+    def break_down_in_the_second_batch(execute, sql, *rest):
+        updates.extend([sql] * ('"retries_used" = ' in sql))
+        if len(updates) == 2:
+            raise SystemError
+        return execute(sql, *rest)
+
+    with pytest.raises(SystemError), connection.execute_wrapper(break_down_in_the_second_batch):
+        admin_client.post(ACT, {"action": "retry", "everything": "on", "confirmed": "on"})
+    assert Job.objects.filter(status="queued").count() == 10
+
+
+def test_purge_selected_counts_asks_and_spares_the_unfinished(admin_client):
+    ticked = [*finished(2), jobs.nothing.enqueue()]
+    page = admin_client.post(ACT, {"action": "purge", "job": [job.pk for job in ticked]})
+    assert "Purge 2 jobs" in page.text and Job.objects.count() == 3
+    page = admin_client.post(ACT, form_data(page) | {"job": [job.pk for job in ticked]}, follow=True)
+    assert said(page).startswith("Purged 2 jobs. Passed over 1 job.")
+    assert Job.objects.get() == ticked[2]
+
+
+def test_an_archive_offers_and_allows_nothing(admin_client, configure):
+    configure(CLUSTERS={"old": {}})
+    (job,) = finished(cluster="old")
+    configure(CLUSTERS={"old": {"MODE": "archived"}})
+    for path in ("job/?cluster=old", f"job/{job.pk}/change/"):
+        assert 'name="action"' not in admin_client.get(ADMIN + path).text
+    for action in ("retry", "purge"):
+        data = {"action": action, "job": job.pk, "confirmed": "on"}
+        assert "is archived" in said(admin_client.post(f"{ACT}?cluster=old", data, follow=True))
+    assert Job.objects.get().status == "failed"
+
+
+def test_an_action_returns_only_to_this_site(admin_client):
+    (job,) = finished()
+    response = admin_client.post(ACT, {"action": "retry", "job": job.pk, "next": "//elsewhere.invalid/"})
+    assert response.url == f"{ADMIN}job/?cluster=default"
+
+
+def test_searching_for_an_id_opens_the_job(admin_client):
+    job = jobs.nothing.enqueue()
+    assert admin_client.get(f"{ADMIN}job/", {"q": f" {job.pk} "}).url == f"{ADMIN}job/{job.pk}/change/"
+
+
+def test_enqueueing_with_options(admin_client):
+    data = {"name": jobs.echo.name, "kwargs": ' {"value": [1]} ', "run_after": "2h", "lane": "mail", "priority": "5"}
+    admin_client.post(f"{ADMIN}job/add/", data)
+    job = Job.objects.get()
+    assert (job.kwargs, job.lane, job.priority) == ({"value": [1]}, "mail", Priority.CRITICAL)
+    assert job.run_after - job.created_at == timedelta(hours=2)
+
+
+@pytest.mark.parametrize(
+    ("data", "complaint"),
+    [
+        ({"name": "os.system"}, "Select a valid choice"),
+        ({"args": "[1, 2]"}, "do not fit"),
+        ({"args": "[1"}, "valid JSON"),
+        ({"args": '{"a": 1}'}, "Enter JSON such as"),
+        ({"args": "[NaN]"}, "NaN"),
+        ({"args": "[" * 5000}, "recursion"),
+        ({"run_after": "soon"}, "is not a duration"),
+    ],
+)
+def test_a_bad_request_to_enqueue_is_explained(admin_client, data, complaint):
+    page = admin_client.post(f"{ADMIN}job/add/", {"name": jobs.echo.name} | data)
+    assert complaint in str(page.context["form"].errors) and not Job.objects.exists()
