@@ -26,7 +26,7 @@ _PLAIN_PROBLEMS = {
 
 def report(connections: ThreadConnections) -> Data:
     """Its line in the hub's fleet. Without a database there is still its health to tell."""
-    line = {"health": health.check(), "clusters": [], "counts": None}
+    line: Data = {"health": health.check(), "clusters": [], "counts": None}
     with suppress(*DATABASE_ERRORS), connections.guard():
         line["clusters"] = _clusters()
         counted = [jobs.counts(cluster) for cluster in clusters.every().values() if not cluster.is_archived]

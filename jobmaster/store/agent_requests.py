@@ -36,7 +36,7 @@ def add(agent: Agent, **fields: Any) -> AgentRequest:
 def take(agent: Agent, now: datetime, held: Collection[UUID], most: int, most_bytes: int) -> list[AgentRequest]:
     """The oldest open requests that it does not hold. One that it has lost, or whose reply was lost, comes again."""
     unanswered = of(agent).filter(answered_at__isnull=True, deadline__gt=now)
-    ids = []
+    ids: list[UUID] = []
     for pk, parameters in unanswered.exclude(pk__in=held).order_by("deadline").values_list("pk", "parameters")[:most]:
         most_bytes -= len(parameters.encode())
         if ids and most_bytes < 0:
