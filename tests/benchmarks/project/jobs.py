@@ -2,7 +2,7 @@
 
 import time
 
-from jobmaster import job
+from jobmaster import Fail, job
 from tests.benchmarks.ledger import record_start
 from tests.benchmarks.project.work import write_entry
 
@@ -27,3 +27,8 @@ def sleep(number, seconds):
 @job(name="filler")
 def filler(text=""):
     """For rows that only take up room. They have no number, and the check that every job ran once passes them over."""
+
+
+@job
+def refuse():
+    raise Fail("refused")
