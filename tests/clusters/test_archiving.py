@@ -133,6 +133,7 @@ def test_archiving_survives_a_kill_after_each_step(archive, processes, settings,
 
 
 @pytest.mark.postgresql
+@pytest.mark.direct
 def test_nothing_is_deleted_while_the_archive_is_down(archive, processes, postgres):
     def accept_connections(is_up):
         name = connections["other"].settings_dict["NAME"]

@@ -1,5 +1,6 @@
 """The four commits of a move, interrupted, repeated and overtaken."""
 
+import socket
 import threading
 
 import pytest
@@ -10,7 +11,7 @@ from jobmaster.exceptions import InvalidTransition
 from jobmaster.models import Failure, Job, Move, Schedule
 from jobmaster.store import arrivals, clusters, migration, moves
 from jobmaster.testing import drain
-from tests.clusters.rows import add_history, both_databases, coordinate, hourly, rows_of, total
+from tests.clusters.rows import add_history, both_databases, coordinate, hourly, rows_of, total, with_other_at
 from tests.lab.jobs import nothing
 from tests.lab.models import Invoice
 from tests.support.waiting import wait_for
@@ -173,3 +174,29 @@ def test_coordinators_that_disagree_about_the_migration_lose_and_double_nothing(
     assert errors == []
     assert set(Job.objects.in_cluster("new").filter(status="queued").values_list("pk", flat=True)) == set(jobs)
     assert (total(Job), total(Failure), total(Move)) == (600, 600, 0)
+
+
+@pytest.mark.postgresql
+@pytest.mark.direct
+def test_a_dead_target_freezes_nothing_and_cancelling_thaws_what_was_frozen(migrate, processes):
+    def problems():
+        coordinator = processes.start(
+            "jobmaster_coordinator", "--once", "--cluster", "default", DATABASES=with_other_at(dead_port)
+        )
+        assert coordinator.finish() == 1
+        return coordinator.output
+
+    migrate()
+    frozen, waiting = nothing.enqueue(), nothing.enqueue()
+    start_moving(frozen, 2)
+    # Bound and not listening: every connection is refused.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        dead_port = closed.getsockname()[1]
+        assert "migration of due jobs: Nothing can be moved to the cluster 'new'" in problems()
+        assert rows_of(waiting.pk) == [("default", "held")]
+        migrate(to=None)
+        assert "moves: Nothing can be moved to the cluster 'new'" in problems()
+    assert rows_of(frozen.pk) == [("default", "queued"), ("new", "blocked")]
+    coordinate()
+    assert rows_of(frozen.pk) == rows_of(waiting.pk) == [("default", "queued")]

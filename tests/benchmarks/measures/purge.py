@@ -18,8 +18,8 @@ from tests.benchmarks.cloning import clone_job
 from tests.benchmarks.targets import Target
 from tests.benchmarks.workers import BenchmarkError
 
-UNIT = "jobs/s, and MB for memory"
-TARGETS = [Target("a purger's growth in memory", "at most", 10)]
+UNIT = ""
+TARGETS = [Target("growth of a purger, MB", "at most", 10)]
 ROUNDS = 1
 EXPIRED = "SELECT count(*) FROM jobmaster_job WHERE name = 'filler'"
 
@@ -47,10 +47,10 @@ def run(bench):
     if not outlasted_worker:
         raise BenchmarkError("The purge ended before the worker did, so the worker did not run beside it throughout.")
     return {
-        "purged by the two": expired / (max(r["ended"] for r in results) - min(r["began"] for r in results)),
-        "worker beside the purge": beside,
-        "worker alone": alone,
-        "a purger's growth in memory": max(result["growth"] for result in results) / 2**20,
+        "purged by the two, jobs/s": expired / (max(r["ended"] for r in results) - min(r["began"] for r in results)),
+        "worker beside them, jobs/s": beside,
+        "worker alone, jobs/s": alone,
+        "growth of a purger, MB": max(result["growth"] for result in results) / 2**20,
     }
 
 
