@@ -36,6 +36,9 @@ def check(cluster_name: str | None = None) -> Data:
         name: max((one["status"] for one in problems if one["component"] == name), key=STATUSES.index, default=OK)
         for name in COMPONENTS
     }
+    if DOWN in components.values():
+        # Nothing works without its database, and what could not be examined must not pass for well.
+        components = dict.fromkeys(COMPONENTS, DOWN)
     return {
         "status": max(components.values(), key=STATUSES.index),
         "components": components,

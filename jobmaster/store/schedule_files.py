@@ -1,6 +1,7 @@
 """Schedules as a JSON file: `{"version": 1, "schedules": [...]}`, without the fields that are at their defaults."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import datetime, timedelta
@@ -94,9 +95,15 @@ def _read(file: BinaryIO) -> list[Any]:
         raise InvalidScheduleFile([f"the file is not JSON: {error}"]) from None
     if not isinstance(document, dict) or not isinstance(document.get("schedules"), list):
         raise InvalidScheduleFile(['the file must be an object with a list under "schedules"'])
-    if str(document.get("version", VERSION)).strip() != str(VERSION):
+    if _whole(document.get("version", VERSION)) != VERSION:
         raise InvalidScheduleFile([f"the file has version {document['version']!r:.20}; this release reads {VERSION}"])
     return list(document["schedules"])
+
+
+def _whole(value: Any) -> Any:
+    """Templates and other tools write 2 as "2" or 2.0."""
+    match = re.fullmatch(r"\s*([0-9]{1,9})(\.0*)?\s*", str(value))
+    return int(match[1]) if match else value
 
 
 def _check(entry: Any) -> tuple[ClusterConfig, Schedule, str]:
@@ -105,6 +112,7 @@ def _check(entry: Any) -> tuple[ClusterConfig, Schedule, str]:
     given = {key.strip().lower(): value for key, value in entry.items()}
     for key in given.keys() - set(_FIELDS):
         raise InvalidSchedule(f"is not a field; use {', '.join(_FIELDS)}", key[:80])
+    given |= {name: _whole(given.get(name)) for name in ("max_retries", "max_catch_up")}
     fields = {name: clean_field(name, given.get(name)) for name in DEFINING_FIELDS}
     fields["cluster"] = fields["cluster"] or schedules.default_cluster(fields["job_name"])
     stored = None

@@ -42,6 +42,13 @@ def jm_wall(moment: str) -> str:
 
 
 @register.filter
+def jm_tail_first(name: str) -> str:
+    """For a narrow column: of a dotted name, the end says the most."""
+    module, _, tail = name.rpartition(".")
+    return format_html('{} <span class="jm-quiet">{}</span>', tail, module) if module.count(".") else name
+
+
+@register.filter
 def jm_json(value: Any) -> str:
     line = json.dumps(value, ensure_ascii=False)
     return line if len(line) <= 50 else json.dumps(value, indent=2, ensure_ascii=False)

@@ -26,6 +26,11 @@ def test_health_exits_with_its_status(processes):
     assert down.finish() == 2 and "cannot be read" in down.output
 
 
+def test_a_terminal_that_knows_only_ascii_gets_escapes(processes):
+    jobs.nothing.using(lane="thé").enqueue()
+    assert r"th\xe9" in processes.run("jobmaster", "lanes", "list", env={"PYTHONIOENCODING": "ascii"}).output
+
+
 def test_status_and_lanes(run):
     live_worker()
     waiting_since(ago(minutes=3), lane="mail")

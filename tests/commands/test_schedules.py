@@ -75,9 +75,11 @@ def test_an_import_works_with_cron_disabled(load, configure):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_people_save_it_reads_like_a_clean_one(load, encoding):
-    load([ENTRY])
+    load([ENTRY | {"max_retries": 2, "max_catch_up": 3}])
     typed = {f" {key.title()}": f" {value} " for key, value in ENTRY.items()} | {"misfire": "Latest", "lane": None}
-    text = json.dumps({"schedules": [typed]}, indent=2).replace("\n", "\r\n")
+    text = json.dumps(
+        {"version": 1.0, "schedules": [typed | {"max_retries": "2", "max_catch_up": 3.0}]}, indent=2
+    ).replace("\n", "\r\n")
     assert load(text.encode(encoding)) == {"nightly": "unchanged"}
 
 

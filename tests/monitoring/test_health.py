@@ -173,7 +173,7 @@ def test_health_is_down_when_the_database_refuses_or_falls_silent(admin_client, 
     with Proxy(postgres.port) as proxy, reached_through("default", proxy.port):
         proxy.go_silent()
         answer = admin_client.get("/jobmaster/health", headers=TOKEN)
-    assert (answer.status_code, answer.json()["components"]["database"]) == (503, "down")
+    assert (answer.status_code, set(answer.json()["components"].values())) == (503, {"down"})
     assert "no answer in 0.3 seconds" in answer.json()["problems"][0]["message"]
 
 

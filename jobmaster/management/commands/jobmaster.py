@@ -1,4 +1,6 @@
+import sys
 from argparse import ArgumentParser, Namespace
+from io import TextIOWrapper
 from typing import Any
 
 from django.core.management import BaseCommand
@@ -19,5 +21,7 @@ class Command(BaseCommand):
             module.add_to(commands)
 
     def handle(self, *args: Any, **options: Any) -> None:
+        if isinstance(sys.stdout, TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         with plain_errors():
             options["run"](Terminal(self.stdout, self.style, as_json=options.get("json", False)), Namespace(**options))
