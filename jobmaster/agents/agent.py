@@ -26,6 +26,8 @@ logger = logging.getLogger("jobmaster")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
 _COMPLAIN_EVERY = 60.0
 _PARTING_SECONDS = 3.0
+# A report counts jobs, and so costs far more than a heartbeat.
+_SHORTEST_REPORT_INTERVAL = 2.0
 _TOO_LARGE = HTTPStatus.REQUEST_ENTITY_TOO_LARGE
 
 
@@ -129,7 +131,7 @@ class AgentProcess:
                 # One complaint of a hub that is down will do.
                 if "work with" not in self._complaints:
                     self._complain("report to", error)
-            self._report_is_due.wait(min(self._link.heartbeat_seconds, threading.TIMEOUT_MAX))
+            self._report_is_due.wait(max(self._link.heartbeat_seconds, _SHORTEST_REPORT_INTERVAL))
 
     def _complain(self, attempt: str, error: Exception) -> None:
         """Once for each cause, and again now and then. With no traceback, whose variables would hold the token."""

@@ -47,7 +47,7 @@ POLL = record({"holding": list_of(identifier, MOST_HELD)})
 REPLY = record({"id": identifier, "code": within(200, 599), "reason": maybe(text), "answer": lambda value: value})
 ERROR = record({"error": text})
 
-_TERMS = {"heartbeat_seconds": within(0.1, 1e10), "max_message_bytes": within(1024, 2**31)}
+_TERMS = {"heartbeat_seconds": within(0.1, 1e9), "max_message_bytes": within(1024, 2**31)}
 TERMS = record(_TERMS)
 _REQUEST = {
     "id": identifier,

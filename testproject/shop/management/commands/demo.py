@@ -7,18 +7,15 @@ import sys
 import time
 from argparse import ArgumentParser
 from contextlib import ExitStack
-from decimal import Decimal
 from typing import Any
 
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.management import BaseCommand, CommandError, call_command
 
-from testproject.shop import jobs
-from testproject.shop.models import Customer, Product
-from testproject.shop.orders import place_random_order
-
-TEAS = {"Assam": "6.50", "Darjeeling": "9.80", "Sencha": "8.20", "Oolong": "11.00", "Rooibos": "4.90"}
+MANAGE = [sys.executable, str(settings.BASE_DIR / "manage.py")]
+# A second installation of the shop. It has its own database and no web server, and dials in to the first.
+BRANCH = {"DATABASE_URL": f"sqlite:///{settings.BASE_DIR / 'demo-branch.sqlite3'}"}
 
 
 class Command(BaseCommand):
@@ -27,10 +24,15 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--port", type=int, default=8000, help="The first port to try.")
         parser.add_argument("--workers", type=int, default=1)
+        parser.add_argument("--no-branch", action="store_true", help="Leave out the second installation.")
 
     def handle(self, *args: Any, **options: Any) -> None:
         call_command("migrate", verbosity=0)
-        add_samples()
+        call_command("add_samples")
+        has_branch = not options["no_branch"]
+        if has_branch:
+            for command in ("migrate", "add_samples"):
+                subprocess.run([*MANAGE, command, "--verbosity=0"], env=os.environ | BRANCH, check=True)
         password = reset_admin_password()
         port = free_port(options["port"])
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -41,55 +43,62 @@ class Command(BaseCommand):
             environment = {"SECRET_KEY": secrets.token_urlsafe(50)}
             # The pages refresh themselves, and the server's request log would bury the workers' lines.
             log = stack.enter_context((settings.BASE_DIR / "demo-site.log").open("w"))
-            self._start("runserver", f"127.0.0.1:{port}", "--noreload", environment=environment, output=log)
+            token = secrets.token_urlsafe(32)
+            hub = {"JOBMASTER_HUB__ENABLED": str(has_branch), "JOBMASTER_HUB__TOKENS__PRIMARY": token}
+            self._start("runserver", f"127.0.0.1:{port}", "--noreload", environment=environment | hub, output=log)
             for _ in range(options["workers"]):
                 self._start("jobmaster_worker", environment=environment)
+            if has_branch:
+                branch_log = stack.enter_context((settings.BASE_DIR / "demo-branch.log").open("w"))
+                for command in ("jobmaster_worker", "jobmaster_agent"):
+                    self._start(command, environment=environment | branch_environment(port, token), output=branch_log)
             try:
-                self._watch(port, password)
+                self._watch(port, password, has_branch)
             except KeyboardInterrupt:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def _start(self, *arguments: str, environment: dict[str, str], output: Any = None) -> None:
-        command = [sys.executable, str(settings.BASE_DIR / "manage.py"), *arguments]
+        command = [*MANAGE, *arguments]
         self._children.append(
             subprocess.Popen(
                 command, env=os.environ | environment, stdout=output, stderr=output, start_new_session=True
             )
         )
 
-    def _watch(self, port: int, password: str) -> None:
+    def _watch(self, port: int, password: str, has_branch: bool) -> None:
+        fleet = f"  Agents:    http://127.0.0.1:{port}/admin/jobmaster/agent/\n" if has_branch else ""
         announce_at: float | None = time.monotonic() + 2
         while all(child.poll() is None for child in self._children):
             if announce_at and time.monotonic() > announce_at and is_taken(port):
                 announce_at = None
                 self.stdout.write(
                     f"\n  Shop:      http://127.0.0.1:{port}/\n"
-                    f"  Dashboard: http://127.0.0.1:{port}/admin/jobmaster/\n"
+                    f"  Dashboard: http://127.0.0.1:{port}/admin/jobmaster/\n{fleet}"
                     f"  Log in as admin, with the password {password}\n"
                     "  Ctrl-C stops everything.\n\n"
                 )
                 self.stdout.flush()
             time.sleep(0.2)
-        raise CommandError("A part of the demo has stopped. Its last words are above, or in demo-site.log.")
+        raise CommandError("A part of the demo has stopped. Its last words are above, or in a demo-*.log.")
 
     def _stop_children(self) -> None:
-        for child in self._children:
-            child.terminate()
-        for child in self._children:
-            child.wait()
+        # The site goes last, so that the agent can say goodbye to it.
+        for group in (self._children[1:], self._children[:1]):
+            for child in group:
+                child.terminate()
+            for child in group:
+                child.wait()
 
 
-def add_samples() -> None:
-    if Customer.objects.exists():
-        return
-    Product.objects.bulk_create(Product(name=name, price=Decimal(price)) for name, price in TEAS.items())
-    Customer.objects.bulk_create(Customer(name=f"Tea room {n}", email=f"room{n}@example.com") for n in range(1, 31))
-    for _ in range(150):
-        place_random_order()
-    jobs.run_billing.enqueue()
-    jobs.reindex_catalogue.using(run_after="1h", unique_key="nightly").enqueue()
-    # There is no such order, so the admin has a traceback to show.
-    jobs.send_receipt.using(max_retries=1, retry_delay="2s").enqueue(0)
+def branch_environment(port: int, token: str) -> dict[str, str]:
+    agent = {
+        "HUB_URL": f"http://127.0.0.1:{port}/jobmaster/agents/",
+        "NAME": "branch",
+        "TOKEN": token,
+        "IS_JOB_TYPE_ALLOWED": "testproject.shop.*",
+        "SHARE_PAYLOADS": "true",
+    }
+    return BRANCH | {f"JOBMASTER_AGENT__{key}": value for key, value in agent.items()}
 
 
 def reset_admin_password() -> str:

@@ -1,0 +1,15 @@
+"""Callables that the tests name in HUB and AGENT."""
+
+import os
+from pathlib import Path
+
+
+def lets_in(request):
+    return (Path(os.environ["LAB_FOLDER"]) / "door").exists()
+
+
+def token_from_file():
+    token = (Path(os.environ["LAB_FOLDER"]) / "token").read_text()
+    if token.startswith("!"):
+        raise RuntimeError(f"the vault refused {token}")
+    return token
