@@ -4,7 +4,6 @@ import math
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 from jobmaster.conf import get_settings
 from jobmaster.coordinator.duties import HOUSEKEEPING, TIMELY
@@ -106,7 +105,11 @@ class DutyLoop:
                     self._clear_at[duty] = time.monotonic() + 30 * poll
         except Exception as error:
             self._clear_at[duty], pause = 0, own.pause
-            with suppress(Exception), own.guard():
-                events.report_problem(turn.cluster, duty.name, _cause(error))
+            try:
+                with own.guard():
+                    events.report_problem(turn.cluster, duty.name, _cause(error))
+            except Exception:
+                # The database is away, so the other duties wait too. A hint follows when it is back.
+                self._wake.wait(max(pause, poll))
             return max(pause, poll)
         return min(math.inf if delay is None else delay, duty.polls * poll)

@@ -136,7 +136,7 @@ _complained_at: dict[str, float] = {}
 
 def _complain(purpose: str, error: Exception) -> None:
     """An outage hits every thread again and again, and is worth one line now and then."""
-    is_outage = isinstance(error, DATABASE_ERRORS)
+    is_outage = isinstance(error, DATABASE_ERRORS) or isinstance(error.__cause__, DATABASE_ERRORS)
     subject = "database" if is_outage else purpose
     if time.monotonic() - _complained_at.get(subject, -_COMPLAIN_EVERY) >= _COMPLAIN_EVERY:
         _complained_at[subject] = time.monotonic()

@@ -111,6 +111,12 @@ def move(cluster: ClusterConfig, gates: Collection[Gate]) -> None:
         transaction.on_commit(on_its_own, using=cluster.database, robust=True)
 
 
+def _move_now(cluster: ClusterConfig, line: str) -> None:
+    """A coordinator must hear of a failure, to report it and to wait before it tries again."""
+    with atomic(cluster.database):
+        move(cluster, [Gate.parse(line)])
+
+
 def move_due(cluster: ClusterConfig, *, every_line: bool = False) -> float | None:
     """Look at the lines whose time has come. Returns the seconds until the next one's."""
     db = cluster.database
@@ -123,7 +129,7 @@ def move_due(cluster: ClusterConfig, *, every_line: bool = False) -> float | Non
         return (first - now).total_seconds()
     due = lines if every_line else lines.filter(check_at__lte=now)[:_LINES_AT_ONCE]
     for name in due.values_list("name", flat=True):
-        move(cluster, [Gate.parse(name)])
+        _move_now(cluster, name)
     return 0
 
 
@@ -137,5 +143,5 @@ def find_unwatched(cluster: ClusterConfig, after: str) -> str:
             break
         is_a_line = after.partition(":")[0] in limits.KINDS
         if is_a_line and not table(Line, db).filter(cluster=cluster.name, name=after).exists():
-            move(cluster, [Gate.parse(after)])
+            _move_now(cluster, after)
     return after
