@@ -51,8 +51,7 @@ def nothing_uncommitted_exists_or_ran(evidence):
 
 def everything_finished(evidence):
     for row in evidence.rows:
-        is_of_the_calm = row.scheduled_for and row.scheduled_for > evidence.storm.calm_since
-        if row.status not in FINISHED and not is_of_the_calm:
+        if row.status not in FINISHED:
             yield row.id, f"is still {row.status}"
     if evidence.storm.work_left:
         yield None, f"{evidence.storm.work_left} jobs, schedules or moves were left to run, migrate or archive"

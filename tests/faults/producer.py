@@ -12,9 +12,10 @@ from uuid import uuid4
 from django.db import DatabaseError, InterfaceError, connections, transaction
 
 from jobmaster import Priority
-from jobmaster.models import Schedule
+from jobmaster.models import Job, Schedule
 from jobmaster.store import clusters
 from tests.faults.jobs import hang, mourn, tick, work
+from tests.faults.site import IN_USE
 from tests.lab.ledger import Ledger
 from tests.lab.models import Note
 
@@ -22,6 +23,8 @@ DELAY = 1.5
 _ROLLED_BACK = 0.1
 _TRANSACTIONS_A_SECOND = 4
 _LONGEST_CATCH_UP = 5
+# On a slow machine it waits for the workers, once it is this many seconds of work ahead of them.
+_LONGEST_LEAD, _SMALLEST_LEAD = 15, 100
 
 
 def _family(using, rng, size):
@@ -73,6 +76,9 @@ def produce(seed, jobs_a_second, kinds, follows_migration):
         time.sleep(max(0, due - time.monotonic()))
         chosen = [others[turn % len(others)], *({"plain"} & set(kinds))]
         try:
+            unfinished = sum(Job.objects.using(db).filter(finished_at=None).count() for db in IN_USE)
+            if unfinished > _SMALLEST_LEAD + _LONGEST_LEAD * jobs_a_second:
+                continue
             cluster = clusters.get()
             if follows_migration and cluster.is_migrating:
                 cluster = clusters.get(cluster.migrate_to)

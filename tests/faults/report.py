@@ -14,6 +14,8 @@ def summary(evidence):
     return "\n".join(
         [
             f"Seed {storm.seed}: {len(evidence.jobs)} jobs, {rolled_back} rolled back, {len(storm.faults)} faults.",
+            f"The faults lasted {storm.faults[-1].ended - storm.began:.0f} s, and the calm "
+            f"{(evidence.ended_at - storm.calm_since).total_seconds():.0f} s.",
             f"Jobs: {counted(row.status for row in evidence.rows)}.",
             f"Clusters: {counted(row.cluster for row in evidence.rows)}.",
             f"Runs: {counted(run.how for run in runs)}.",

@@ -35,10 +35,10 @@ _AGE = """
         SELECT id FROM jobmaster_job WHERE finished_at BETWEEN now() - interval '10 min' AND now() - interval '2 s'
         FOR UPDATE SKIP LOCKED)
 """
-# Schedules go on firing in the calm, so only their occurrences from before it count.
+_PAUSE = "UPDATE jobmaster_schedule SET status = 'paused' WHERE status = 'active' AND next_run_at > %s AND moving = ''"
 _WORK_LEFT = """
-    SELECT (SELECT count(*) FROM jobmaster_job WHERE finished_at IS NULL AND coalesce(scheduled_for <= %(calm)s, true))
-        + (SELECT count(*) FROM jobmaster_schedule WHERE next_run_at <= %(calm)s OR cluster = %(source)s)
+    SELECT (SELECT count(*) FROM jobmaster_job WHERE finished_at IS NULL)
+        + (SELECT count(*) FROM jobmaster_schedule WHERE status = 'active' OR cluster = %s)
         + (SELECT count(*) FROM jobmaster_job WHERE finished_at < now() - interval '10 min')
         + (SELECT count(*) FROM jobmaster_move)
 """
@@ -141,12 +141,12 @@ class Storm:
         wait_for(lambda: self._tend() or not self._unhealed)
         ((self.calm_since,),) = self.site.query("SELECT now()", aliases=ALIASES[:1])
         self._stop(lambda member: member.role == "producer")
-        parameters = {"calm": self.calm_since, "source": "default" if self.is_migrating else ""}
         least, least_at, looks_without_work = math.inf, time.monotonic(), 0
         # Twice, because a job may move from one database to another between the looks at them.
         while looks_without_work < 2 and time.monotonic() - least_at < patience:
             self._pass(0.2)
-            left = self.site.total(_WORK_LEFT, parameters)
+            self.site.query(_PAUSE, [self.calm_since])
+            left = self.site.total(_WORK_LEFT, ["default" if self.is_migrating else ""])
             looks_without_work = 0 if left else looks_without_work + 1
             if left < least:
                 least, least_at = left, time.monotonic()

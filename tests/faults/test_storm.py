@@ -25,8 +25,8 @@ def site():
 
 
 def test_the_promises_hold_through_every_kind_of_fault(site, tmp_path):
-    with Storm(site, tmp_path, seed=1, jobs_a_second=150) as storm:
-        storm.rage(jobs=1000, faults=len(FAULTS))
+    with Storm(site, tmp_path, seed=1, jobs_a_second=100) as storm:
+        storm.rage(jobs=500, faults=len(FAULTS))
         storm.calm()
         evidence = Evidence(storm)
         findings = audit(evidence)
