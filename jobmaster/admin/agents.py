@@ -99,7 +99,7 @@ class AgentAdmin(ReadOnlyPages):
             "agent": _summary(agent, now),
             "tab": tab,
             "data": data,
-            "remote_cluster": {"name": data and data.get("cluster")},
+            "remote_cluster": {"name": (data or {}).get("cluster") or request.GET.get("cluster", "")},
             "problems": list(dict.fromkeys(one.problem for one in readings if one.problem)),
             "is_waiting": is_waiting,
             "as_of": iso(first.as_of) if first else None,

@@ -75,10 +75,10 @@ class ClusterAdmin(Pages):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Cluster]:
         return super().get_queryset(request).using(clusters.home_database())
 
-    def get_actions(self, request: HttpRequest, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        # Deleting in bulk would pass by Cluster.delete(), which refuses to strand work.
-        actions = super().get_actions(request, *args, **kwargs)
-        return {name: action for name, action in actions.items() if name != "delete_selected"}
+    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Cluster]) -> None:
+        """One by one, because Cluster.delete() refuses to strand work."""
+        for row in queryset:
+            row.delete()
 
     def has_delete_permission(self, request: HttpRequest, obj: Cluster | None = None) -> bool:
         return super().has_delete_permission(request, obj) and not (obj and obj.name in get_settings().clusters)

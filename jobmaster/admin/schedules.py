@@ -63,7 +63,7 @@ class ScheduleAdmin(Pages):
         options = ["lane", "priority", "timeout", "max_retries", "retry_delay"]
         return [
             (None, {"fields": ["name", *call, "cluster", "status"]}),
-            (_("Timing"), {"fields": ["cron", "every", "time_zone", "start_at", "end_at"], "classes": ["jm-timing"]}),
+            (_("Timing"), {"fields": ["cron", "every", "time_zone", "start_at", "end_at"]}),
             (_("Missed and overlapping runs"), {"fields": missed, "classes": ["collapse"]}),
             (_("Options of its jobs"), {"fields": options, "classes": ["collapse"]}),
         ]

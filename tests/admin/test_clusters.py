@@ -60,6 +60,8 @@ def test_unfinished_work_blocks_archiving_and_deleting(admin_client):
     jobs.nothing.using(cluster="extra").enqueue()
     assert "still has unfinished jobs" in edit(admin_client, "extra", mode="archived").text
     assert "still has jobs" in admin_client.post(f"{ADMIN}cluster/extra/delete/", {"post": "yes"}).text
+    in_bulk = {"action": "delete_selected", "_selected_action": "extra", "post": "yes"}
+    assert "still has jobs" in admin_client.post(f"{ADMIN}cluster/", in_bulk).text
     assert clusters.get("extra").mode == "active"
 
 

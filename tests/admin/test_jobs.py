@@ -101,7 +101,8 @@ def test_enqueueing_with_options(admin_client):
         ({"args": "[1"}, "valid JSON"),
         ({"args": '{"a": 1}'}, "Enter JSON such as"),
         ({"args": "[NaN]"}, "NaN"),
-        ({"args": "[" * 5000}, "recursion"),
+        ({"args": "[" * 60 + "]" * 60}, "nested more than"),
+        ({"args": "[" * 500_000}, "recursion"),
         ({"run_after": "soon"}, "is not a duration"),
     ],
 )
