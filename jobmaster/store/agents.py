@@ -96,6 +96,10 @@ def tidy() -> bool:
     """Remove a batch of old requests and forgotten agents. Returns whether there may be more."""
     moment, more = now(), False
     requests = table(AgentRequest, database())
+    # The arguments of an enqueue that timed out may be secret, and are of no more use.
+    lapsed = requests.filter(answered_at__isnull=True, deadline__lt=moment).exclude(parameters="")
+    if ids := list(lapsed.values_list("pk", flat=True)[:BATCH]):
+        more = lapsed.filter(pk__in=ids).update(parameters="") == BATCH
     for rows in (requests.filter(keep_until__lt=moment), every().filter(forget_at__lt=moment)):
         if rows.exists():
             with atomic(database()):

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from jobmaster.models import AppliedChange
 from jobmaster.store import clock, clusters
-from jobmaster.store.database import BATCH, atomic, table
+from jobmaster.store.database import BATCH, atomic, lock_names, table
 
 # Beyond the request's own deadline, after which no hub sends it.
 _KEPT = timedelta(days=1)
@@ -24,8 +24,11 @@ def answer_to(change_id: UUID) -> Answer | None:
 
 
 def apply(db: str, change_id: UUID, seconds_left: float, change: Callable[[], Answer]) -> Answer:
-    """An id that is there already breaks the primary key, and takes the second change back with it."""
     with atomic(db):
+        # An earlier try, whose connection broke, may be committing at this moment.
+        lock_names(db, [f"change {change_id}"])
+        if applied := table(AppliedChange, db).filter(pk=change_id).first():
+            return dict(applied.answer)
         answer = change()
         keep_until = clock.now(db) + timedelta(seconds=seconds_left) + _KEPT
         table(AppliedChange, db).create(pk=change_id, answer=answer, keep_until=keep_until)

@@ -2,13 +2,15 @@
 
 import copy
 import threading
+import time
 from wsgiref.simple_server import WSGIRequestHandler, make_server
 
 from django.conf import settings
 from django.core.handlers.wsgi import WSGIHandler
 from django.db import connections
 
-from jobmaster.agents import asking, protocol
+from jobmaster.agents import asking, protocol, serving
+from jobmaster.agents.changes import Request
 from jobmaster.models import Agent
 from jobmaster.store import agents
 from jobmaster.testing import drain
@@ -136,3 +138,10 @@ class Caller:
 
     def poll(self, holding=()):
         return self.post("poll", {"holding": list(holding)}).json()["requests"]
+
+    def serve(self, tamper=lambda reply: reply):
+        """Answer what the hub has asked, with the agent's own code and this process's settings."""
+        for fields in self.poll():
+            deadline = time.monotonic() + fields.pop("seconds_left")
+            reply = tamper(serving.reply_to(Request(deadline=deadline, **fields)))
+            assert self.post("reply", reply).status_code == 200
