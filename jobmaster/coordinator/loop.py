@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from jobmaster.conf import get_settings
 from jobmaster.coordinator.duties import HOUSEKEEPING, TIMELY
 from jobmaster.coordinator.duty import Duty, Turn
-from jobmaster.process.connections import ThreadConnections
+from jobmaster.process.connections import DATABASE_ERRORS, ThreadConnections
 from jobmaster.process.presence import Presence
 from jobmaster.store import clusters, events
 from jobmaster.store.clusters import ClusterConfig
@@ -32,7 +32,11 @@ def run_once(cluster: ClusterConfig) -> list[str]:
             events.clear_problem(cluster, duty.name)
         except Exception as error:
             problems.append(f"{duty.name}: {_cause(error)}")
-            events.report_problem(cluster, duty.name, _cause(error))
+            try:
+                events.report_problem(cluster, duty.name, _cause(error))
+            except DATABASE_ERRORS:
+                # Its own database is the trouble, and the other duties would only say the same.
+                break
     return problems
 
 

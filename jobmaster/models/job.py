@@ -178,8 +178,8 @@ class Job(Clustered):
         from jobmaster.store import clusters
 
         self.cluster = self.cluster or clusters.get().name
-        clusters.refuse_archived(self.cluster)
-        super().save(*args, **kwargs)
+        # Otherwise Django would insert again a job that has been purged or moved, and it might run twice.
+        super().save(*args, **kwargs | {"force_update": not self._state.adding})
 
     @property
     def is_finished(self) -> bool:

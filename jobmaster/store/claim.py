@@ -156,9 +156,10 @@ def _claim_in_one_statement(
     return Batch(claims, {row[-2]: (row[-1], row[0]) for row in rows})
 
 
-def held_by(db: str, worker_id: UUID) -> dict[tuple[str, str], bool]:
+def held_by(db: str, worker_id: UUID, among: Collection[Claim] | None = None) -> dict[tuple[str, str], bool]:
     """What the database says a worker holds: for each id and token, whether someone wants it cancelled."""
-    rows = table(Job, db).filter(status__in=Job.ACTIVE, worker_id=worker_id)
+    own = table(Job, db).filter(status__in=Job.ACTIVE, worker_id=worker_id)
+    rows = own if among is None else still_held(db, among)
     return {(str(pk), str(token)): cancel for pk, token, cancel in rows.values_list("pk", "claim", "cancel_requested")}
 
 

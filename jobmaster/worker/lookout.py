@@ -2,21 +2,25 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from uuid import UUID
 
+from jobmaster.attempts import Claim
 from jobmaster.conf import get_settings
 from jobmaster.store import claim, clock, clusters, lanes
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.wakeups import Topic
 from jobmaster.worker.clerk import Clerk
 
-# However many hints come, looking takes at most this share of the clerk's time.
+# However many hints come, and however bloated the table, looking takes at most this share of the clerk's time.
 _TIME_SHARE = 0.2
-# Claims are checked this often even by a worker that knows of none: one may have committed after its reply was lost.
-_POLLS_BETWEEN_IDLE_CHECKS = 10
+_MOST_POLLS_PUT_OFF = 10
+# Now and then all our rows are read, and not only those we know of: a claim may commit long after we gave up on it.
+_POLLS_BETWEEN_FULL_CHECKS = 30
+# A claim younger than this is not worth a look: most are over by the time the answer comes.
+_SETTLING_IN = 0.1
 
 
 @dataclass
@@ -25,7 +29,9 @@ class Sighting:
     due: list[tuple[str, int]] = field(default_factory=list)
     # When the next job that is not yet due will be, on the monotonic clock.
     next_due_at: float = math.inf
-    claims: dict[tuple[str, str], bool] | None = None
+    # The claims that were looked for, or None for all of ours, and the rows that were found.
+    checked: list[Claim] | None = None
+    rows: dict[tuple[str, str], bool] = field(default_factory=dict)
 
 
 class Lookout:
@@ -35,58 +41,66 @@ class Lookout:
         self._clerk = clerk
         self._report = report
         self._poll = get_settings().worker.poll_interval.total_seconds()
-        self._survey_at = self._not_before = self._checked_at = 0.0
-        self._wants_check = False
+        self._survey_at = self._check_at = self._not_before = 0.0
+        self._full_check_at = time.monotonic() + _POLLS_BETWEEN_FULL_CHECKS * self._poll
         self._is_looking = False
 
     @property
     def has_something_to_check(self) -> bool:
-        return not self._survey_at or self._wants_check
+        return not (self._survey_at and self._check_at)
 
     def hear(self, topic: str) -> None:
         if topic in (Topic.BUCKETS, Topic.ANYTHING):
             self._survey_at = 0
         if topic in (Topic.CLAIMS, Topic.ANYTHING):
-            self._wants_check = True
+            self._check_at = 0
 
-    def step(self, now: float, *, is_working: bool, holds_claims: bool) -> float:
+    def doubt(self) -> None:
+        """A claim has failed, and may have been committed all the same."""
+        self._full_check_at = self._check_at = 0
+
+    def step(self, now: float, held: Collection[Claim], *, is_working: bool) -> float:
         """Returns when to call again."""
         if self._is_looking:
             return math.inf
         survey_at = self._survey_at if is_working else math.inf
-        check_every = self._poll * (1 if holds_claims else _POLLS_BETWEEN_IDLE_CHECKS)
-        check_at = 0 if self._wants_check else self._checked_at + check_every
-        if now < (look_at := max(min(survey_at, check_at), self._not_before)):
+        if now < (look_at := max(min(survey_at, self._check_at), self._not_before)):
             return look_at
-        survey, check = now >= survey_at, now >= check_at
+        survey = now >= survey_at
         if survey:
             self._survey_at = now + self._poll
-        if check:
-            self._checked_at, self._wants_check = now, False
+        to_check: list[Claim] | None = []
+        if now >= self._check_at:
+            claimed_by = now - _SETTLING_IN if self._check_at else now
+            to_check = [one for one in held if one.claimed_at <= claimed_by and not one.ending]
+            self._check_at = now + self._poll
+            if now >= self._full_check_at:
+                to_check, self._full_check_at = None, now + _POLLS_BETWEEN_FULL_CHECKS * self._poll
         self._is_looking = True
-        self._clerk.ask(partial(self._look, survey, check), self._on_done, self._on_failure)
+        self._clerk.ask(partial(self._look, survey, to_check), self._on_done, self._on_failure)
         return math.inf
 
-    def _look(self, survey: bool, check: bool) -> tuple[Sighting, float]:
+    def _look(self, survey: bool, to_check: list[Claim] | None) -> tuple[Sighting, float]:
         began = time.monotonic()
-        sighting = Sighting(cluster := clusters.get(self._cluster_name))
+        sighting = Sighting(cluster := clusters.get(self._cluster_name), checked=to_check)
         if survey and not cluster.is_archived:
             now, here = clock.now(cluster.database), time.monotonic()
-            buckets = lanes.survey(cluster, now)
+            buckets = lanes.survey(cluster, now, any_due_job=True)
             sighting.due = [(bucket.lane, bucket.priority) for bucket in buckets if bucket.first_at <= now]
             waits = [(bucket.next_at - now).total_seconds() for bucket in buckets if bucket.next_at]
             sighting.next_due_at = here + min(waits, default=math.inf)
-        if check:
-            sighting.claims = claim.held_by(cluster.database, self._worker_id)
+        if to_check != []:
+            sighting.rows = claim.held_by(cluster.database, self._worker_id, to_check)
         return sighting, time.monotonic() - began
 
     def _on_done(self, answer: tuple[Sighting, float]) -> None:
         sighting, took = answer
         self._is_looking = False
-        self._not_before = time.monotonic() + min(took / _TIME_SHARE, self._poll)
+        self._not_before = time.monotonic() + min(took / _TIME_SHARE, _MOST_POLLS_PUT_OFF * self._poll)
         self._survey_at = min(self._survey_at, sighting.next_due_at)
         self._report(sighting)
 
     def _on_failure(self) -> None:
         self._is_looking = False
-        self.hear(Topic.ANYTHING)
+        self._survey_at = 0
+        self.doubt()

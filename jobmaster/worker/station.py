@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 
@@ -98,7 +98,7 @@ class Station:
                 pool.give_back_everything(now)
             again += [slot.next_look for slot in pool.slots]
             running += [claim for slot in pool.slots if (claim := slot.slow_job)]
-        again.append(self._lookout.step(now, is_working=self._is_working, holds_claims=bool(self._held)))
+        again.append(self._lookout.step(now, self._held, is_working=self._is_working))
         return min(*again, self._outbox.step(now, running))
 
     def look_again(self, first: Callable[[ClusterConfig], object]) -> None:
@@ -137,8 +137,8 @@ class Station:
         for name, priority in sighting.due:
             if lane := self._lane(name):
                 lane[1].hear(priority, from_the_start=True)
-        if sighting.claims is not None:
-            self._reconcile(sighting.claims)
+        if sighting.checked != []:
+            self._reconcile(sighting.rows, self._held if sighting.checked is None else sighting.checked)
 
     def _claim(self, lane: str, pool: Pool, buckets: Buckets, now: float) -> None:
         batch_size = (self._settings.cron if lane == CRON_LANE else self._settings.worker).claim_batch_size
@@ -152,8 +152,7 @@ class Station:
 
         def on_failure() -> None:
             buckets.end_claim(None)
-            # It may have been committed all the same.
-            self._lookout.hear(Topic.CLAIMS)
+            self._lookout.doubt()
 
         work = partial(claiming.claim, self._cluster, self._claimant, lane, *buckets.begin_claim(room))
         self._claimer.ask(work, on_done, on_failure)
@@ -177,22 +176,24 @@ class Station:
             partial(start, self._cluster, [claim for claim, _ in reserved]), on_done, partial(on_done, [])
         )
 
-    def _reconcile(self, rows: dict[tuple[str, str], bool]) -> None:
+    def _reconcile(self, rows: dict[tuple[str, str], bool], checked: Collection[Claim]) -> None:
         """Make memory agree with what the database says we hold. The claimer has told us of every earlier claim."""
         now = time.monotonic()
-        known = {(claim.job.id, claim.token): claim for claim in self._held}
+        known = {(claim.job.id, claim.token): claim for claim in checked}
         unfinished = {key: claim for key, claim in known.items() if not claim.ending}
         void = {claim for key, claim in unfinished.items() if key not in rows}
         cancelled = {claim for key, claim in unfinished.items() if rows.get(key)}
-        self._unwanted = void | cancelled
+        self._unwanted = (self._unwanted & self._held) | void | cancelled
         for pool, _ in self._lanes.values():
             if void:
                 pool.drop(void, Ending.INTERRUPTED, "Its claim was taken away.", now)
             if cancelled:
                 pool.drop(cancelled, Ending.CANCELLED, "Cancelled.", now)
-        if strays := rows.keys() - known.keys():
+        if checked is self._held and (strays := rows.keys() - known.keys()):
             # A claim whose reply was lost. If they were only settled meanwhile, the fence makes this a no-op.
-            self._claimer.ask(partial(claiming.rebuild, self._cluster.database, strays), self._hand_back, lambda: None)
+            self._claimer.ask(
+                partial(claiming.rebuild, self._cluster.database, strays), self._hand_back, self._lookout.doubt
+            )
 
     def _hand_back(self, strays: list[Claim]) -> None:
         if strays:

@@ -5,7 +5,7 @@ from datetime import timedelta
 from uuid import uuid4
 
 import pytest
-from django.db import connection
+from django.db import DatabaseError, connection, transaction
 
 import jobmaster
 from jobmaster import Priority, job
@@ -211,3 +211,11 @@ def test_a_cancelled_claim_is_not_started_but_a_success_stands():
     settle(clusters.get(), [unstarted.end(Ending.UNSTARTED, time.monotonic())])
     succeed(done, None)
     assert list(Job.objects.order_by("pk").values_list("status", "attempts")) == [("cancelled", 0), ("succeeded", 1)]
+
+
+def test_saving_a_stale_instance_does_not_bring_back_a_job_that_is_gone():
+    stale = jobs.echo.enqueue()
+    Job.objects.all().delete()
+    with pytest.raises(DatabaseError), transaction.atomic():
+        stale.save()
+    assert not Job.objects.exists()
