@@ -56,9 +56,15 @@ def head(cluster: ClusterConfig, gate: Gate, now: datetime) -> Job | None:
     return line.first() and line.filter(_runnable(cluster, now)).first()
 
 
-def block_backlog(cluster: ClusterConfig, gate: Gate, now: datetime) -> None:
-    """Put the key's due jobs in line. Claimed ones too: they cannot have started, and would jump the line."""
+def block_backlog(cluster: ClusterConfig, gate: Gate, now: datetime, behind: Job | None = None) -> None:
+    """Put the key's due jobs in line. Claimed ones too: they cannot have started, and would jump the line.
+
+    While there is room, pass the line's head as `behind`, or each newcomer would send back the jobs just admitted.
+    """
     backlog = _on_their_way(cluster, gate, now).filter(cancel_requested=False)
+    if behind:
+        later = Q(run_after__gt=behind.run_after) | Q(run_after=behind.run_after, pk__gt=behind.pk)
+        backlog = backlog.filter(Q(priority__lt=behind.priority) | Q(later, priority=behind.priority))
     if gate.kind == limits.SINGLETON:
         # These are skipped, not blocked, if the key is still held when their turn comes.
         backlog = backlog.exclude(overlap="skip", attempts=0)

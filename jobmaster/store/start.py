@@ -48,7 +48,8 @@ def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
         waiting.finish(db, skipped, Job.Status.SKIPPED, now)
         dependencies.parents_finished(db, [job.pk for job in skipped])
         for gate in sorted(full):
-            lines.block_backlog(cluster, gate, now)
+            head = heads[gate]
+            lines.block_backlog(cluster, gate, now, head if head and used[gate] < gate.limit_of(head) else None)
         for gate in gates:
             if gate in full or heads[gate]:
                 lines.admit(cluster, gate, now)
