@@ -4,6 +4,7 @@ import argparse
 import os
 import random
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -20,6 +21,8 @@ def main():
     options = parser.parse_args()
     if options.jobs < 1 or options.faults < 1:
         parser.error("--jobs and --faults must be at least 1")
+    # So that the server and the workers are ended too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Terminated."))
     os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
     django.setup()
     return soak(options.jobs, options.faults, options.seed)
@@ -38,7 +41,7 @@ def soak(jobs, faults, seed):
     with Site() as site, Storm(site, folder, seed, jobs_a_second=1.1 * jobs / seconds) as storm:
         gauges = Gauges(storm)
         storm.rage(jobs, faults, gauges.sample)
-        print(gauges.table(), flush=True)
+        print("Memory is resident size. Tables are in MB, with their indexes. Waiting for the rest.", flush=True)
         storm.calm()
         evidence = Evidence(storm)
         findings = audit(evidence)

@@ -10,7 +10,7 @@ from tests.faults.site import ALIASES
 
 _MB = 2**20
 _INTERVAL = 2.0
-_ROWS_SHOWN = 20
+_SAMPLES_FOR_EACH_ROW = 6
 # How far a gauge may rise from the middle fifth of the storm to the last. Before that, processes are warming up.
 _ALLOWED_RISE = {"MB": 4, "fds": 10}
 _TABLES = "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relkind = 'r' AND relname LIKE 'jobmaster%'"
@@ -48,12 +48,11 @@ class Gauges:
             sample["connections"] = site.total(clients, aliases=ALIASES[:1])
             sample["unfinished"] = site.total("SELECT count(*) FROM jobmaster_job WHERE finished_at IS NULL")
             sample |= {f"{alias} tables": float(site.total(_TABLES, aliases=[alias])) / _MB for alias in ALIASES}
+            if not self._samples:
+                print("  ".join(sample))
+            if len(self._samples) % _SAMPLES_FOR_EACH_ROW == 0:
+                print("  ".join(f"{value:{len(name)}.0f}" for name, value in sample.items()), flush=True)
             self._samples.append(sample)
-
-    def table(self):
-        shown = self._samples[:: -max(1, len(self._samples) // _ROWS_SHOWN)][::-1]
-        rows = ["  ".join(f"{value:{len(name)}.0f}" for name, value in sample.items()) for sample in shown]
-        return "\n".join(["  ".join(shown[0]), *rows, "Memory is resident size. Tables are in MB, with their indexes."])
 
     def rises(self):
         """For each gauge that must be flat: its name, how far it rose, and how far it may."""

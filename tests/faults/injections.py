@@ -141,3 +141,11 @@ FAULTS = {
     "silent network": go_silent,
     "long transaction": hold_transaction,
 }
+
+
+def later_round(rng):
+    """Fewer outages, which would leave a coordinator no lease of contact in which to recover, and more small faults."""
+    outages = [kind for kind in FAULTS if "database" in kind]
+    small = [kind for kind in FAULTS if "runner" in kind or kind == "dropped replies"]
+    kinds = [kind for kind in FAULTS if kind not in outages] + small * 2 + rng.sample(outages, 2)
+    return rng.sample(kinds, len(kinds))

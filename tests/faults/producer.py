@@ -21,7 +21,7 @@ from tests.lab.models import Note
 
 DELAY = 1.5
 _ROLLED_BACK = 0.1
-_TRANSACTIONS_A_SECOND = 4
+_TRANSACTIONS_A_SECOND = 2
 _LONGEST_CATCH_UP = 5
 # On a slow machine it waits for the workers, once it is this many seconds of work ahead of them.
 _LONGEST_LEAD, _SMALLEST_LEAD = 15, 100
@@ -79,10 +79,12 @@ def produce(seed, jobs_a_second, kinds, follows_migration):
             unfinished = sum(Job.objects.using(db).filter(finished_at=None).count() for db in IN_USE)
             if unfinished > _SMALLEST_LEAD + _LONGEST_LEAD * jobs_a_second:
                 continue
-            cluster = clusters.get()
-            if follows_migration and cluster.is_migrating:
-                cluster = clusters.get(cluster.migrate_to)
-            _transact(ledger, rng, cluster, chosen, round(jobs_a_second / _TRANSACTIONS_A_SECOND))
+            cluster, size = clusters.get(), jobs_a_second / _TRANSACTIONS_A_SECOND
+            if cluster.is_migrating:
+                # Most of the traffic follows the migration, and the rest is forwarded.
+                size *= 1.7 if follows_migration else 0.3
+                cluster = clusters.get(cluster.migrate_to) if follows_migration else cluster
+            _transact(ledger, rng, cluster, chosen, round(size))
         except (DatabaseError, InterfaceError):
             connections.close_all()
 

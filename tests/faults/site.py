@@ -21,7 +21,6 @@ JOBMASTER = {
     },
     "WORKER": {
         "PROCESSES": 3,
-        "POLL_INTERVAL": "250ms",
         "CLAIM_LEASE": LEASE,
         "HEARTBEAT_INTERVAL": "300ms",
         "SHUTDOWN_TIMEOUT": "400ms",

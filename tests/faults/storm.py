@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from tests.faults import producer
-from tests.faults.injections import FAULTS, Strike
+from tests.faults.injections import FAULTS, Strike, later_round
 from tests.faults.members import Member
 from tests.faults.site import ALIASES
 from tests.support.proxy import Proxy
@@ -111,11 +111,12 @@ class Storm:
         return self.site.total("SELECT sum(split_part(text, ' ', 2)::int) FROM lab_note")
 
     def rage(self, jobs, faults, watch=lambda: None):
-        """Until at least so many jobs are committed and faults have struck. Every kind strikes in each round."""
+        """Until at least so many jobs are committed and faults have struck. The first round has each kind once."""
         self.site.run("shell", "--command", "from tests.faults.producer import create_schedules; create_schedules()")
-        rng, deck, committed, committed_at = random.Random(self.seed), [], 0, time.monotonic()
+        rng, committed, committed_at = random.Random(self.seed), 0, time.monotonic()
+        deck = rng.sample(list(FAULTS), len(FAULTS))
         while len(self.faults) < faults or committed < jobs:
-            deck = deck or rng.sample(list(FAULTS), len(FAULTS))
+            deck = deck or later_round(rng)
             for kind in deck:
                 # Its own randomness, so that a fault that finds no victim does not change all that follow.
                 healing = FAULTS[kind](self, random.Random(f"{self.seed} {len(self.faults)}"))

@@ -79,6 +79,12 @@ def test_a_long_cluster_name_is_refused(db):
         using(cluster="x" * (bounds.SHORT_NAME_LENGTH + 1))
 
 
+def test_too_long_a_duration_is_refused(db):
+    using(timeout="36500d")
+    with pytest.raises(JobMasterError, match="at most 100 years"):
+        using(timeout="36501d")
+
+
 def test_an_import_is_refused_without_reading_past_its_limit(db):
     import_of_size(bounds.IMPORT_BYTES)
     file = io.BytesIO(b" " * (bounds.IMPORT_BYTES + 100))
