@@ -126,6 +126,8 @@ class Occurrences:
         unstarted = table(Job, db).filter(
             schedule_id__in=newest, overlap__isnull=False, finished_at__isnull=True, attempts=0, status__in=Job.WAITING
         )
+        # A recovered job may have begun unrecorded, unless it has a key.
+        unstarted = unstarted.exclude(recovered=True, singleton_key__isnull=True)
         reasons = {}
         for job in skipping_locked(unstarted).only("schedule", *waiting.FIELDS):
             if not (job.blocked_on or "").startswith(Job.MOVING) and job.schedule_id:

@@ -1,11 +1,12 @@
 """Races that the storm brought out, forced one step at a time."""
 
+from datetime import timedelta
 from uuid import uuid4
 
 from jobmaster import Priority
 from jobmaster.attempts import Ending
-from jobmaster.models import Job
-from jobmaster.store import claim, clusters, settle, start
+from jobmaster.models import Job, Schedule
+from jobmaster.store import claim, clock, clusters, firing, recover, settle, start
 from tests.lab import jobs
 
 
@@ -27,3 +28,18 @@ def test_a_newcomer_does_not_send_the_admitted_job_back_into_line(transactional_
     assert start.start(cluster, claim_all()[:1]) == []
     assert Job.objects.filter(pk__in=newcomers, status="blocked").count() == 2
     assert start.start(cluster, [admitted]) == [admitted]
+
+
+def test_an_occurrence_that_may_have_begun_unrecorded_is_not_superseded(transactional_db):
+    """It would be shown as skipped before it started, and be left half done."""
+    cluster, vanished = clusters.get(), claim.Claimant(uuid4(), [jobs.echo.name])
+    Schedule.objects.create(name="hourly", job_name=jobs.echo.name, every="1h", overlap="allow")
+    try:
+        for hours in (1, 2):
+            clock.set_ahead(timedelta(hours=hours, seconds=1), lambda: True)
+            firing.fire_due(cluster)
+            claim.claim(cluster, vanished, "cron", {Priority.MEDIUM: 9}, {})
+            recover.recover(cluster)
+    finally:
+        clock.set_ahead(timedelta(0), lambda: False)
+    assert list(Job.objects.values_list("status", flat=True)) == ["queued", "queued"]
