@@ -19,7 +19,7 @@ JOBMASTER = {"WORKER": {"POLL_INTERVAL": "100ms"}}
 
 def _database(name):
     if TEST_DATABASE == "sqlite":
-        return {"ENGINE": "django.db.backends.sqlite3", "NAME": name}
+        return {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
     options = {"pool": {"min_size": 1, "max_size": 60}} if TEST_DATABASE == "pool" else {}
     engine = "django.db.backends.postgresql"
     return {"ENGINE": engine, "NAME": name, "USER": "postgres", "HOST": "127.0.0.1", "OPTIONS": options}

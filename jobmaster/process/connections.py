@@ -21,7 +21,6 @@ logger = logging.getLogger("jobmaster")
 
 DATABASE_ERRORS = (DatabaseError, InterfaceError)
 _POSTGRESQL_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 15, "keepalives_interval": 5, "keepalives_count": 3}
-_SQLITE_OPTIONS = {"timeout": 30}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _COMPLAIN_EVERY = 30.0
 _WATCH_INTERVAL = 0.25
@@ -60,8 +59,7 @@ class ThreadConnections:
         self._pause = 0.0
         self._connections = []
         for alias in connections:
-            vendor = connections[alias].vendor
-            extra = {"postgresql": _POSTGRESQL_OPTIONS, "sqlite": _SQLITE_OPTIONS}.get(vendor, {})
+            extra = _POSTGRESQL_OPTIONS if connections[alias].vendor == "postgresql" else {}
             self._connections.append(without_pool(alias, **extra))
             connections[alias].execute_wrappers.append(self._restart_clock)
         _watchdog.watch(self)

@@ -79,13 +79,16 @@ def lock_names(db: str, names: Iterable[str]) -> None:
 
 
 def make_sqlite_writers_wait(*, connection: BaseDatabaseWrapper, **kwargs: Any) -> None:
-    """Begin transactions with the write lock, unless the project has chosen a mode.
+    """Keep "database is locked" from a project that has chosen no `transaction_mode` or `timeout` of its own.
 
-    By default, a transaction that reads and then writes fails at once with "database is locked" if a worker has written
-    in between.
+    By default, a transaction that reads and then writes fails at once if a worker has written in between. And waiting
+    writers take no turns, so beside a busy worker five seconds may not be enough.
     """
     from jobmaster.store import clusters
 
-    chosen = "transaction_mode" in connection.settings_dict["OPTIONS"]
-    if connection.vendor == "sqlite" and not chosen and connection.alias in clusters.databases():
-        connection.transaction_mode = "IMMEDIATE"  # type: ignore[attr-defined]
+    if connection.vendor == "sqlite" and connection.alias in clusters.databases():
+        options = connection.settings_dict["OPTIONS"]
+        if "transaction_mode" not in options:
+            connection.transaction_mode = "IMMEDIATE"  # type: ignore[attr-defined]
+        if "timeout" not in options:
+            connection.connection.execute("PRAGMA busy_timeout = 30000")

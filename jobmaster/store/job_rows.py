@@ -123,7 +123,7 @@ def update(db: str, changes: dict[UUID, Columns]) -> None:
 
 def instance(db: str, columns: Columns, created_at: datetime) -> Job:
     """The job that these columns make, without reading it back."""
-    values = _ALL_DEFAULTS | columns | {"id": UUID(columns["id"]), "created_at": created_at}
+    values: Columns = _ALL_DEFAULTS | columns | {"id": UUID(columns["id"]), "created_at": created_at}
     for name in _JSON_COLUMNS & columns.keys():
         values[name] = payload.loads(values[name])
     if isinstance(values["run_after"], timedelta):

@@ -52,3 +52,9 @@ def jm_tail_first(name: str) -> str:
 def jm_json(value: Any) -> str:
     line = json.dumps(value, ensure_ascii=False)
     return line if len(line) <= 50 else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+@register.filter
+def jm_pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
+    """For keys that users choose: a template's `.items` would find a key named "items" first."""
+    return list(mapping.items())
