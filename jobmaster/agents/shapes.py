@@ -152,8 +152,7 @@ def list_of(shape: Shape, most: int = _MOST_ITEMS) -> Shape:
 def mapping_to(shape: Shape) -> Shape:
     def read(value: Any) -> dict[str, Any]:
         _expect(value, dict)
-        # A template would take the key "items" for the method.
-        return {"items " if key == "items" else text(key): shape(item) for key, item in value.items()}
+        return {text(key): shape(item) for key, item in value.items()}
 
     return read
 
