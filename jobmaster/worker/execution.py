@@ -56,7 +56,7 @@ class Attempt:
             finally:
                 self._is_over = True
         except BaseException as error:
-            self._is_over, self.exception = True, error
+            self._is_over, self.exception = True, _without_our_frames(error)
             return self._failure(definition, error)
         if self._stop:
             # It swallowed the interruption, and may have skipped any part of its work.
@@ -148,3 +148,11 @@ class Attempt:
 
     def scrub(self, text: str, length: int) -> str:
         return storable(redaction.scrub(text, self.secrets), length)
+
+
+def _without_our_frames(error: BaseException) -> BaseException:
+    """A traceback should begin in the project's code."""
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    return error.with_traceback(frames)

@@ -68,6 +68,7 @@ def test_an_exception_spends_retries_and_each_is_recorded(processes):
     assert (flaky.error, [failure.attempt for failure in flaky.failures.all()]) == ("", [1, 2])
     assert (wait_for_status(doomed, "failed").attempts, doomed.error) == (2, "ValueError: bad\x1b[2J")
     assert "raise ValueError(message)" in doomed.failures.last().traceback
+    assert "execution.py" not in doomed.failures.last().traceback
     assert f"ERROR   tests.lab.jobs.fail {doomed.pk} failed for good on attempt 2: ValueError: bad\\x1b[2J" in output
     assert "\x1b" not in output
 

@@ -41,13 +41,14 @@ class Command(BaseCommand):
             self._children: list[subprocess.Popen[bytes]] = []
             stack.callback(self._stop_children)
             environment = {"SECRET_KEY": secrets.token_urlsafe(50)}
-            # The pages refresh themselves, and the server's request log would bury the workers' lines.
+            # To files, because their lines would bury the password.
             log = stack.enter_context((settings.BASE_DIR / "demo-site.log").open("w"))
             token = secrets.token_urlsafe(32)
             hub = {"JOBMASTER_HUB__ENABLED": str(has_branch), "JOBMASTER_HUB__TOKENS__PRIMARY": token}
             self._start("runserver", f"127.0.0.1:{port}", "--noreload", environment=environment | hub, output=log)
+            worker_log = stack.enter_context((settings.BASE_DIR / "demo-worker.log").open("w"))
             for _ in range(options["workers"]):
-                self._start("jobmaster_worker", environment=environment)
+                self._start("jobmaster_worker", environment=environment, output=worker_log)
             if has_branch:
                 branch_log = stack.enter_context((settings.BASE_DIR / "demo-branch.log").open("w"))
                 for command in ("jobmaster_worker", "jobmaster_agent"):
@@ -57,7 +58,7 @@ class Command(BaseCommand):
             except KeyboardInterrupt:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
 
-    def _start(self, *arguments: str, environment: dict[str, str], output: Any = None) -> None:
+    def _start(self, *arguments: str, environment: dict[str, str], output: Any) -> None:
         command = [*MANAGE, *arguments]
         self._children.append(
             subprocess.Popen(
@@ -75,11 +76,12 @@ class Command(BaseCommand):
                     f"\n  Shop:      http://127.0.0.1:{port}/\n"
                     f"  Dashboard: http://127.0.0.1:{port}/admin/jobmaster/\n{fleet}"
                     f"  Log in as admin, with the password {password}\n"
+                    "  Watch the worker with: tail -f demo-worker.log\n"
                     "  Ctrl-C stops everything.\n\n"
                 )
                 self.stdout.flush()
             time.sleep(0.2)
-        raise CommandError("A part of the demo has stopped. Its last words are above, or in a demo-*.log.")
+        raise CommandError("A part of the demo has stopped. Its last words are in a demo-*.log.")
 
     def _stop_children(self) -> None:
         # The site goes last, so that the agent can say goodbye to it.
