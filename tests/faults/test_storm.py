@@ -67,7 +67,9 @@ def test_the_audit_fails_without_fencing(site, tmp_path):
     with Storm(site, tmp_path, seed=2, kinds=["slow"], cast=SMALL_CAST, disabled="fencing") as storm:
         frozen = freeze_while_it_runs_a_job(storm)
         storm.members[-1].end(signal.SIGTERM)
-        wait_for(lambda: site.total("SELECT count(*) FROM jobmaster_failure WHERE kind = 'lost'"))
+        # Until the job has finished elsewhere, or the rightful outcome would cover up the stale one.
+        lost = "SELECT job_id FROM jobmaster_failure WHERE kind = 'lost'"
+        wait_for(lambda: site.query(f"SELECT FROM jobmaster_job WHERE finished_at IS NOT NULL AND id IN ({lost})"))
         send(frozen, signal.SIGCONT)
         assert "each_attempt_has_one_outcome" in dict(failed_checks(storm))
 
