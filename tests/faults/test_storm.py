@@ -69,7 +69,7 @@ def test_the_audit_fails_without_fencing(site, tmp_path):
         storm.members[-1].end(signal.SIGTERM)
         # Until the job has finished elsewhere, or the rightful outcome would cover up the stale one.
         lost = "SELECT job_id FROM jobmaster_failure WHERE kind = 'lost'"
-        wait_for(lambda: site.query(f"SELECT FROM jobmaster_job WHERE finished_at IS NOT NULL AND id IN ({lost})"))
+        wait_for(lambda: site.query(f"SELECT id FROM jobmaster_job WHERE finished_at IS NOT NULL AND id IN ({lost})"))
         send(frozen, signal.SIGCONT)
         assert "each_attempt_has_one_outcome" in dict(failed_checks(storm))
 
