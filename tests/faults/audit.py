@@ -53,8 +53,8 @@ def everything_finished(evidence):
     for row in evidence.rows:
         if row.status not in FINISHED:
             yield row.id, f"is still {row.status}"
-    if evidence.storm.work_left:
-        yield None, f"{evidence.storm.work_left} jobs, schedules or moves were left to run, migrate or archive"
+    for (what,) in evidence.storm.work_left:
+        yield None, f"left to run, migrate or archive: {what}"
 
 
 def outcomes_are_true(evidence):

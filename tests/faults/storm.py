@@ -37,10 +37,11 @@ _AGE = """
 """
 _PAUSE = "UPDATE jobmaster_schedule SET status = 'paused' WHERE status = 'active' AND next_run_at > %s AND moving = ''"
 _WORK_LEFT = """
-    SELECT (SELECT count(*) FROM jobmaster_job WHERE finished_at IS NULL)
-        + (SELECT count(*) FROM jobmaster_schedule WHERE status = 'active' OR cluster = %s)
-        + (SELECT count(*) FROM jobmaster_job WHERE finished_at < now() - interval '10 min')
-        + (SELECT count(*) FROM jobmaster_move)
+    SELECT concat_ws(' ', 'job', id, cluster, status, blocked_on, finished_at) FROM jobmaster_job
+        WHERE finished_at IS NULL OR finished_at < now() - interval '10 min'
+    UNION ALL SELECT concat_ws(' ', 'schedule', name, cluster, status, next_run_at, moving, quarantine)
+        FROM jobmaster_schedule WHERE status = 'active' OR cluster = %s
+    UNION ALL SELECT concat_ws(' ', 'move', id, model_name, cluster, target) FROM jobmaster_move
 """
 
 
@@ -147,10 +148,10 @@ class Storm:
         while looks_without_work < 2 and time.monotonic() - least_at < patience:
             self._pass(0.2)
             self.site.query(_PAUSE, [self.calm_since])
-            left = self.site.total(_WORK_LEFT, ["default" if self.is_migrating else ""])
+            left = self.site.query(_WORK_LEFT, ["default" if self.is_migrating else ""])
             looks_without_work = 0 if left else looks_without_work + 1
-            if left < least:
-                least, least_at = left, time.monotonic()
+            if len(left) < least:
+                least, least_at = len(left), time.monotonic()
         self.work_left = left
         wait_for(lambda: self._tend() or all(member.is_up for member in self.members if member.role != "producer"))
         self._stop(lambda member: member.role != "producer")
