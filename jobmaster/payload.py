@@ -141,6 +141,12 @@ json_text: Callable[[Any], str] = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), check_circular=False
 ).encode
 loads: Callable[[str], Any] = PayloadDecoder().decode
+_decode = PayloadDecoder().raw_decode
+
+
+def loads_stored(text: str) -> Any:
+    """Quicker, for JSON from the database, which has nothing around it to check."""
+    return _decode(text)[0]
 
 
 def dumps(value: object, label: str = "value") -> str:

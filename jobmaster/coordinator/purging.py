@@ -9,7 +9,7 @@ from jobmaster.store.wakeups import Topic
 
 # Jobs that something keeps are looked at again after this many seconds for each of them.
 _REST_PER_KEPT_JOB = 0.05
-_LONGEST_REST = 6 * 3600
+_MOST_KEPT_COUNTED = 400_000
 
 
 class _Retention:
@@ -17,15 +17,18 @@ class _Retention:
 
     def __init__(self) -> None:
         self._places: retention.Places = {}
-        self._started_over_at = 0.0
+        self._start_over_at = 0.0
 
     def __call__(self, cluster: ClusterConfig) -> Iterator[int]:
         leftovers.forget_requests(cluster)
         if selection := retention.expired(cluster):
-            kept = sum(walk.passed_over for walk in self._places.values())
-            if time.monotonic() - self._started_over_at >= min(kept * _REST_PER_KEPT_JOB, _LONGEST_REST):
-                self._places, self._started_over_at = {}, time.monotonic()
+            if starts_over := time.monotonic() >= self._start_over_at:
+                self._places = {}
             yield from retention.purge(selection, self._places)
+            if starts_over:
+                # Counted afterwards: a job that was passed over because another purger had it is gone by now.
+                kept = retention.count(selection, _MOST_KEPT_COUNTED)
+                self._start_over_at = time.monotonic() + kept * _REST_PER_KEPT_JOB
             yield from leftovers.purge_schedules(cluster, selection.finished_before)
             yield from leftovers.purge_events(cluster, selection.finished_before)
 

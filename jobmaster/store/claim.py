@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
@@ -18,7 +18,7 @@ from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import atomic, is_postgresql, skipping_locked, table
 
 # A job's place in its bucket: its `run_after` and id.
-Place = tuple[Any, str]
+Place = tuple[datetime, str]
 
 
 @dataclass(frozen=True)
@@ -103,13 +103,13 @@ def claims_of(jobs: QuerySet[Job], now: datetime) -> list[Claim]:
     return claims
 
 
-# The fields of Assignment, then what orders the jobs.
+# The fields of Assignment, then what orders the jobs. Times are numbers, which load many times faster.
 _RETURNED = """
     id::text, name, args::text, kwargs::text, metadata::text, attempts + 1, retries_used >= max_retries,
     date_part('epoch', timeout), date_part('epoch', scheduled_for), scheduled_zone, log_lines, shape,
     date_part('epoch', {now} - greatest(run_after, created_at)),
     coalesce(singleton_key, concurrency_key, rate_key) IS NOT NULL, recovered,
-    priority, run_after
+    priority, date_part('epoch', run_after)
 """
 
 
@@ -153,7 +153,8 @@ def _claim_in_one_statement(
     rows.sort(key=lambda row: (-row[-2], row[-1], row[0]))
     here, new = time.monotonic(), tuple.__new__
     claims = [Claim(new(Assignment, row[:-2]), token, lane, row[-2], here) for row in rows]
-    return Batch(claims, {row[-2]: (row[-1], row[0]) for row in rows})
+    last = {row[-2]: row for row in rows}
+    return Batch(claims, {priority: (datetime.fromtimestamp(row[-1], UTC), row[0]) for priority, row in last.items()})
 
 
 def held_by(db: str, worker_id: UUID, among: Collection[Claim] | None = None) -> dict[tuple[str, str], bool]:

@@ -50,10 +50,11 @@ def _runnable(cluster: ClusterConfig, now: datetime) -> Q:
     return served & ~Q(lane__in=lanes.paused(cluster))
 
 
-def head(cluster: ClusterConfig, gate: Gate, now: datetime) -> Job | None:
-    """The job to which all behind it must yield."""
+def head(cluster: ClusterConfig, gate: Gate, now: datetime, *, before: Job) -> Job | None:
+    """The job to which all behind it must yield. None if the whole line is behind `before`."""
     line = _line(cluster, gate)
-    return line.first() and line.filter(_runnable(cluster, now)).first()
+    first = line.first()
+    return line.filter(_runnable(cluster, now)).first() if first and rank(first) < rank(before) else None
 
 
 def block_backlog(cluster: ClusterConfig, gate: Gate, now: datetime, behind: Job | None = None) -> None:

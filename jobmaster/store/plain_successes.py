@@ -20,13 +20,14 @@ _SUCCEED = """
         status = 'succeeded', claim = NULL, cancel_requested = false, error = '', progress = NULL,
         attempts = attempts + (status = 'claimed')::int,
         (started_at, finished_at, result) = (
-            SELECT %(now)s::timestamptz - (own ->> 0)::float8 * interval '1 microsecond',
-                %(now)s::timestamptz - (own ->> 1)::float8 * interval '1 microsecond', own -> 2
+            SELECT %(now)s::timestamptz - (own -> 0)::bigint * interval '1 microsecond',
+                %(now)s::timestamptz - (own -> 1)::bigint * interval '1 microsecond', own -> 2
             FROM (SELECT %(outcomes)s::jsonb -> id::text OFFSET 0) AS outcome(own))
     WHERE ctid = ANY(ARRAY(
         SELECT ctid FROM jobmaster_job WHERE id = ANY(%(ids)s::uuid[]) AND claim = %(token)s::uuid
         FOR NO KEY UPDATE SKIP LOCKED))
-    RETURNING id::text, (SELECT true FROM jobmaster_dependency WHERE parent_id = jobmaster_job.id AND pending LIMIT 1)
+    RETURNING id::text, (SELECT pending FROM jobmaster_dependency WHERE pending ORDER BY id LIMIT 1) IS NOT NULL
+        AND (SELECT true FROM jobmaster_dependency WHERE parent_id = jobmaster_job.id AND pending LIMIT 1)
 """
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from django.db import connections
+
 from jobmaster.attempts import Claim
 from jobmaster.conf import get_settings
 from jobmaster.models import Job, RateUse
 from jobmaster.store import clock, dependencies, job_rows, limits, lines, waiting
 from jobmaster.store.claim import lock_current
 from jobmaster.store.clusters import ClusterConfig
-from jobmaster.store.database import atomic, table
+from jobmaster.store.database import atomic, is_postgresql, table
 from jobmaster.store.limits import Gate
 
 _SHORTEST_MARGIN = timedelta(seconds=3)
@@ -24,6 +26,8 @@ def slot_margin() -> timedelta:
 
 def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
     """Record the starts that may go ahead. Settle the other claims as unstarted: most are void already."""
+    if is_postgresql(cluster.database) and not any(claim.job.limited for claim in claims):
+        return _start_in_one_statement(cluster.database, claims)
     db = cluster.database
     with atomic(db):
         current = [(claim, job) for claim, job in lock_current(db, claims, _FIELDS) if not job.cancel_requested]
@@ -31,7 +35,8 @@ def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
         limits.lock(cluster, gates)
         now = clock.now(db)
         used = {gate: limits.usage(cluster, gate, now) for gate in gates}
-        heads = {gate: lines.head(cluster, gate, now) for gate in gates}
+        last = max((job for _, job in current), key=lines.rank, default=None)
+        heads = {gate: lines.head(cluster, gate, now, before=last) for gate in gates if last}
         started, full, skipped = [], set(), {}
         for claim, job in current:
             if gate := _closed_gate(job, used, heads):
@@ -50,10 +55,28 @@ def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
         for gate in sorted(full):
             head = heads[gate]
             lines.block_backlog(cluster, gate, now, head if head and used[gate] < gate.limit_of(head) else None)
-        for gate in gates:
-            if gate in full or heads[gate]:
-                lines.admit(cluster, gate, now)
+        # A job that was turned away leaves its place at each of its gates to the next.
+        passed_up = {gate for _, job in set(current).difference(started) for gate in limits.gates_of(job)}
+        for gate in sorted(passed_up):
+            lines.admit(cluster, gate, now)
     return [claim for claim, _ in started]
+
+
+def _start_in_one_statement(db: str, claims: Sequence[Claim]) -> list[Claim]:
+    """With no limit to check, there is only the fence. A repeat finds the job running, and starts nothing."""
+    with connections[db].cursor() as cursor:
+        cursor.execute(
+            f"""UPDATE jobmaster_job
+            SET status = 'running', attempts = attempts + 1, started_at = {clock.now_sql()}, progress = NULL, error = ''
+            WHERE NOT cancel_requested AND status <> 'running' AND ctid = ANY(ARRAY(
+                SELECT ctid FROM jobmaster_job
+                WHERE id = ANY(%s::uuid[]) AND id::text || claim::text = ANY(%s::text[])
+                FOR NO KEY UPDATE SKIP LOCKED))
+            RETURNING id::text, claim::text""",
+            [[claim.job.id for claim in claims], [claim.job.id + claim.token for claim in claims]],
+        )
+        started = set(cursor.fetchall())
+    return [claim for claim in claims if (claim.job.id, claim.token) in started]
 
 
 def _closed_gate(job: Job, used: dict[Gate, int], heads: dict[Gate, Job | None]) -> Gate | None:

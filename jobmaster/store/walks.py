@@ -21,13 +21,11 @@ class Walk:
         self._column = column
         self._moment: datetime | None = None
         self._after: UUID | None = None
-        self.passed_over = 0
 
     def steps(self, rows: QuerySet[Any], act: Act, size: int) -> Iterator[int]:
         """Go on to the end of `rows`. Yields how many left with each page."""
         while (page := self._page(rows, size)) or self._after is not None:
             left = set(act([pk for pk, _ in page])) if page else set()
-            self.passed_over += len(page) - len(left)
             self._advance(page, left, size)
             if page:
                 yield len(left)

@@ -38,8 +38,8 @@ class Attempt:
         """Call it in a context of its own, as from `contextvars.copy_context()`. `after_call` may still fail it."""
         job, definition = self.job, registry.definitions[self.job.name]
         try:
-            args = () if job.args == "[]" else payload.loads(job.args)
-            kwargs = {} if job.kwargs == "{}" else payload.loads(job.kwargs)
+            args = () if job.args == "[]" else payload.loads_stored(job.args)
+            kwargs = {} if job.kwargs == "{}" else payload.loads_stored(job.kwargs)
             definition.spec.shape(len(args), tuple(kwargs))
         except (InvalidPayload, TypeError) as error:
             return Ending.UNFIT, None, self.scrub(f"{LEFT_ALONE}: {error}", bounds.ERROR_LENGTH), "", None

@@ -11,7 +11,7 @@ from jobmaster.store.settle import Settlement, settle
 from jobmaster.worker.clerk import Clerk
 
 # Outcomes wait this long for company, unless somebody is waiting for them.
-_LINGER = 0.01
+_LINGER, _LINGER_IN_A_BACKLOG = 0.01, 0.2
 _NEWS_INTERVAL = 0.25
 _LOCKED_ROW_PAUSE = 0.25
 _MOST_AT_ONCE = 2 * BATCH
@@ -35,13 +35,14 @@ class Outbox:
 
     @property
     def is_behind(self) -> bool:
-        return self._weight > _HEAVIEST_BATCH
+        return self._weight > 3 * _MOST_AT_ONCE
 
-    def add(self, claims: list[Claim]) -> None:
+    def add(self, claims: list[Claim], *, more_to_come: bool = False) -> None:
         self._outcomes += claims
         self._weight += _weight(claims)
         last = claims[-1]
-        self._send_at = min(self._send_at, last.finished_at + (0 if last.job.limited else _LINGER))
+        linger = 0 if last.job.limited else _LINGER_IN_A_BACKLOG if more_to_come else _LINGER
+        self._send_at = min(self._send_at, last.finished_at + linger)
 
     def add_news(self, claim: Claim) -> None:
         self._news.add(claim)
@@ -55,16 +56,21 @@ class Outbox:
             self._locked = []
         if now >= self._news_at and (running or self._news or self._known_to_run):
             self._send_news(now, running)
-        if self._outcomes and (now >= self._send_at or len(self._outcomes) >= BATCH):
-            self._send_outcomes(now)
+        if self._outcomes and (now >= self._send_at or len(self._outcomes) >= _MOST_AT_ONCE):
+            self._send_outcomes(now, self._clerk, _MOST_AT_ONCE)
         return min(
             self._send_at,
             self._retry_locked_at if self._locked else math.inf,
             self._news_at if running or self._news else math.inf,
         )
 
-    def _send_outcomes(self, now: float) -> None:
-        batch = self._outcomes[:_MOST_AT_ONCE]
+    def share_with(self, idle: Clerk, now: float) -> None:
+        """Settling is the slower end, so in a backlog a clerk with nothing to do takes a batch too."""
+        if self._clerk.errands and not idle.errands and len(self._outcomes) >= _MOST_AT_ONCE:
+            self._send_outcomes(now, idle, BATCH)
+
+    def _send_outcomes(self, now: float, clerk: Clerk, most: int) -> None:
+        batch = self._outcomes[:most]
         while len(batch) > 1 and _weight(batch) > _HEAVIEST_BATCH:
             batch = batch[: len(batch) // 2]
         self._outcomes = self._outcomes[len(batch) :]
@@ -82,7 +88,7 @@ class Outbox:
         def on_failure() -> None:
             self._outcomes, self._send_at = batch + self._outcomes, now
 
-        self._clerk.ask(lambda: settle(clusters.get(self._cluster_name), batch), on_done, on_failure)
+        clerk.ask(lambda: settle(clusters.get(self._cluster_name), batch), on_done, on_failure)
 
     def _send_news(self, now: float, running: list[Claim]) -> None:
         self._news_at = now + _NEWS_INTERVAL

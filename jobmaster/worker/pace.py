@@ -4,9 +4,11 @@ import math
 
 from jobmaster.attempts import Claim
 
-_HORIZON = 0.04
-_RUNNER_HORIZON = 0.005
-_DEEPEST_QUEUE = 128
+_HORIZON = 0.06
+_RUNNER_HORIZON = 0.015
+_DEEPEST_QUEUE = 250
+# What a runner spends around each job.
+_OVERHEAD = 10e-6
 # The mean follows about this many jobs.
 _MEMORY = 10
 
@@ -18,7 +20,7 @@ class Pace:
         self._recent_at = 0.0
 
     def record(self, claims: list[Claim]) -> None:
-        mean = max(sum([claim.finished_at - claim.started_at for claim in claims]) / len(claims), 1e-6)
+        mean = sum([claim.finished_at - claim.started_at for claim in claims]) / len(claims) + _OVERHEAD
         # A long job counts for no more than it takes to stop looking ahead, so that short ones soon make up for it.
         mean = min(mean, _HORIZON * _MEMORY)
         kept = 0 if self._mean == math.inf else (1 - 1 / _MEMORY) ** len(claims)
@@ -31,7 +33,10 @@ class Pace:
 
     def look_ahead(self, runners: int, now: float) -> int:
         """How many jobs to hold beyond one for each free runner."""
-        return int(min(runners * _HORIZON / self._mean, 1.5 * self._recently_finished(now)))
+        return int(min(runners * _HORIZON / self._mean, 2 * self._recently_finished(now)))
+
+    def time_for(self, jobs: int) -> float:
+        return jobs * self._mean if jobs > 0 and self._mean < math.inf else 0
 
     @property
     def queue_depth(self) -> int:

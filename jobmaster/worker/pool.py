@@ -22,7 +22,7 @@ _PAUSE_AFTER_FAILED_START = 1.0
 class PoolOwner(Protocol):
     max_result_bytes: int
 
-    def finished(self, claims: list[Claim]) -> None: ...
+    def finished(self, claims: list[Claim], *, more_to_come: bool = False) -> None: ...
     def has_news(self, claim: Claim) -> None: ...
     def record_starts(self, reserved: list[tuple[Claim, Slot]]) -> None: ...
 
@@ -34,13 +34,13 @@ class Pool:
         self._owner = owner
         self._size = size
         self._new_slot = new_slot
-        self._fewest_slots = int(keep_warm)
+        self._fewest_slots = size if keep_warm else 0
         self._pace = Pace()
         self._may_spawn_at = 0.0
 
     def finished(self, claims: list[Claim]) -> None:
         self._pace.record(claims)
-        self._owner.finished(claims)
+        self._owner.finished(claims, more_to_come=bool(self.buffer) or any(len(slot.jobs) > 1 for slot in self.slots))
 
     def returned(self, claims: list[Claim]) -> None:
         if claims[0].job.needs_recorded_start:
@@ -55,6 +55,14 @@ class Pool:
     def is_idle(self) -> bool:
         return not self.buffer and not any(slot.jobs or slot.is_reserved for slot in self.slots)
 
+    @property
+    def spare_time(self) -> float:
+        """How long every busy runner can go on without being given more."""
+        if self.buffer and self._free():
+            return 0
+        queued = [len(slot.jobs) - 1 for slot in self.slots if slot.is_reserved or (slot.jobs and not slot.slow_job)]
+        return self._pace.time_for(min(queued)) if queued else math.inf
+
     def _free(self) -> int:
         """Slots without a job, counting those that have no process yet."""
         return self._size - sum(1 for slot in self.slots if slot.jobs or slot.is_reserved)
@@ -63,11 +71,11 @@ class Pool:
         """How many jobs to claim now."""
         free = self._free()
         flowing = free + sum(1 for slot in self.slots if slot.is_reserved or (slot.jobs and slot.is_available))
-        ahead = min(self._pace.look_ahead(flowing, now), 2 * batch_size)
+        ahead = min(self._pace.look_ahead(flowing, now), 3 * batch_size)
         waiting = len(self.buffer) + sum(len(slot.jobs) - 1 for slot in self.slots if slot.jobs)
         room = free + ahead - waiting
         # Top up in large steps.
-        return min(room, batch_size) if room * 2 >= ahead and room > 0 else 0
+        return min(room, batch_size) if room > 0 and (room * 2 >= ahead or room >= batch_size) else 0
 
     def police(self, now: float) -> None:
         for slot in list(self.slots):

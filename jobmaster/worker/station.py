@@ -74,6 +74,10 @@ class Station:
         return not all(pool.is_idle for pool, _ in self._lanes.values())
 
     @property
+    def spare_time(self) -> float:
+        return min((pool.spare_time for pool, _ in self._lanes.values()), default=math.inf)
+
+    @property
     def holds_nothing(self) -> bool:
         return not self._held and not any(buckets.is_claiming for _, buckets in self._lanes.values())
 
@@ -99,7 +103,9 @@ class Station:
             again += [slot.next_look for slot in pool.slots]
             running += [claim for slot in pool.slots if (claim := slot.slow_job)]
         again.append(self._lookout.step(now, self._held, is_working=self._is_working))
-        return min(*again, self._outbox.step(now, running))
+        again.append(self._outbox.step(now, running))
+        self._outbox.share_with(self._claimer, now)
+        return min(again)
 
     def look_again(self, first: Callable[[ClusterConfig], object]) -> None:
         def survey(*_: object) -> None:
@@ -200,13 +206,13 @@ class Station:
             self._held.update(strays)
             self.finished([claim.end(Ending.UNSTARTED, time.monotonic()) for claim in strays])
 
-    def finished(self, claims: list[Claim]) -> None:
+    def finished(self, claims: list[Claim], *, more_to_come: bool = False) -> None:
         endings = {claim.ending for claim in claims}
         if Ending.UNFIT in endings:
             shapes = {*self._claimant.unfit_shapes, *(c.job.shape for c in claims if c.ending == Ending.UNFIT)}
             self._claimant = replace(self._claimant, unfit_shapes=shapes)
         self.jobs_run += not endings.issubset(Ending.NEVER_STARTED)
-        self._outbox.add(claims)
+        self._outbox.add(claims, more_to_come=more_to_come)
 
     def has_news(self, claim: Claim) -> None:
         self._outbox.add_news(claim)

@@ -1,5 +1,6 @@
 """The main thread of a worker or coordinator process: its clusters, its signals and its end."""
 
+import gc
 import math
 import signal
 import sys
@@ -25,6 +26,7 @@ from jobmaster.worker.slot import Slot, SlotOwner
 from jobmaster.worker.station import Station
 
 _TICK = 1.0
+_LONGEST_NAP = 0.004
 # At the end, how long outcomes may wait for a database that does not answer, and threads for their last statement.
 _LAST_WORDS = 5.0
 
@@ -77,6 +79,8 @@ class Supervisor:
         self._forkserver = ForkServer() if self._role.lanes else None
         # The main thread waits this long for the interpreter after each system call, when another thread is busy.
         sys.setswitchinterval(0.001)
+        # Claims come and go by the thousand and form no cycles, so collecting after every few hundred is wasted.
+        gc.set_threshold(20_000)
         self._loop, self._commentary = EventLoop(), Commentary()
         if self._forkserver:
             self._loop.watch(self._forkserver.control, self._on_runner_exit)
@@ -96,6 +100,9 @@ class Supervisor:
                 again = min([self._tick_at, deadline, *(station.step(now) for station in self._stations)])
                 if is_done():
                     return
+                # Waking for every report costs more than a short job, so while runners have work, let reports gather.
+                if 0 < (spare := min((station.spare_time for station in self._stations), default=0)) < math.inf:
+                    time.sleep(min(spare / 2, _LONGEST_NAP))
                 self._loop.turn(again - time.monotonic())
             except ForkServerDied:
                 self._lose_forkserver()
