@@ -55,6 +55,6 @@ def jm_json(value: Any) -> str:
 
 
 @register.filter
-def jm_pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
+def jm_pairs(mapping: dict[str, Any] | None) -> list[tuple[str, Any]]:
     """For keys that users choose: a template's `.items` would find a key named "items" first."""
-    return list(mapping.items())
+    return list((mapping or {}).items())
