@@ -18,7 +18,7 @@ import re
 client = Client(HTTP_HOST="localhost")
 client.force_login(User.objects.create_superuser("admin"))
 page = client.get("/admin/jobmaster/").content.decode()
-assert "greetings.jobs.tick" in page, page
+assert "read_greeting" in page and "No worker" in page, page
 own_files = re.findall(r'"/static/(jobmaster/[^"]+)"', page)
 assert own_files and all(map(finders.find, own_files)), own_files
 """
