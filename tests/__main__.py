@@ -28,7 +28,7 @@ def main():
         arguments = sys.argv[1:] or (BEHAVIOURAL_CORE if database in ("pgbouncer", "pool") else [])
         # More processes than cores, because most tests wait more than they work.
         parallel = [] if sys.argv[1:] else ["-n", str(min(os.cpu_count() + 1, 8)), "--dist", "worksteal"]
-        command = [sys.executable, "-m", "pytest", "-q", "-rfEs", *parallel, *arguments]
+        command = [sys.executable, "-m", "pytest", "-q", "-rfEs", "--tb=short", *parallel, *arguments]
         code = subprocess.call(command, env=os.environ | {"TEST_DATABASE": database})
         nothing_applies = sys.argv[1:] and code == pytest.ExitCode.NO_TESTS_COLLECTED
         verdicts[database] = "passed" if code == 0 else "nothing to run" if nothing_applies else "FAILED"

@@ -1,6 +1,5 @@
 """The main thread of a worker or coordinator process: its clusters, its signals and its end."""
 
-import gc
 import math
 import signal
 import sys
@@ -79,8 +78,6 @@ class Supervisor:
         self._forkserver = ForkServer() if self._role.lanes else None
         # The main thread waits this long for the interpreter after each system call, when another thread is busy.
         sys.setswitchinterval(0.001)
-        # Claims come and go by the thousand and form no cycles, so collecting after every few hundred is wasted.
-        gc.set_threshold(20_000)
         self._loop, self._commentary = EventLoop(), Commentary()
         if self._forkserver:
             self._loop.watch(self._forkserver.control, self._on_runner_exit)
