@@ -45,12 +45,14 @@ class AgentProcess:
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT."""
-        signals: SimpleQueue[int] = SimpleQueue()
+        signals: list[int] = []
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda received, frame: signals.put(received))
+            signal.signal(number, lambda received, frame: signals.append(received))
         awaited = [_start(self._keep_polling), _start(self._keep_serving)]
         _start(self._keep_reporting)
-        signals.get()
+        # The kernel may give a signal to another thread, and that would not wake this one from an endless wait.
+        while not signals:
+            time.sleep(0.1)
         self._stopping.set()
         self._inbox.put(None)
         for thread in awaited:

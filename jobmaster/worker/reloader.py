@@ -3,7 +3,7 @@
 import signal
 import subprocess
 import sys
-import threading
+import time
 from pathlib import Path
 
 from django.utils import autoreload
@@ -24,17 +24,18 @@ def run_with_reloading() -> None:
     }:
         watcher.watch_dir(folder, "*.py")
     command = [part for part in autoreload.get_child_arguments() if part != "--reload"]
-    stopping = threading.Event()
+    signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopping.set())
-    while not stopping.is_set():
+        signal.signal(number, lambda received, _: signals.append(received))
+    while not signals:
         seen = dict(watcher.snapshot_files())
         child = subprocess.Popen(command, start_new_session=True)
         # A child that has died, say of a syntax error, is replaced at the next change too.
-        while not stopping.wait(_LOOK_INTERVAL) and dict(watcher.snapshot_files()) == seen:
+        while not signals and dict(watcher.snapshot_files()) == seen:
             if child.poll() == 0:
                 return
-        if not stopping.is_set():
+            time.sleep(_LOOK_INTERVAL)
+        if not signals:
             console.info("Code has changed; restarting.")
         child.terminate()
         try:

@@ -1,10 +1,12 @@
 """Agents and hubs that come and go."""
 
+import ctypes
 import signal
 import socket
 import sys
 from datetime import timedelta
 
+import psutil
 import pytest
 from django.core.management import CommandError, call_command
 
@@ -47,6 +49,15 @@ def test_online_then_unknown_then_shutdown_then_forgotten(dial, configure, admin
     Agent.objects.update(forget_at=agent.last_heard_at)
     assert "No agent has dialled in" in admin_client.get("/admin/jobmaster/agent/").text
     assert not Agent.objects.exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="signals one thread by its Linux id")
+def test_a_signal_that_lands_on_another_thread_still_ends_the_agent(dial):
+    process = dial()
+    online()
+    others = [thread.id for thread in psutil.Process(process.pid).threads() if thread.id != process.pid]
+    ctypes.CDLL(None).tgkill(process.pid, others[0], signal.SIGTERM)
+    assert process.finish() == 0
 
 
 def test_a_live_name_is_refused_and_is_free_once_its_holder_has_crashed(dial, configure):
