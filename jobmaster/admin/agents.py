@@ -15,12 +15,13 @@ from django.views.decorators.http import require_POST
 
 from jobmaster.admin.agent_forms import RemoteEnqueueForm, RemoteFilterForm
 from jobmaster.admin.pages import ReadOnlyPages, can, errors_as_messages, require
-from jobmaster.agents import asking, protocol
+from jobmaster.agents import asking
 from jobmaster.agents.asking import Outcome, Reading
 from jobmaster.conf import get_settings
 from jobmaster.exceptions import JobMasterError
 from jobmaster.models import Agent, AgentRequest, Job
 from jobmaster.monitoring.reading import Data, iso, page
+from jobmaster.monitoring.schedules import STATUSES
 from jobmaster.store import agent_requests, agents
 
 _TAKE = 100
@@ -126,7 +127,7 @@ class AgentAdmin(ReadOnlyPages):
 
     def schedules_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
         actions = ["trigger", "pause", "resume"]
-        return self._list(request, agent, "schedules", statuses=protocol.SCHEDULE_STATUSES, actions=actions)
+        return self._list(request, agent, "schedules", statuses=STATUSES, actions=actions)
 
     def _list(self, request: HttpRequest, agent: Agent, kind: str, **context: Any) -> HttpResponse:
         filters = RemoteFilterForm(request.GET)

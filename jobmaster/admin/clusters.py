@@ -178,12 +178,15 @@ class ClusterAdmin(Pages):
             )
         which = f"{', '.join(selection.statuses)}, finished before {selection.finished_before:%Y-%m-%d %H:%M:%S %Z}"
         with errors_as_messages(request):
-            if is_large:
-                retention.request_purge(selection, request.user.get_username())
-                message = "Handed the purge to the coordinators"
-            else:
-                message = f"Purged {sum(retention.purge(selection)):,} job(s)"
-            self.record(request, cluster, f"{message} ({which}).")
+            message = "Began a purge, which stopped part of the way"
+            try:
+                if is_large:
+                    retention.request_purge(selection, request.user.get_username())
+                    message = "Handed the purge to the coordinators"
+                else:
+                    message = f"Purged {sum(retention.purge(selection)):,} job(s)"
+            finally:
+                self.record(request, cluster, f"{message} ({which}).")
             messages.success(request, f"{message}.")
         return self._to_cluster(cluster)
 

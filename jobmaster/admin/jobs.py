@@ -10,6 +10,7 @@ from django.core.exceptions import BadRequest
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
+from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
 import jobmaster
@@ -47,7 +48,7 @@ class JobAdmin(ReadOnlyPages):
     def get_urls(self) -> list[URLPattern]:
         return [
             self.route("", self.list_page, "changelist"),
-            self.route("add/", self.enqueue_page, "add"),
+            self.route("add/", sensitive_post_parameters("args", "kwargs", "metadata")(self.enqueue_page), "add"),
             self.route("act/", require_POST(self.act), "act"),
             self.route("lanes/", require_POST(self.pause_lane), "lane"),
             self.route("<object_id>/change/", self.job_page, "change"),

@@ -11,6 +11,7 @@ from django.utils.translation import gettext_lazy as _
 from jobmaster.admin.job_forms import PayloadField, job_choices
 from jobmaster.admin.model_forms import PartialModelForm
 from jobmaster.durations import format_duration
+from jobmaster.models import Schedule
 from jobmaster.monitoring.payloads import Masking
 from jobmaster.redaction import MASK
 from jobmaster.store import clusters
@@ -76,12 +77,24 @@ class ScheduleForm(PartialModelForm):
         super().clean()
         # Another job may give a secret's position a name that is not masked, or log it.
         is_same_job = "job_name" not in self.changed_data
+        typed = repr([self.cleaned_data.get(name) for name in PAYLOAD_FIELDS])
         for name in self._shown.keys() & self.cleaned_data.keys():
             try:
                 shown, stored = (self._shown[name], self._stored[name]) if is_same_job else (None, None)
                 self.cleaned_data[name] = _unmasked(self.cleaned_data[name], shown, stored)
             except ValidationError as error:
                 self.add_error(name, error)
+        if self._shown and not self.errors:
+            self._refuse_to_uncover(typed)
+
+    def _refuse_to_uncover(self, typed: str) -> None:
+        """A value is masked where a secret recurs in it, and would show once that is no longer a secret."""
+        job_name = self.instance.job_name
+        edited = Schedule(**{name: self.cleaned_data.get(name, self._stored[name]) for name in PAYLOAD_FIELDS})
+        hidden = [secret for secret in Masking(job_name, self.instance).secrets if secret not in typed]
+        for name, shown in Masking(job_name, edited).editable().items():
+            if name in self.fields and any(secret in repr(shown) for secret in hidden):
+                self.add_error(name, _("A masked value holds a secret that you have changed. Type that value anew."))
 
 
 def _unmasked(typed: Any, shown: Any, stored: Any) -> Any:

@@ -9,8 +9,10 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern
 from django.utils import timezone
+from django.utils.decorators import method_decorator
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
+from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
 from jobmaster.admin.pages import Pages, can, can_see_jobs, chosen_cluster, cluster_context, errors_as_messages, require
@@ -24,7 +26,6 @@ from jobmaster.monitoring.reading import MOST_TAKEN
 from jobmaster.store import clusters, schedule_timing
 
 _ACTIONS = {"pause": "Paused", "resume": "Resumed", "trigger": "Triggered"}
-_STATUSES = (*Schedule.Status.values, "quarantined")
 
 
 class ScheduleAdmin(Pages):
@@ -105,6 +106,7 @@ class ScheduleAdmin(Pages):
             }
         return super().render_change_form(request, context, *args, **kwargs)
 
+    @method_decorator(sensitive_post_parameters(*PAYLOAD_FIELDS))
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         # The row may be moved or deleted between the form's check and the save.
         with errors_as_messages(request):
@@ -127,7 +129,7 @@ class ScheduleAdmin(Pages):
         require(self.has_view_permission(request))
         cluster, listing = chosen_cluster(request), None
         status, search = request.GET.get("status", ""), request.GET.get("q", "").replace("\0", "")
-        status = status if status in _STATUSES else ""
+        status = status if status in schedules.STATUSES else ""
         with errors_as_messages(request):
             listing = schedules.listing(cluster, status=status, search=search, cursor=request.GET.get("cursor"))
         return self.page(
@@ -137,7 +139,7 @@ class ScheduleAdmin(Pages):
             **cluster_context(cluster),
             listing=listing,
             status=status,
-            statuses=_STATUSES,
+            statuses=schedules.STATUSES,
             search=search,
             may_add=self.has_add_permission(request) and not cluster.is_archived,
             may_operate=self.has_change_permission(request) and not cluster.is_archived,

@@ -16,8 +16,9 @@ from jobmaster.agents.shapes import (
     word,
 )
 from jobmaster.exceptions import JobMasterError
-from jobmaster.models import Job, Schedule
+from jobmaster.models import Job
 from jobmaster.monitoring.reading import MOST_TAKEN
+from jobmaster.monitoring.schedules import STATUSES
 
 VERSION = "1"
 VERSION_HEADER = "Jobmaster-Protocol"
@@ -26,7 +27,6 @@ SECRET_HEADER = "Jobmaster-Agent-Secret"
 SHORTEST_SECRET = 32
 # Requests that an agent holds at once.
 MOST_HELD = 10
-SCHEDULE_STATUSES = (*Schedule.Status.values, "quarantined")
 
 
 class Refusal(JobMasterError):
@@ -68,7 +68,7 @@ READS: dict[str, Shape] = {
     "workers": record({}, _CLUSTER, strict=True),
     "list_jobs": record({}, _PAGE | {"status": one_of(*Job.Status.values), "lane": _SHORT_NAME}, strict=True),
     "show_job": record({"id": identifier}, strict=True),
-    "list_schedules": record({}, _PAGE | {"status": one_of(*SCHEDULE_STATUSES)}, strict=True),
+    "list_schedules": record({}, _PAGE | {"status": one_of(*STATUSES)}, strict=True),
     "show_schedule": record({"id": identifier}, strict=True),
     "list_job_types": record({}, strict=True),
 }

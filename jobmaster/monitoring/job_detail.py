@@ -7,17 +7,11 @@ from jobmaster.models import Dependency, Failure, Job, Log, Schedule, Worker
 from jobmaster.monitoring import jobs, logs
 from jobmaster.monitoring.payloads import Masking
 from jobmaster.monitoring.reading import Data, iso
-from jobmaster.store import clock, clusters, limits, operations
+from jobmaster.store import clock, clusters, limits
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import table
 
 MOST_RELATED = 50
-OPERATIONS = {
-    "retry": operations.RETRY,
-    "run_now": operations.RUN_NOW,
-    "cancel": operations.CANCEL,
-    "release": operations.RELEASE,
-}
 
 
 def detail(job: Job, *, payloads: bool = False) -> Data:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+from jobmaster.attempts import LEFT_ALONE
 from jobmaster.durations import format_duration
 from jobmaster.models import Job, Worker
 from jobmaster.monitoring import jobs
@@ -14,7 +15,6 @@ OVERDUE = timedelta(minutes=1)
 BEHIND = timedelta(minutes=5)
 _MOST_BUCKETS = 20
 _SAMPLE = 50
-_LEFT_ALONE = "A worker left it alone"
 
 
 def causes(cluster: ClusterConfig, now: datetime, workers: list[Worker]) -> Iterator[tuple[str, str, str]]:
@@ -43,6 +43,6 @@ def _cause(job: Job, serving: list[Worker]) -> tuple[str, str]:
         return "unknown_job", f"none of its workers knows the job {job.name}"
     if job.schedule_id and not any(worker.cron_enabled for worker in knowing):
         return "cron_disabled_in_workers", "they come from schedules, and its workers have CRON.ENABLED false"
-    if job.error.startswith(_LEFT_ALONE):
+    if job.error.startswith(LEFT_ALONE):
         return "unfit_arguments", f"their arguments do not fit {job.name} as its workers define it"
     return "behind", "its workers are not keeping up"

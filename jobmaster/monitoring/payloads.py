@@ -16,7 +16,7 @@ class Masking:
         # A row that was forced in may hold anything.
         self._args = call.args if isinstance(call.args, list) else [call.args]
         named = dict(zip(self._names, self._args, strict=False))
-        self._secrets = set(redaction.secrets_in([self._args, named, call.kwargs, call.metadata]))
+        self.secrets = set(redaction.secrets_in([self._args, named, call.kwargs, call.metadata]))
 
     def editable(self) -> Data:
         """Its arguments and metadata, with dates and the like still what they are."""
@@ -36,8 +36,8 @@ class Masking:
         if isinstance(value, list):
             return [self._scrubbed(item) for item in value]
         if isinstance(value, str):
-            return redaction.scrub(value, self._secrets)
-        return redaction.MASK if str(value) in self._secrets else value
+            return redaction.scrub(value, self.secrets)
+        return redaction.MASK if str(value) in self.secrets else value
 
 
 def _plain(value: Any) -> Any:

@@ -15,6 +15,8 @@ from jobmaster.store import clusters, schedule_timing
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import table
 
+# What a list can be filtered by.
+STATUSES = (*Schedule.Status.values, "quarantined")
 _HISTORY = 10
 
 

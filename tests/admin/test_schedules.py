@@ -123,3 +123,11 @@ def test_the_preview_reads_a_timing_or_says_what_is_wrong(admin_client):
     assert "Monday" in html and "Mon 4 Jan 2100, 07:00:00" in html
     assert "jm-error" in preview(cron="0 0 30 2 *") and "jm-error" in preview(every="1h", start_at_0="soon")
     assert not preview().strip()
+
+
+def test_changing_a_secret_does_not_uncover_it_where_it_recurs(admin_client):
+    arguments = {"password": "hunter22", "url": "https://ann:hunter22@host"}
+    schedule = Schedule.objects.create(name="s", job_name=jobs.nothing.name, cron="@daily", kwargs=arguments)
+    errors = edit(admin_client, schedule, kwargs=lambda old: old.replace('"********"', '"rotated"'))
+    assert "Type that value anew" in errors["kwargs"][0]
+    assert Schedule.objects.get().kwargs == arguments

@@ -1,6 +1,7 @@
 import json
 import sys
 from datetime import UTC, datetime
+from uuid import uuid4
 
 import pytest
 from django.core.management import CommandError
@@ -9,6 +10,7 @@ from jobmaster.models import Job
 from jobmaster.testing import drain
 from tests.lab import jobs
 from tests.monitoring.states import ago, finished, forced, live_worker, waiting_since
+from tests.support.waiting import wait_for_status
 
 pytestmark = pytest.mark.django_db
 
@@ -120,3 +122,11 @@ def test_purge(run, configure):
 def test_a_mistake_is_explained_in_a_line(run, arguments, complaint):
     with pytest.raises(CommandError, match=complaint):
         run(*arguments)
+
+
+def test_a_release_by_filter_takes_only_the_jobs_of_vanished_workers(processes, run):
+    processes.worker()
+    wait_for_status(jobs.mark.enqueue(gate="never"), "running")
+    assert "No job matches" in run("jobs", "release", "--status", "running", "--yes")
+    Job.objects.update(worker_id=uuid4())
+    assert "1 job(s)" in run("jobs", "release", "--status", "running", "--yes")

@@ -269,3 +269,12 @@ def test_a_bad_flag_is_refused_with_its_cause(processes, arguments, cause):
     assert worker.finish() != 0
     assert cause in worker.output
     assert "Traceback" not in worker.output
+
+
+@pytest.mark.parametrize(("section", "lane"), [("WORKER", "default"), ("CRON", "cron")])
+def test_no_claim_is_larger_than_its_lanes_batch_size(processes, configure, ledger, section, lane):
+    configure(**{section: {"CLAIM_BATCH_SIZE": 1}})
+    jobs.mark.using(lane=lane).enqueue_many([{"gate": "go"}] * 4)
+    processes.worker()
+    wait_for(lambda: len(ledger.labels()) == 4)
+    assert len(set(Job.objects.values_list("claim", flat=True))) == 4

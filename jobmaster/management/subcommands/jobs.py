@@ -2,6 +2,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from datetime import datetime
 from functools import partial
+from uuid import UUID
 
 from django.core.management import CommandError
 from django.utils import timezone
@@ -15,7 +16,8 @@ from jobmaster.management.subcommands.terminal import Terminal, local
 from jobmaster.models import Job
 from jobmaster.monitoring import job_detail, jobs, wording
 from jobmaster.monitoring.reading import Data
-from jobmaster.store import clusters, operations
+from jobmaster.store import clock, clusters, operations, recover
+from jobmaster.store.database import table
 
 _OPERATIONS = {
     "retry": (operations.RETRY, "Retried", "Revive failed, cancelled or skipped jobs."),
@@ -139,6 +141,12 @@ def _operate(name: str, terminal: Terminal, options: Namespace) -> None:
         cluster = clusters.get(options.cluster)
         cluster.require_writable()
         selected = jobs.select(cluster, wanted).filter(operation.applies_to)
+        # Jobs that arrive while the question waits are left alone.
+        newest = table(Job, cluster.database).order_by("pk").values_list("pk", flat=True).last()
+        selected = selected.filter(pk__lte=newest or UUID(int=0))
+        if operation is operations.RELEASE:
+            # A live worker's job would run twice at once, so that takes its id.
+            selected = selected.filter(pk__in=recover.orphans(cluster, clock.now(cluster.database)).values("pk"))
         if count := selected.count():
             terminal.confirm(f"{name.capitalize()} {count:,} job(s) in {cluster.name}?", yes=options.yes)
             terminal.say(f"{done} {operation.apply_to_all(selected):,} job(s).")

@@ -15,6 +15,7 @@ from jobmaster.management.subcommands.terminal import Terminal
 from jobmaster.models import Schedule
 from jobmaster.monitoring import schedules, wording
 from jobmaster.monitoring.reading import MOST_TAKEN, Data
+from jobmaster.monitoring.schedules import STATUSES
 from jobmaster.store import clusters, schedule_files
 from jobmaster.store.schedule_timing import zone_of
 
@@ -25,7 +26,7 @@ def add_to(commands: Commands) -> None:
     own = group(commands, "schedules", "List, preview, trigger, pause, resume, backfill, export and import schedules.")
 
     parser = command(own, "list", _list, "List schedules.", json=True)
-    parser.add_argument("--status", type=arguments.word, choices=[*Schedule.Status.values, "quarantined"])
+    parser.add_argument("--status", type=arguments.word, choices=STATUSES)
 
     summary = "The next runs of a schedule, or of a timing that you are trying out."
     parser = command(own, "next", _next, summary, json=True, cluster=_WHICHEVER)
