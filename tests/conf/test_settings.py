@@ -95,7 +95,7 @@ def test_django_does_not_start_on_a_mistake_even_without_checks(processes):
 
 def test_naive_time_and_other_databases_are_check_errors(settings, monkeypatch):
     def ours():
-        return [message.id for message in checks.run_checks() if message.id.startswith("jobmaster")]
+        return [message.id for message in checks.run_checks(databases=[]) if message.id.startswith("jobmaster")]
 
     assert ours() == []
     settings.USE_TZ = False
