@@ -1,5 +1,6 @@
 """The main thread of a worker or coordinator process: its clusters, its signals and its end."""
 
+import gc
 import math
 import signal
 import sys
@@ -77,7 +78,9 @@ class Supervisor:
         """Until it is told to stop. Raises ForkServerDied, after handing back its jobs, if it can start no runner."""
         self._forkserver = ForkServer() if self._role.lanes else None
         # The main thread waits this long for the interpreter after each system call, when another thread is busy.
-        sys.setswitchinterval(0.001)
+        sys.setswitchinterval(0.0002)
+        # Claims form no cycles, so young objects are collected less often; old ones as often as by default.
+        gc.set_threshold(8000, 2, 2)
         self._loop, self._commentary = EventLoop(), Commentary()
         if self._forkserver:
             self._loop.watch(self._forkserver.control, self._on_runner_exit)
