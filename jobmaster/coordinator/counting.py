@@ -10,5 +10,5 @@ def _forget(turn: Turn) -> float | None:
     return 0 if folding.forget_old(turn.cluster) else None
 
 
-FOLDING = Duty("statistics", _fold, polls=2, in_archived_clusters=True)
+FOLDING = Duty("statistics", _fold, polls=5, in_archived_clusters=True)
 OLD_STATISTICS = Duty("old statistics", _forget, polls=60, in_archived_clusters=True)

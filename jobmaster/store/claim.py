@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
@@ -26,9 +27,9 @@ class Claimant:
     """A worker, and what it can run."""
 
     worker_id: UUID
-    names: Collection[str]
+    names: frozenset[str]
     runs_occurrences: bool = True
-    unfit_shapes: Collection[int] = field(default_factory=tuple)
+    unfit_shapes: frozenset[int] = frozenset()
 
 
 class Batch(NamedTuple):
@@ -113,41 +114,39 @@ _RETURNED = """
 """
 
 
+@lru_cache(maxsize=256)
+def _conditions(db: str, cluster: str, lane: str, claimant: Claimant) -> tuple[str, str]:
+    """That a job is one for this worker, and that its lane is not paused. Quoted once, as there may be many names."""
+    quote = connections[db].ops.compose_sql  # type: ignore[attr-defined]
+    fits = quote("cluster = %s AND lane = %s AND name = ANY(%s::text[])", [cluster, lane, list(claimant.names)])
+    fits += quote(" AND shape <> ALL(%s::bigint[])", [list(claimant.unfit_shapes)]) if claimant.unfit_shapes else ""
+    fits += "" if claimant.runs_occurrences else " AND schedule_id IS NULL"
+    paused = quote("SELECT FROM jobmaster_lane WHERE cluster = %s AND name = %s AND paused", [cluster, lane])
+    return fits, f"NOT EXISTS ({paused})"
+
+
 def _claim_in_one_statement(
     cluster: ClusterConfig, claimant: Claimant, lane: str, quotas: Mapping[int, int], after: Mapping[int, Place]
 ) -> Batch:
     token, now = str(uuid4()), clock.now_sql()
-    parameters: dict[str, Any] = {
-        "cluster": cluster.name,
-        "lane": lane,
-        "names": "\n".join(claimant.names),
-        "shapes": list(claimant.unfit_shapes),
-        "token": token,
-        "worker": claimant.worker_id,
-    }
-    fits = "name = ANY(string_to_array(%(names)s, E'\\n'))"
-    fits += " AND shape <> ALL(%(shapes)s::bigint[])" if claimant.unfit_shapes else ""
-    fits += "" if claimant.runs_occurrences else " AND schedule_id IS NULL"
+    fits, lane_is_open = _conditions(cluster.database, cluster.name, lane, claimant)
     buckets = []
     for priority, quota in quotas.items():
         beyond = ""
         if priority in after:
-            beyond = f"AND (run_after, id) > (%(moment{priority:d})s::timestamptz, %(id{priority:d})s::uuid)"
-            parameters[f"moment{priority:d}"], parameters[f"id{priority:d}"] = after[priority]
+            moment, last_id = after[priority]
+            beyond = f"AND (run_after, id) > ('{moment.isoformat()}', '{UUID(last_id)}')"
         buckets.append(
             f"""ARRAY(SELECT ctid FROM jobmaster_job
-            WHERE status = 'queued' AND cluster = %(cluster)s AND lane = %(lane)s AND priority = {priority:d}
-                AND run_after <= {now} AND {fits} {beyond}
+            WHERE status = 'queued' AND {fits} AND priority = {priority:d} AND run_after <= {now} {beyond}
             ORDER BY run_after, id LIMIT {quota:d} FOR NO KEY UPDATE SKIP LOCKED)"""
         )
     with connections[cluster.database].cursor() as cursor:
         cursor.execute(
             f"""UPDATE jobmaster_job
-            SET status = 'claimed', claim = %(token)s::uuid, worker_id = %(worker)s::uuid, absorbs_duplicates = false
-            WHERE ctid = ANY({" || ".join(buckets)}) AND NOT EXISTS (
-                SELECT FROM jobmaster_lane WHERE cluster = %(cluster)s AND name = %(lane)s AND paused)
-            RETURNING {_RETURNED.format(now=now)}""",
-            parameters,
+            SET status = 'claimed', claim = '{token}', worker_id = '{claimant.worker_id}', absorbs_duplicates = false
+            WHERE ctid = ANY({" || ".join(buckets)}) AND {lane_is_open}
+            RETURNING {_RETURNED.format(now=now)}"""
         )
         rows = cursor.fetchall()
     rows.sort(key=lambda row: (-row[-2], row[-1], row[0]))

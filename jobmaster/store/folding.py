@@ -38,13 +38,13 @@ def fold(cluster: ClusterConfig) -> bool:
         fresh = list(rows(cluster, FRESH).order_by("at")[:_FOLD_AT_ONCE])
         if not fresh:
             return False
-        touched = Q()
+        minutes, touched = _by_minute(fresh), Q()
         for span in _SPANS:
-            touched |= Q(span=span, at__in={start_of(span, row.at) for row in fresh})
+            touched |= Q(span=span, at__in={start_of(span, row.at) for row in minutes})
         stored = list(table(Tally, db).filter(touched, cluster=cluster.name, name__in={row.name for row in fresh}))
         sums = {(row.span, row.at, row.name, row.outcome): row for row in stored}
         changed = {}
-        for row in fresh:
+        for row in minutes:
             for span in _SPANS:
                 key = span, (at := start_of(span, row.at)), row.name, row.outcome
                 if key not in sums:
@@ -58,6 +58,15 @@ def fold(cluster: ClusterConfig) -> bool:
             row.pk = None
         table(Tally, db).bulk_create(changed.values())
     return len(fresh) == _FOLD_AT_ONCE
+
+
+def _by_minute(fresh: list[Tally]) -> list[Tally]:
+    """Every span is whole minutes, so each needs only a minute's sum. It is kept in the minute's first row."""
+    sums: dict[tuple[datetime, str, str], Tally] = {}
+    for row in fresh:
+        key = start_of(MINUTE, row.at), row.name, row.outcome
+        sums[key] = _add(sums[key], row) if key in sums else row
+    return list(sums.values())
 
 
 def _add(total: Tally, row: Tally) -> Tally:

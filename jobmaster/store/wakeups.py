@@ -7,7 +7,7 @@ nothing again for QUIET seconds, so whoever hears a hint looks once more after t
 import logging
 import time
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Final, NamedTuple
 
 from django.db import DatabaseError, InterfaceError, connections, transaction
@@ -65,10 +65,16 @@ def _notify(db: str, cluster: str, hint: Hint) -> None:
     _last_sent[db, cluster, hint] = now
     try:
         with connections[db].cursor() as cursor:
-            cursor.execute("SELECT pg_notify(%s, %s)", [_CHANNEL, "\n".join([cluster, *map(str, hint)])])
+            cursor.execute(_statement(db, cluster, hint))
     except (DatabaseError, InterfaceError) as error:
         # The work is committed, and the caller must not think otherwise.
         logger.warning("Could not wake the workers; they will find the work by polling: %s", error)
+
+
+@lru_cache(maxsize=_REMEMBERED_HINTS)
+def _statement(db: str, cluster: str, hint: Hint) -> str:
+    text = "\n".join([cluster, *map(str, hint)])
+    return str(connections[db].ops.compose_sql(f"NOTIFY {_CHANNEL}, %s", [text]))  # type: ignore[attr-defined]
 
 
 class Listener:

@@ -78,7 +78,7 @@ def _run_due(cluster: ClusterConfig, raise_errors: bool) -> Iterator[Job]:
     exhaust(ONBOARDING, replace(cluster, mode="active"))
     lines.move_due(cluster, every_line=True)
     run_commit_callbacks()
-    claimant = Claimant(uuid4(), list(registry.definitions), get_settings().cron.enabled)
+    claimant = Claimant(uuid4(), frozenset(registry.definitions), get_settings().cron.enabled)
     while taken := _claim_next(cluster, claimant):
         if taken.job.needs_recorded_start and not start(cluster, [taken]):
             settle(cluster, [taken.end(Ending.UNSTARTED, time.monotonic())])

@@ -10,8 +10,8 @@ from jobmaster.store.database import BATCH
 from jobmaster.store.settle import Settlement, settle
 from jobmaster.worker.clerk import Clerk
 
-# Outcomes wait this long for company, unless somebody is waiting for them.
-_LINGER, _LINGER_IN_A_BACKLOG = 0.01, 0.2
+# Unless somebody is waiting for them, outcomes gather: between batches, and longer in a backlog.
+_BETWEEN_BATCHES, _LINGER_IN_A_BACKLOG = 0.01, 0.2
 _NEWS_INTERVAL = 0.25
 _LOCKED_ROW_PAUSE = 0.25
 _MOST_AT_ONCE = 2 * BATCH
@@ -26,7 +26,7 @@ class Outbox:
         self._cluster_name = cluster_name
         self._clerk = clerk
         self._on_settled = on_settled
-        self._send_at = math.inf
+        self._send_at, self._sent_at = math.inf, 0.0
         self._locked: list[Claim] = []
         self._retry_locked_at = 0.0
         self._news: set[Claim] = set()
@@ -41,8 +41,8 @@ class Outbox:
         self._outcomes += claims
         self._weight += _weight(claims)
         last = claims[-1]
-        linger = 0 if last.job.limited else _LINGER_IN_A_BACKLOG if more_to_come else _LINGER
-        self._send_at = min(self._send_at, last.finished_at + linger)
+        gathered_at = last.finished_at + _LINGER_IN_A_BACKLOG if more_to_come else self._sent_at + _BETWEEN_BATCHES
+        self._send_at = min(self._send_at, last.finished_at if last.job.limited else gathered_at)
 
     def add_news(self, claim: Claim) -> None:
         self._news.add(claim)
@@ -74,7 +74,7 @@ class Outbox:
         while len(batch) > 1 and _weight(batch) > _HEAVIEST_BATCH:
             batch = batch[: len(batch) // 2]
         self._outcomes = self._outcomes[len(batch) :]
-        self._send_at = now if self._outcomes else math.inf
+        self._send_at, self._sent_at = now if self._outcomes else math.inf, now
 
         def on_done(settlement: Settlement) -> None:
             if settlement.locked:

@@ -16,7 +16,6 @@ from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import is_postgresql
 from jobmaster.store.occurrences import CRON_LANE
 from jobmaster.store.settle import Settlement
-from jobmaster.store.start import slot_margin, start
 from jobmaster.store.wakeups import Hint, Topic
 from jobmaster.worker.buckets import Buckets
 from jobmaster.worker.channel import BACKSTOP, KILL_GRACE
@@ -27,6 +26,7 @@ from jobmaster.worker.lookout import Lookout, Sighting
 from jobmaster.worker.outbox import Outbox
 from jobmaster.worker.pool import Pool
 from jobmaster.worker.slot import Slot, SlotOwner
+from jobmaster.worker.starter import Reservations, Starter
 
 
 class Station:
@@ -45,9 +45,10 @@ class Station:
         self._commentary = commentary
         self._new_slot = new_slot
         self._settings = get_settings()
-        self._claimant = Claimant(presence.worker.pk, sorted(registry.definitions), self._settings.cron.enabled)
+        self._claimant = Claimant(presence.worker.pk, frozenset(registry.definitions), self._settings.cron.enabled)
         self._claimer = Clerk(f"claiming in {cluster.name}", loop)
         self._settler = Clerk(f"settling in {cluster.name}", loop)
+        self._starter = Starter(self._claimer, self._on_recorded)
         self._outbox = Outbox(cluster.name, self._settler, self._on_settled)
         self._lookout = Lookout(cluster.name, presence.worker.pk, self._claimer, self._on_sighting)
         self._lanes: dict[str, tuple[Pool, Buckets]] = {}
@@ -102,6 +103,7 @@ class Station:
                 pool.give_back_everything(now)
             again += [slot.next_look for slot in pool.slots]
             running += [claim for slot in pool.slots if (claim := slot.slow_job)]
+        self._starter.step(self._cluster)
         again.append(self._lookout.step(now, self._held, is_working=self._is_working))
         again.append(self._outbox.step(now, running))
         self._outbox.share_with(self._claimer, now)
@@ -163,24 +165,19 @@ class Station:
         work = partial(claiming.claim, self._cluster, self._claimant, lane, *buckets.begin_claim(room))
         self._claimer.ask(work, on_done, on_failure)
 
-    def record_starts(self, reserved: list[tuple[Claim, Slot]]) -> None:
-        # Fixed before the commit: a job that begins by then is dead before anybody else may take its slot.
-        start_by = time.monotonic() + slot_margin().total_seconds() - BACKSTOP - 0.25
+    def record_starts(self, reserved: Reservations) -> None:
+        self._starter.add(reserved)
 
-        def on_done(started: list[Claim]) -> None:
-            for claim, slot in reserved:
-                slot.is_reserved = False
-                if claim in started and self._is_working and slot.is_available and claim not in self._unwanted:
-                    slot.give([claim], self.max_result_bytes, start_by)
-                else:
-                    self.finished([claim.end(Ending.UNSTARTED, time.monotonic())])
-            if len(started) < len(reserved):
-                # A full key has taken back the claims of its other jobs.
-                self._lookout.hear(Topic.CLAIMS)
-
-        self._claimer.ask(
-            partial(start, self._cluster, [claim for claim, _ in reserved]), on_done, partial(on_done, [])
-        )
+    def _on_recorded(self, reserved: Reservations, started: list[Claim], start_by: float) -> None:
+        for claim, slot in reserved:
+            slot.is_reserved = False
+            if claim in started and self._is_working and slot.is_available and claim not in self._unwanted:
+                slot.give([claim], self.max_result_bytes, start_by)
+            else:
+                self.finished([claim.end(Ending.UNSTARTED, time.monotonic())])
+        if len(started) < len(reserved):
+            # A full key has taken back the claims of its other jobs.
+            self._lookout.hear(Topic.CLAIMS)
 
     def _reconcile(self, rows: dict[tuple[str, str], bool], checked: Collection[Claim]) -> None:
         """Make memory agree with what the database says we hold. The claimer has told us of every earlier claim."""
@@ -209,7 +206,7 @@ class Station:
     def finished(self, claims: list[Claim], *, more_to_come: bool = False) -> None:
         endings = {claim.ending for claim in claims}
         if Ending.UNFIT in endings:
-            shapes = {*self._claimant.unfit_shapes, *(c.job.shape for c in claims if c.ending == Ending.UNFIT)}
+            shapes = self._claimant.unfit_shapes | {c.job.shape for c in claims if c.ending == Ending.UNFIT}
             self._claimant = replace(self._claimant, unfit_shapes=shapes)
         self.jobs_run += not endings.issubset(Ending.NEVER_STARTED)
         self._outbox.add(claims, more_to_come=more_to_come)

@@ -78,7 +78,7 @@ class Supervisor:
         """Until it is told to stop. Raises ForkServerDied, after handing back its jobs, if it can start no runner."""
         self._forkserver = ForkServer() if self._role.lanes else None
         # The main thread waits this long for the interpreter after each system call, when another thread is busy.
-        sys.setswitchinterval(0.0002)
+        sys.setswitchinterval(0.00005)
         # Claims form no cycles, so young objects are collected less often; old ones as often as by default.
         gc.set_threshold(8000, 2, 2)
         self._loop, self._commentary = EventLoop(), Commentary()

@@ -90,7 +90,7 @@ def test_ten_due_jobs_among_a_million_are_found_and_claimed_in_a_few_pages(db):
     lanes.set_paused(cluster, "paused", True)
     add_copies(jobs.echo.using(priority=Priority.HIGH, run_after="9m").enqueue(), BACKLOG)
     add_copies(jobs.echo.using(lane="paused").enqueue(), BACKLOG)
-    claimant, quotas = claim.Claimant(uuid4(), [jobs.echo.name]), dict.fromkeys(Priority.values, 100)
+    claimant, quotas = claim.Claimant(uuid4(), frozenset([jobs.echo.name])), dict.fromkeys(Priority.values, 100)
     pages = {}
     for statistics in ("without statistics", "with statistics"):
         due = {str(pk) for pk in jobs.echo.enqueue_many([()] * 10)}

@@ -16,7 +16,7 @@ def test_a_newcomer_does_not_send_the_admitted_job_back_into_line(transactional_
 
     def claim_all():
         return claim.claim(
-            cluster, claim.Claimant(uuid4(), [jobs.echo.name]), "default", {Priority.MEDIUM: 9}, {}
+            cluster, claim.Claimant(uuid4(), frozenset([jobs.echo.name])), "default", {Priority.MEDIUM: 9}, {}
         ).claims
 
     limited.enqueue_many([()] * 3)
@@ -32,7 +32,7 @@ def test_a_newcomer_does_not_send_the_admitted_job_back_into_line(transactional_
 
 def test_an_occurrence_that_may_have_begun_unrecorded_is_not_superseded(transactional_db):
     """It would be shown as skipped before it started, and be left half done."""
-    cluster, vanished = clusters.get(), claim.Claimant(uuid4(), [jobs.echo.name])
+    cluster, vanished = clusters.get(), claim.Claimant(uuid4(), frozenset([jobs.echo.name]))
     Schedule.objects.create(name="hourly", job_name=jobs.echo.name, every="1h", overlap="allow")
     try:
         for hours in (1, 2):

@@ -34,7 +34,7 @@ def attempt():
 
 
 def take(how=claim.claim, count=10, after=None):
-    claimant = claim.Claimant(uuid4(), [jobs.echo.name])
+    claimant = claim.Claimant(uuid4(), frozenset([jobs.echo.name]))
     return how(clusters.get(), claimant, "default", dict.fromkeys(Priority.values, count), after or {})
 
 

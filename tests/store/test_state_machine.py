@@ -118,7 +118,7 @@ class Store(RuleBasedStateMachine):
     @precondition(lambda self: self.having("waiting"))
     @rule(number=st.integers(0, 1), quota=st.integers(1, 4))
     def claim(self, number, quota):
-        claimant = claim.Claimant(self.workers[number].pk, [echo.name])
+        claimant = claim.Claimant(self.workers[number].pk, frozenset([echo.name]))
         batch = claim.claim(self.cluster, claimant, "default", dict.fromkeys(Priority.values, quota), {})
         ready = {pk for pk in self.having("waiting") if self.is_ready(self.jobs[pk])}
         assert {taken.job.id for taken in batch.claims} <= ready
