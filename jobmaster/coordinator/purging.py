@@ -9,26 +9,25 @@ from jobmaster.store.wakeups import Topic
 
 # Jobs that something keeps are looked at again after this many seconds for each of them.
 _REST_PER_KEPT_JOB = 0.05
-_MOST_KEPT_COUNTED = 400_000
+_LONGEST_REST = 20_000.0
 
 
 class _Retention:
     """Each pass goes on from where the last ended, and only now and then starts from the oldest job."""
 
     def __init__(self) -> None:
-        self._places: retention.Places = {}
+        self._progress = retention.Progress()
         self._start_over_at = 0.0
 
     def __call__(self, cluster: ClusterConfig) -> Iterator[int]:
         leftovers.forget_requests(cluster)
         if selection := retention.expired(cluster):
             if starts_over := time.monotonic() >= self._start_over_at:
-                self._places = {}
-            yield from retention.purge(selection, self._places)
+                self._progress = retention.Progress()
+            yield from retention.purge(selection, self._progress)
             if starts_over:
-                # Counted afterwards: a job that was passed over because another purger had it is gone by now.
-                kept = retention.count(selection, _MOST_KEPT_COUNTED)
-                self._start_over_at = time.monotonic() + kept * _REST_PER_KEPT_JOB
+                # Not all that are left: a job that another purger has locked is no reason to rest.
+                self._start_over_at = time.monotonic() + min(self._progress.kept * _REST_PER_KEPT_JOB, _LONGEST_REST)
             yield from leftovers.purge_schedules(cluster, selection.finished_before)
             yield from leftovers.purge_events(cluster, selection.finished_before)
 

@@ -4,7 +4,7 @@ Each step is one small transaction that skips locked rows, so purgers wait neith
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from uuid import UUID
@@ -18,8 +18,6 @@ from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import BATCH, atomic, table
 from jobmaster.store.walks import Walk, by_id
 
-# Where a purge has come to in each status.
-Places = dict[str, Walk]
 _MOST_COUNTED = 10_000_000
 _START_OF_TIME, _END_OF_TIME = datetime(1000, 1, 1, tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
@@ -29,6 +27,16 @@ class Selection:
     cluster: ClusterConfig
     finished_before: datetime
     statuses: tuple[str, ...] = Job.FINISHED
+
+
+@dataclass
+class Progress:
+    # Where a purge has come to in each status.
+    places: dict[str, Walk] = field(default_factory=dict)
+    # How often it has met a job that a foreign key or a dependant keeps.
+    kept: int = 0
+    # Jobs that somebody else had locked or was moving. They may yet be left where they are.
+    missed: int = 0
 
 
 def expired(cluster: ClusterConfig) -> Selection | None:
@@ -62,15 +70,16 @@ def count(selection: Selection, at_most: int | None = None) -> int:
     return _jobs(selection).values("status")[:at_most].count()
 
 
-def purge(selection: Selection, places: Places | None = None) -> Iterator[int]:
-    """Yields the jobs removed, or moved, by each step. With the `places` of an earlier purge, it goes on from there."""
-    cluster, places = selection.cluster, {} if places is None else places
+def purge(selection: Selection, progress: Progress | None = None) -> Iterator[int]:
+    """Yields the jobs removed, or moved, by each step. With the `progress` of an earlier one, it goes on from there."""
+    cluster, progress = selection.cluster, progress or Progress()
+    purge_batch = partial(_purge_batch, cluster, selection.finished_before, progress)
     if cluster.archive_to:
         moves.finish_interrupted(cluster)
     for status in selection.statuses:
         jobs = _jobs(selection).filter(status=status)
-        walk = places.setdefault(status, Walk("finished_at"))
-        yield from walk.steps(jobs, partial(_purge_batch, cluster, selection.finished_before), _batch_size(cluster))
+        walk = progress.places.setdefault(status, Walk("finished_at"))
+        yield from walk.steps(jobs, purge_batch, _batch_size(cluster))
 
 
 def purge_jobs(jobs: QuerySet[Job]) -> Iterator[int]:
@@ -86,7 +95,7 @@ def purge_jobs(jobs: QuerySet[Job]) -> Iterator[int]:
                 archived = cluster
             else:
                 any_writable = True
-                yield len(_purge_batch(cluster, _END_OF_TIME, page))
+                yield len(_purge_batch(cluster, _END_OF_TIME, Progress(), page))
     if archived and not any_writable:
         archived.require_writable()
 
@@ -106,7 +115,7 @@ def archive_of(cluster: ClusterConfig) -> ClusterConfig | None:
     return archive
 
 
-def _purge_batch(cluster: ClusterConfig, before: datetime, ids: list[UUID]) -> list[UUID]:
+def _purge_batch(cluster: ClusterConfig, before: datetime, progress: Progress, ids: list[UUID]) -> list[UUID]:
     db, archive = cluster.database, archive_of(cluster)
     # Before the transaction, since it may ask other databases.
     unneeded = set(ids) - removal.kept_by_dependants(ids)
@@ -120,7 +129,8 @@ def _purge_batch(cluster: ClusterConfig, before: datetime, ids: list[UUID]) -> l
             )
             if name == cluster.name and finished_at and finished_at < before and not blocked_on
         }
-        leaving = statuses.keys() - removal.kept_by_project(Job, db, statuses)
+        unneeded -= removal.kept_by_project(Job, db, unneeded)
+        leaving = statuses.keys() & unneeded
         if archive:
             move = moves.begin(Job, cluster, archive, leaving)
         else:
@@ -129,7 +139,10 @@ def _purge_batch(cluster: ClusterConfig, before: datetime, ids: list[UUID]) -> l
             # A link to a parent that did not succeed stays with its dependant, which retry() must not set free.
             succeeded = [pk for pk in leaving if statuses[pk] == Job.Status.SUCCEEDED]
             removal.delete(table(Dependency, db).filter(parent_id__in=succeeded))
-    return moves.finish(cluster, move) if move else list(leaving)
+    gone = moves.finish(cluster, move) if move else list(leaving)
+    progress.kept += len(ids) - len(unneeded)
+    progress.missed += len(unneeded) - len(gone)
+    return gone
 
 
 def request_purge(selection: Selection, requested_by: str) -> Purge:
@@ -148,15 +161,20 @@ def request_purge(selection: Selection, requested_by: str) -> Purge:
 
 
 def carry_out_requests(cluster: ClusterConfig) -> Iterator[int]:
-    """Coordinators share a request as any two purgers do. One whose row is deleted stops."""
+    """Coordinators share a request as any two purgers do. One whose row is deleted stops.
+
+    It is done only after a pass that missed no job, since whoever had that job may have died.
+    """
     db = cluster.database
     unfinished = table(Purge, db).filter(cluster=cluster.name, finished_at__isnull=True)
-    while request := unfinished.order_by("pk").first():
-        row = table(Purge, db).filter(pk=request.pk)
-        for removed in purge(Selection(cluster, request.finished_before, tuple(request.statuses))):
+    later = unfinished
+    while request := later.order_by("pk").first():
+        later = unfinished.filter(pk__gt=request.pk)
+        row, progress = table(Purge, db).filter(pk=request.pk), Progress()
+        for removed in purge(Selection(cluster, request.finished_before, tuple(request.statuses)), progress):
             if not row.update(done=F("done") + removed):
                 break
             yield removed
         with atomic(db):
-            if row.filter(finished_at__isnull=True).update(finished_at=clock.now(db)):
+            if not progress.missed and row.filter(finished_at__isnull=True).update(finished_at=clock.now(db)):
                 events.record(cluster, f"The purge requested by {request.requested_by or 'an operator'} is done.")

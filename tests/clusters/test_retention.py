@@ -1,9 +1,10 @@
 import threading
 import tracemalloc
+from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
-from django.db import connection, transaction
+from django.db import connection, connections, transaction
 from django.db.models.signals import post_delete
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
@@ -195,6 +196,66 @@ def test_a_locked_job_is_passed_over():
         thread.start()
         thread.join()
     assert ids_left() == {locked}
+
+
+@contextmanager
+def another_purger_has(ids):
+    """Yields that purger's cursor. What it does not commit is rolled back, as if it had died."""
+    other = connections["default"].copy()
+    try:
+        with other.cursor() as cursor:
+            cursor.execute("BEGIN")
+            cursor.execute("SELECT 1 FROM jobmaster_job WHERE id = ANY(%s) FOR UPDATE", [ids])
+            yield cursor
+            cursor.execute("ROLLBACK")
+    finally:
+        other.close()
+
+
+def finish_pass(turn):
+    wait_for(lambda: RETENTION.run(turn) is None)
+
+
+@pytest.mark.postgresql
+def test_jobs_that_another_purger_removes_are_not_taken_for_kept_ones():
+    turn, theirs = Turn(clusters.get(), may_judge=True), old_jobs(2000)
+    with another_purger_has(theirs) as purger:
+        for _ in range(4):
+            assert RETENTION.run(turn) == 0
+        purger.execute("DELETE FROM jobmaster_job")
+        purger.execute("COMMIT")
+    finish_pass(turn)
+    # Behind the place that the pass has come to, so only one that starts over finds it.
+    old_jobs(age=2 * DAY)
+    finish_pass(turn)
+    assert ids_left() == set()
+
+
+@pytest.mark.postgresql
+def test_jobs_that_another_purger_drops_go_with_the_next_pass():
+    turn, theirs = Turn(clusters.get(), may_judge=True), old_jobs(2000)
+    with another_purger_has(theirs):
+        finish_pass(turn)
+    assert ids_left() == set(theirs)
+    finish_pass(turn)
+    assert ids_left() == set()
+
+
+@pytest.mark.postgresql
+def test_a_requested_purge_is_not_done_while_another_purger_may_drop_its_jobs(configure):
+    configure(CLUSTERS={"default": {"RETENTION_TTL": None}})
+    (theirs, kept), _ = old_jobs(2), old_jobs(status="failed")
+    Invoice.objects.create(job_id=kept)
+    for status in ("succeeded", "failed"):
+        retention.request_purge(retention.older_than(clusters.get(), DAY / 2, (status,)), status)
+    with another_purger_has([theirs, kept]):
+        coordinate()
+    assert ids_left() == {theirs, kept}
+    assert Purge.objects.get(finished_at=None).requested_by == "succeeded"
+    with another_purger_has([kept]):
+        coordinate()
+    assert ids_left() == {kept}
+    assert not Purge.objects.filter(finished_at=None).exists()
 
 
 def test_a_requested_purge_keeps_its_progress_through_a_kill(configure, processes):
