@@ -30,8 +30,8 @@ from jobmaster.store.removal import Movable
 MOVE_BATCH = 200
 _MOVES_AT_ONCE = 20
 _OUT, _IN = Move.OUT, Move.IN
-# A database that keeps us waiting and then fails is left alone for this many times as long.
-_SLOW_FAILURE, _LEAVE_ALONE = 1.0, 5
+# A database that keeps us waiting and then fails is left alone for this many times as long, up to a limit.
+_SLOW_FAILURE, _LEAVE_ALONE, _LONGEST_ALONE = 1.0, 5, 60.0
 _unreachable: dict[str, tuple[float, str]] = {}
 
 
@@ -58,7 +58,7 @@ def require_reachable(target: str, db: str) -> None:
             table(Move, db).exists()
     except MoveFailed as error:
         if (waited := time.monotonic() - began) > _SLOW_FAILURE:
-            _unreachable[db] = time.monotonic() + waited * _LEAVE_ALONE, str(error)
+            _unreachable[db] = time.monotonic() + min(waited * _LEAVE_ALONE, _LONGEST_ALONE), str(error)
         raise
 
 

@@ -2,6 +2,8 @@
 
 import socket
 import threading
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from django.db import connections
@@ -14,6 +16,7 @@ from jobmaster.testing import drain
 from tests.clusters.rows import add_history, both_databases, coordinate, hourly, rows_of, total, with_other_at
 from tests.lab.jobs import nothing
 from tests.lab.models import Invoice
+from tests.support.outages import unreachable
 from tests.support.waiting import wait_for
 
 pytestmark = both_databases
@@ -174,6 +177,18 @@ def test_coordinators_that_disagree_about_the_migration_lose_and_double_nothing(
     assert errors == []
     assert set(Job.objects.in_cluster("new").filter(status="queued").values_list("pk", flat=True)) == set(jobs)
     assert (total(Job), total(Failure), total(Move)) == (600, 600, 0)
+
+
+@pytest.mark.direct
+def test_a_target_that_hung_for_an_hour_is_not_left_alone_for_longer(migrate, monkeypatch):
+    monkeypatch.setattr(moves, "_unreachable", {})
+    monkeypatch.setattr(moves, "time", SimpleNamespace(monotonic=count(step=3600).__next__))
+    migrate()
+    job = nothing.enqueue()
+    with unreachable("other"), pytest.raises(moves.MoveFailed):
+        list(migration.forward_due_jobs(clusters.get()))
+    coordinate()
+    assert rows_of(job.pk) == [("new", "queued")]
 
 
 @pytest.mark.postgresql
