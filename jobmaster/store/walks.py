@@ -23,8 +23,13 @@ class Walk:
         self._after: UUID | None = None
 
     def steps(self, rows: QuerySet[Any], act: Act, size: int) -> Iterator[int]:
-        """Go on to the end of `rows`. Yields how many left with each page."""
-        while (page := self._page(rows, size)) or self._after is not None:
+        """Go on to the end of `rows`, and do not chase new ones. Yields how many left with each page."""
+        is_last = False
+        while not is_last:
+            page = self._page(rows, size)
+            is_last = len(page) < size and self._after is None
+            if is_last and not page:
+                return
             left = set(act([pk for pk, _ in page])) if page else set()
             self._advance(page, left, size)
             if page:
