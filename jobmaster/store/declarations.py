@@ -5,6 +5,7 @@ So no process acts on its own code alone, and one that is old, or has just resta
 
 import hashlib
 from typing import Any
+from uuid import UUID
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -13,9 +14,9 @@ from jobmaster.conf import get_settings
 from jobmaster.exceptions import JobMasterError
 from jobmaster.models import Declaration, Schedule
 from jobmaster.schedule_fields import DEFINING_FIELDS, clean_fields
-from jobmaster.store import clock, clusters, events, schedules, wakeups, workers
+from jobmaster.store import clock, clusters, events, moves, removal, schedules, wakeups, workers
 from jobmaster.store.clusters import ClusterConfig
-from jobmaster.store.database import atomic, lock_names, table
+from jobmaster.store.database import atomic, lock_names, skipping_locked, table
 
 
 def _home_of(fields: dict[str, Any]) -> ClusterConfig:
@@ -114,14 +115,45 @@ def retire_undeclared(cluster: ClusterConfig) -> None:
     settled = workers.live_workers(cluster, now).filter(started_at__lte=now - get_settings().worker.claim_lease)
     if not ((lapsed.exists() or undeclared.exists()) and settled.exists()):
         return
+    # One that a migration has just brought here may not have been declared here yet.
+    unwanted = dict(undeclared.exclude(name__in=_declared_here(cluster)).values_list("name", "pk")[: moves.MOVE_BATCH])
+    for other in clusters.every().values():
+        if unwanted and other.name != cluster.name and not (other.is_archived or other.is_migrating):
+            leaving = _hand_over(cluster, other, unwanted)
+            unwanted = {name: pk for name, pk in unwanted.items() if pk not in leaving}
     with atomic(db):
         lock_names(db, [f"{cluster.name} declarations"])
         lapsed.delete()
-        # One that a migration has just brought here may not have been declared here yet.
-        for schedule in undeclared.exclude(name__in=_declared_here(cluster)):
+        for schedule in undeclared.filter(pk__in=unwanted.values()):
             schedule.status, schedule.code_digest = Schedule.Status.RETIRED, ""
             schedules.write(cluster, schedule, ("status", "code_digest"))
             events.record(cluster, f"Schedule {schedule.name} retired: no live process declares it.")
+
+
+def _hand_over(cluster: ClusterConfig, home: ClusterConfig, unwanted: dict[str, UUID]) -> set[UUID]:
+    """Move those that `home` declares now, as after a cancelled migration, so that they keep their pause and cursor.
+
+    Returns those that can go. One that is locked, or whose move another coordinator calls off, goes at a later turn.
+    """
+    db = cluster.database
+    moves.require_reachable(home.name, home.database)
+    declare(home)
+    there = {"cluster": home.name, "name__in": unwanted}
+    declared = table(Declaration, home.database).filter(**there, declared_until__gt=clock.now(home.database))
+    namesakes = table(Schedule, home.database).filter(**there).exclude(pk__in=unwanted.values())
+    names = set(declared.values_list("name", flat=True)) - set(namesakes.values_list("name", flat=True))
+    ids = {unwanted[name] for name in names}
+    if home.database != db:
+        ids -= removal.kept_by_project(Schedule, db, ids)
+    with atomic(db):
+        rows = skipping_locked(table(Schedule, db).filter(pk__in=ids, cluster=cluster.name, moving=""))
+        moving = dict(rows.values_list("pk", "name"))
+        move = moves.begin(Schedule, cluster, home, list(moving))
+        for name in moving.values():
+            events.record(cluster, f"Schedule {name} is moving to {home.name!r}, where code declares it.")
+    if move:
+        moves.finish(cluster, move)
+    return ids
 
 
 def _declared_here(cluster: ClusterConfig) -> list[str]:
