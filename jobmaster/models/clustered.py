@@ -37,6 +37,9 @@ class ClusteredQuerySet(models.QuerySet[Row]):
 
         if isinstance(kwargs.get("cluster"), str):
             clusters.refuse_archived(kwargs["cluster"])
+        for value in kwargs.values():
+            if isinstance(value, Clustered):
+                value._refuse_archived(None)
         clusters.refuse_archived_rows(self)
         return super().update(**kwargs)
 

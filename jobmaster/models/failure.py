@@ -3,6 +3,7 @@ from django.utils.translation import gettext_lazy as _
 
 from jobmaster.attempts import Ending
 from jobmaster.models.clustered import Clustered, ClusteredQuerySet
+from jobmaster.models.relations import ClusteredKey
 
 
 class Failure(Clustered):
@@ -17,7 +18,7 @@ class Failure(Clustered):
         CANCELLED = Ending.CANCELLED, _("cancelled")
         INTERRUPTED = Ending.INTERRUPTED, _("interrupted")
 
-    job = models.ForeignKey("jobmaster.Job", models.CASCADE, "failures", db_constraint=False, db_index=False)
+    job = ClusteredKey("jobmaster.Job", models.CASCADE, "failures", db_constraint=False, db_index=False)
     attempt = models.BigIntegerField()
     kind = models.CharField(max_length=11, choices=Kind)
     error = models.TextField(blank=True)

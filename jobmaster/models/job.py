@@ -9,6 +9,7 @@ from jobmaster import bounds
 from jobmaster.ids import new_id
 from jobmaster.models.clustered import Clustered, ClusteredQuerySet
 from jobmaster.models.fields import DurationField, PriorityField, cluster_field, key_field, payload_field
+from jobmaster.models.relations import ScheduleKey
 from jobmaster.priority import Priority
 
 
@@ -110,7 +111,7 @@ class Job(Clustered):
     allow_failed_dependencies = models.BooleanField(default=False)
     blocked_on = models.CharField(max_length=bounds.KEY_LENGTH + 20, null=True, blank=True)
 
-    schedule = models.ForeignKey(
+    schedule = ScheduleKey(
         "jobmaster.Schedule", models.SET_NULL, "jobs", null=True, blank=True, db_constraint=False, db_index=False
     )
     scheduled_for = models.DateTimeField(null=True, blank=True)

@@ -7,13 +7,14 @@ from django.utils.translation import gettext_lazy as _
 from jobmaster import bounds
 from jobmaster.models.clustered import Clustered, ClusteredQuerySet
 from jobmaster.models.fields import cluster_field
+from jobmaster.models.relations import ClusteredKey
 
 
 class Log(Clustered):
     """A line that a job logged or, without a job, an event in a cluster."""
 
     cluster = cluster_field()
-    job = models.ForeignKey(
+    job = ClusteredKey(
         "jobmaster.Job", models.CASCADE, "logs", null=True, blank=True, db_constraint=False, db_index=False
     )
     attempt = models.BigIntegerField(null=True, blank=True)

@@ -1,4 +1,4 @@
-"""Finding jobs by id, in whichever database they are now."""
+"""Finding jobs and schedules by id, in whichever database they are now."""
 
 from collections.abc import Iterator
 from uuid import UUID
@@ -6,7 +6,7 @@ from uuid import UUID
 from django.db.models import Exists, OuterRef
 
 from jobmaster.exceptions import UnknownJob
-from jobmaster.models import Dependency, Job, Move
+from jobmaster.models import Dependency, Job, Move, Schedule
 from jobmaster.models.job import JobQuerySet
 from jobmaster.store import clusters
 from jobmaster.store.database import BATCH, table
@@ -40,6 +40,16 @@ def get_job(job_id: UUID | str) -> Job:
 
 def _is_original(job: Job) -> bool:
     return str(job.blocked_on).startswith(Job.MOVING + Move.OUT)
+
+
+def find_schedule(pk: UUID) -> Schedule | None:
+    """One that is between two databases has its `moving` set."""
+    found = None
+    for db in places():
+        found = table(Schedule, db).filter(pk=pk).first() or found
+        if found and not found.moving:
+            break
+    return found
 
 
 def dependencies_of(job_id: UUID) -> JobQuerySet:

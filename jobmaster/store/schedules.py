@@ -38,11 +38,9 @@ def require_scheduler(action: str) -> None:
 
 def current(schedule: Schedule) -> Schedule:
     """Its row as it is now, in whichever cluster that is."""
-    found = None
-    for db in lookup.places():
-        found = table(Schedule, db).filter(pk=schedule.pk).first() or found
-        if found and not found.moving:
-            return found
+    found = lookup.find_schedule(schedule.pk)
+    if found and not found.moving:
+        return found
     if found:
         raise InvalidTransition(f"The schedule {schedule.name} is being moved to another database. Try again shortly.")
     raise InvalidTransition(f"The schedule {schedule.name} is not saved, or has been deleted.")

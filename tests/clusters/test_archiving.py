@@ -199,6 +199,7 @@ WRITES = {
     ),
     "save a failure": lambda job, schedule: job.failures.get().save(),
     "delete failures": lambda job, schedule: job.failures.all().delete(),
+    "create a schedule's job": lambda job, schedule: schedule.jobs.create(name="x"),
     "clear a schedule's jobs": lambda job, schedule: schedule.jobs.clear(),
     "create a schedule": lambda job, schedule: hourly(cluster="attic"),
     "bulk_create schedules": lambda job, schedule: Schedule.objects.bulk_create([Schedule(cluster="attic")]),
@@ -237,3 +238,35 @@ def test_an_instance_read_before_it_was_archived_is_read_only_too(archive, confi
     for write in (stale.save, stale.delete):
         with pytest.raises(ClusterArchived):
             write()
+
+
+@pytest.mark.parametrize("method", ["add", "set", "update"])
+@pytest.mark.parametrize("relation", ["jobs", "logs", "failures"])
+def test_no_row_is_linked_into_an_archive_or_out_of_it(archive, configure, relation, method):
+    def family(schedule):
+        (pk,) = add_history(old_jobs())
+        Job.objects.filter(pk=pk).update(schedule=schedule)
+        return schedule if relation == "jobs" else Job.objects.get(pk=pk)
+
+    def link(owner, donor):
+        rows = getattr(donor, relation).all()
+        if method == "update":
+            rows.update(**{getattr(owner, relation).field.name: owner})
+        else:
+            getattr(getattr(owner, relation), method)(*(rows if method == "add" else [rows]))
+
+    def everything():
+        return [list(model.objects.order_by("pk").values()) for model in (Job, Failure, Log)]
+
+    configure(CLUSTERS={"attic": {"DATABASE": "default"}})
+    archived = family(retired())
+    coordinate()
+    live, other = family(hourly()), family(hourly("other"))
+    before = everything()
+    with transaction.atomic():
+        for owner, donor in ((archived, live), (live, archived)):
+            with pytest.raises(ClusterArchived):
+                link(owner, donor)
+        assert everything() == before
+    link(live, other)
+    assert not getattr(other, relation).exists()

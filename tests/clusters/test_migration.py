@@ -8,13 +8,15 @@ from django.utils import timezone
 
 import jobmaster
 from jobmaster.coordinator.loop import run_once
-from jobmaster.models import Dependency, Failure, Job, Schedule
-from jobmaster.store import clusters, lookup, migration
+from jobmaster.models import Declaration, Dependency, Failure, Job, Schedule, Worker
+from jobmaster.store import clock, clusters, lookup, migration
+from jobmaster.store.database import table
 from jobmaster.store.migration import Remaining
 from jobmaster.testing import drain
 from tests.clusters.rows import DAY, add_history, both_databases, coordinate, finish, hourly, rows_of, total
 from tests.lab.jobs import echo, nothing
 from tests.lab.models import Invoice, Receipt
+from tests.monitoring.states import ago, live_worker
 
 pytestmark = both_databases
 one_at_a_time = nothing.using(concurrency_limit=1, concurrency_key="key")
@@ -49,6 +51,16 @@ def test_held_and_new_jobs_and_schedules_are_forwarded_while_buckets_drain(migra
     schedule.pause()
     later.cancel()
     assert (schedule.cluster, later.cluster, later.status) == ("new", "new", "cancelled")
+
+
+def test_a_stream_of_later_jobs_does_not_keep_a_pass_from_ending(migrate):
+    """Only the next pass finds a job that is due before the place which this one has come to."""
+    migrate()
+    nothing.using(run_after=DAY).enqueue()
+    steps = migration.forward_later_jobs(clusters.get())
+    assert next(steps) == 1
+    nothing.using(run_after=DAY).enqueue()
+    assert list(steps) == []
 
 
 def test_a_job_travels_with_its_payload_and_history(migrate_anywhere):
@@ -257,3 +269,60 @@ def test_a_code_schedule_moves_with_the_operators_word_and_is_not_made_again(mig
     migrate_anywhere(to=None)
     coordinate()
     assert schedules() == [(schedule.pk, "new", status)]
+
+
+def moved_code_schedule(migrate):
+    jobmaster.schedule(name="in-code", every="1h", start_at=ago(days=1), misfire="catch_up")(nothing)
+    coordinate()
+    migrate()
+    coordinate()
+    return Schedule.objects.in_cluster("new").get()
+
+
+def cancel_and_let_a_lease_pass(migrate):
+    migrate(to=None)
+    db, worker = clusters.get("new").database, live_worker()
+    worker.delete()
+    worker.cluster, worker.started_at = "new", ago(days=1)
+    table(Worker, db).bulk_create([worker])
+    table(Declaration, db).update(declared_until=ago(seconds=1))
+    coordinate("new")
+
+
+@pytest.mark.parametrize("word", ["pause", "retire", "resume"])
+def test_a_code_schedule_comes_back_as_it_was_when_the_migration_is_cancelled(migrate_anywhere, word):
+    getattr(moved_code_schedule(migrate_anywhere), word)()
+    before = Schedule.objects.in_cluster("new").values().get()
+    cancel_and_let_a_lease_pass(migrate_anywhere)
+    coordinate()
+    assert Schedule.objects.in_cluster("default").values().get() == before | {"cluster": "default"}
+    assert total(Schedule) == 1
+
+
+def test_a_cancelled_migration_drops_no_instant_of_a_code_schedule(migrate_anywhere, monkeypatch):
+    instants = moved_code_schedule(migrate_anywhere).upcoming(2)
+    cancel_and_let_a_lease_pass(migrate_anywhere)
+    monkeypatch.setattr(clock, "ahead", lambda: timedelta(hours=2))
+    coordinate()
+    assert sorted(Job.objects.values_list("scheduled_for", flat=True)) == instants
+
+
+def test_a_code_schedule_that_cannot_come_back_is_made_anew(migrate):
+    stays = moved_code_schedule(migrate)
+    Invoice.objects.using("other").create(schedule=stays)
+    cancel_and_let_a_lease_pass(migrate)
+    coordinate()
+    assert Schedule.objects.in_cluster("new").get().status == "retired"
+    assert Schedule.objects.in_cluster("default").exclude(pk=stays.pk).get().status == "active"
+
+
+def test_a_job_finds_its_schedule_in_another_database(migrate):
+    schedule = hourly()
+    (pk,) = finish([schedule.trigger().pk])
+    migrate()
+    coordinate()
+    job = Job.objects.get(pk=pk)
+    assert (job.schedule, job.schedule.cluster) == (schedule, "new")
+    job.save()
+    Schedule.objects.in_cluster("new").delete()
+    assert Job.objects.get(pk=pk).schedule is None
