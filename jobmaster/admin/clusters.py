@@ -17,11 +17,12 @@ from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from jobmaster.admin.cluster_forms import ClusterForm, PurgeForm
-from jobmaster.admin.pages import Pages, can, cluster_named, errors_as_messages, require
+from jobmaster.admin.pages import Pages, can, cluster_named, errors_as_messages, outages, require
 from jobmaster.conf import get_settings
 from jobmaster.durations import format_duration
 from jobmaster.models import Cluster
 from jobmaster.monitoring import upkeep
+from jobmaster.process.connections import DATABASE_ERRORS
 from jobmaster.store import cluster_changes, clusters, retention
 from jobmaster.store.clusters import ClusterConfig
 
@@ -106,14 +107,23 @@ class ClusterAdmin(Pages):
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         if row := kwargs.get("obj"):
             cluster = clusters.get(row.name)
-            context |= {"cluster": cluster, "migration": upkeep.migration(cluster), "purges": upkeep.purges(cluster)}
+            context["cluster"] = cluster
+            try:
+                context |= {"migration": upkeep.migration(cluster), "purges": upkeep.purges(cluster)}
+            except DATABASE_ERRORS as error:
+                for cause in outages(request, error):
+                    messages.error(request, cause)
         return super().render_change_form(request, context, *args, **kwargs)
 
     def database(self, row: Cluster) -> str:
         return clusters.resolve([row])[row.name].database
 
     def migration(self, row: Cluster) -> str:
-        left = upkeep.migration(clusters.resolve([row])[row.name])
+        cluster = clusters.resolve([row])[row.name]
+        try:
+            left = upkeep.migration(cluster)
+        except DATABASE_ERRORS:
+            return f"to {cluster.migrate_to}: the database {cluster.database!r} cannot be read"
         if not left:
             return "-"
         jobs = f"{left['to_forward'] + left['draining'] + left['in_transit']:,}{'+' * left['capped']}"

@@ -17,7 +17,7 @@ def dashboard(request: HttpRequest) -> dict[str, Any] | None:
     period = period if period in statistics.PERIODS else "hour"
     report = health.check(cluster.name)
     context = cluster_context(cluster) | {"health": report, "period": period, "periods": list(statistics.PERIODS)}
-    if any(problem["code"] == "unreachable" for problem in report["problems"]):
+    if health.unreachable(report):
         return context
     data = overview.overview(cluster, period)
     return context | {"overview": data, "charts": charts.charts(data["statistics"])}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
@@ -11,10 +12,13 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme, urlencode
+from django.utils.text import capfirst
 
 from jobmaster.exceptions import JobMasterError, UnknownCluster
 from jobmaster.models import Cluster
+from jobmaster.monitoring import health
 from jobmaster.monitoring.views import outside_transactions
+from jobmaster.process.connections import DATABASE_ERRORS
 from jobmaster.store import clusters
 from jobmaster.store.clusters import ClusterConfig
 
@@ -60,13 +64,40 @@ def errors_as_messages(request: HttpRequest) -> Iterator[None]:
         messages.error(request, str(error))
 
 
+def outages(request: HttpRequest, error: Exception) -> list[str]:
+    """Which databases are down, in the dashboard's words. If none is, the error is something else, and is raised."""
+    if not (problems := health.unreachable(health.check())):
+        raise error
+    if can_see_jobs(request):
+        return [problem["message"] for problem in problems]
+    return [f"The database {problem['database']!r} cannot be read." for problem in problems]
+
+
 class Pages(_ModelAdmin):
     """Rows live in their cluster's database, and may be millions, so lists are our own and not Django's."""
 
     def route(self, pattern: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
         """The store makes its own small transactions, which ATOMIC_REQUESTS would join into one large one."""
-        guarded = outside_transactions(self.admin_site.admin_view(view))
+        guarded = outside_transactions(self.admin_site.admin_view(self._telling_of_outages(view)))
         return path(pattern, guarded, name=f"jobmaster_{self.opts.model_name}_{name}")
+
+    def _telling_of_outages(self, view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+        @wraps(view)
+        def telling(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+            try:
+                return view(request, *args, **kwargs)
+            except DATABASE_ERRORS as error:
+                # A change that broke off must not be answered as if all had gone well.
+                if request.method == "POST":
+                    raise
+                causes = outages(request, error)
+            # Only a list can be switched to another cluster.
+            context = {} if kwargs else cluster_context(chosen_cluster(request))
+            return self.page(
+                request, "unreachable", capfirst(str(self.opts.verbose_name_plural)), causes=causes, **context
+            )
+
+        return telling
 
     def url(self, name: str, *args: object, **query: str) -> str:
         address = reverse(f"admin:jobmaster_{name}", args=args, current_app=self.admin_site.name)

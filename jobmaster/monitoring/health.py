@@ -47,6 +47,10 @@ def check(cluster_name: str | None = None) -> Data:
     }
 
 
+def unreachable(report: Data) -> list[Data]:
+    return [one for one in report["problems"] if one["code"] == "unreachable"]
+
+
 def without_details(report: Data) -> Data:
     return {"status": report["status"], "components": report["components"]}
 
