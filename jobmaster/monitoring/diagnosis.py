@@ -14,6 +14,7 @@ from jobmaster.monitoring.reading import Data
 from jobmaster.store import clock, cluster_changes, recover
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import is_postgresql, table
+from jobmaster.store.quarantine import without_payload
 from jobmaster.store.schedules import default_cluster
 from jobmaster.store.workers import live_workers
 
@@ -98,7 +99,9 @@ def _quarantined(cluster: ClusterConfig) -> list[Data]:
     rows = schedules.of(cluster)
     if get_settings().cron.enabled:
         broken = rows.exclude(quarantine="").order_by("id").values_list("pk", "name", "quarantine")
-        return [{"id": str(pk), "name": name, "reason": reason} for pk, name, reason in broken[:_MOST_LISTED]]
+        return [
+            {"id": str(pk), "name": name, "reason": without_payload(cause)} for pk, name, cause in broken[:_MOST_LISTED]
+        ]
     active = rows.filter(status=Schedule.Status.ACTIVE).order_by("name").values_list("name", "pk")
     ids: dict[str, str | None] = {name: str(pk) for name, pk in active[:_MOST_LISTED]}
     # Where no process has cron enabled, a schedule in code never gets a row.

@@ -11,7 +11,7 @@ from jobmaster.models import Job, Schedule
 from jobmaster.monitoring import jobs
 from jobmaster.monitoring.payloads import Masking
 from jobmaster.monitoring.reading import Data, iso, page
-from jobmaster.store import clusters, schedule_timing
+from jobmaster.store import clusters, quarantine, schedule_timing
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import table
 
@@ -82,7 +82,7 @@ def summary(schedule: Schedule, cluster: ClusterConfig) -> Data:
         "description": words,
         "time_zone": zone,
         "from_code": schedule.from_code,
-        "quarantine": schedule.quarantine or None,
+        "quarantine": quarantine.without_payload(schedule.quarantine) or None,
         "next_run_at": iso(schedule.next_run_at),
         "last_run_at": iso(schedule.last_run_at),
     }
@@ -100,4 +100,7 @@ def detail(schedule: Schedule, *, payloads: bool = False) -> Data:
     runs = table(Job, cluster.database).filter(schedule_id=schedule.pk).only(*jobs.SUMMARY_FIELDS).order_by("-id")
     data["upcoming"] = upcoming(schedule) if data["description"] and schedule.status != Schedule.Status.RETIRED else []
     data["history"] = [jobs.summary(job, payloads=payloads) for job in runs[:_HISTORY]]
-    return data | Masking(schedule.job_name, schedule).call() if payloads else data
+    if not payloads:
+        return data
+    masking = Masking(schedule.job_name, schedule)
+    return data | masking.call() | {"quarantine": masking.value(schedule.quarantine) or None}

@@ -7,13 +7,11 @@ from uuid import UUID
 from django.db import InterfaceError, InternalError, OperationalError
 from django.db.models import QuerySet
 
-from jobmaster import bounds
 from jobmaster.models import Schedule
-from jobmaster.store import clock, cursors, events
+from jobmaster.store import clock, cursors, events, quarantine
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import BATCH, atomic, skipping_locked, table
 from jobmaster.store.occurrences import Occurrences
-from jobmaster.text import storable
 
 # When all that is due is locked, another coordinator is at it; but that one may die.
 _LOOK_AGAIN = 0.1
@@ -83,11 +81,13 @@ def _advance_alone(cluster: ClusterConfig, pk: UUID) -> int:
     except _DATABASE_TROUBLE:
         raise
     except Exception as error:
-        cause = storable(str(error) or type(error).__name__, bounds.ERROR_LENGTH)
+        cause = quarantine.cause_of(error)
     with atomic(cluster.database):
         for name in skipping_locked(row.exclude(quarantine=cause)).values_list("name", flat=True):
             row.update(quarantine=cause)
-            events.record(cluster, f"Schedule {name} is quarantined: {cause}", logging.ERROR)
+            events.record(
+                cluster, f"Schedule {name} is quarantined: {quarantine.without_payload(cause)}", logging.ERROR
+            )
             return 1
     return 0
 

@@ -5,12 +5,15 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from jobmaster import job, registry
-from jobmaster.models import Job, Log, PublishedJob, Schedule
+from jobmaster.models import Cluster, Job, Log, PublishedJob, Schedule
+from jobmaster.signals import before_enqueue
+from jobmaster.store import clusters, firing
 from jobmaster.testing import drain
 from tests.admin.conftest import VIEWER
 from tests.admin.pages import ADMIN, SECRET, populate
 from tests.lab import jobs
-from tests.monitoring.states import finished, forced
+from tests.monitoring.states import ago, finished, forced
+from tests.support.outages import unreachable
 
 pytestmark = pytest.mark.django_db(databases="__all__")
 
@@ -84,6 +87,43 @@ def test_a_cluster_in_another_database_has_its_own_lists(admin_client, configure
     assert "jobs.log_in" in shown["jobs"] and "nightly 0" in shown["schedules"] and "Logging in" in shown["job logs"]
     assert "jobs.log_in" not in admin_client.get(f"{ADMIN}job/").text
     assert admin_client.get(f"{ADMIN}job/?cluster=nowhere").status_code == 404
+
+
+@pytest.mark.direct
+@pytest.mark.django_db(transaction=True, databases="__all__")
+def test_pages_say_when_a_clusters_database_is_down(admin_client, staff, configure):
+    configure(CLUSTERS={"default": {}, "far": {"DATABASE": "other"}})
+    pages = populate("far") | {"cluster": "cluster/far/change/"}
+    names = ["dashboard", "jobs", "schedules", "workers", "events", "job logs", "failed job", "clusters", "cluster"]
+    Cluster.objects.create(name="far", migrate_to="default")
+    with unreachable("other"):
+        shown = render(admin_client, {name: pages[name] for name in names})
+        assert [name for name, html in shown.items() if "&#x27;other&#x27; cannot be read" not in html] == []
+        assert 'href="?cluster=default"' in shown["jobs"] and "cannot be read: " in shown["jobs"]
+        assert "cannot be read." in staff("view_worker").get(ADMIN + pages["workers"]).text
+        assert "cannot be read" not in admin_client.get(f"{ADMIN}job/").text
+
+
+@pytest.mark.parametrize("source", ["arguments", "receiver"])
+def test_a_quarantines_cause_quotes_a_payload_only_to_those_who_may_see_it(admin_client, staff, source):
+    def refuse(metadata, **kwargs):
+        raise LookupError(f"no tenant for {metadata}")
+
+    metadata = {"tenant": "acme-corp", "token": SECRET}
+    schedule = Schedule.objects.create(name="broken", job_name=jobs.echo.name, every="1h", metadata=metadata)
+    Schedule.objects.update(next_run_at=ago(seconds=1), kwargs={"acme-corp": 1} if source == "arguments" else {})
+    if source == "receiver":
+        before_enqueue.connect(refuse)
+    try:
+        firing.fire_due(clusters.get())
+    finally:
+        before_enqueue.disconnect(refuse)
+    paths = ["", "schedule/", "log/", f"schedule/{schedule.pk}/change/"]
+    pages = {path: ADMIN + path for path in paths} | {"health": "/jobmaster/health"}
+    for name, html in render(staff(*VIEWER), pages, "").items():
+        assert "quarantined" in html and "acme-corp" not in html, name
+    cause = re.search("It cannot fire: ([^<]*)", admin_client.get(ADMIN + paths[-1]).text)[1]
+    assert "acme-corp" in cause and SECRET not in cause
 
 
 def test_a_blocked_job_says_what_it_waits_for_and_links_both_ways(admin_client):
