@@ -6,8 +6,7 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 
 from jobmaster import bounds, payload
-from jobmaster.admin.job_forms import PayloadField
-from jobmaster.models.fields import DurationFormField
+from jobmaster.admin.job_forms import CallForm
 from jobmaster.monitoring.reading import MOST_TAKEN, Data
 from jobmaster.priority import Priority
 
@@ -20,13 +19,9 @@ class RemoteFilterForm(forms.Form):
     take = forms.IntegerField(required=False, min_value=1, max_value=MOST_TAKEN)
 
 
-class RemoteEnqueueForm(forms.Form):
+class RemoteEnqueueForm(CallForm):
+    field_order = ["job_name"]
     job_name = forms.CharField(label=_("Job"), max_length=bounds.NAME_LENGTH, widget=forms.Select)
-    args = PayloadField(list, label=_("Positional arguments"), help_text=_('JSON, such as [42, "text"].'))
-    kwargs = PayloadField(dict, label=_("Keyword arguments"), help_text=_('JSON, such as {"order_id": 42}.'))
-    run_after = DurationFormField(required=False, label=_("Delay"), help_text=_("Such as 90s or 2h. Blank: now."))
-    lane = forms.CharField(required=False, max_length=bounds.SHORT_NAME_LENGTH, help_text=_("Blank: the job's own."))
-    priority = forms.ChoiceField(required=False, choices=[("", _("the job's own")), *Priority.choices])
     cluster = forms.CharField(required=False, max_length=bounds.SHORT_NAME_LENGTH, help_text=_("Blank: the job's own."))
 
     def offer(self, job_types: list[Data]) -> None:

@@ -15,6 +15,7 @@ from jobmaster.models import Job
 from jobmaster.monitoring.reading import time_limit
 from jobmaster.store import operations, retention
 from jobmaster.store.database import BATCH, table
+from jobmaster.store.walks import ids_after
 
 STEP_SECONDS = 3.0
 
@@ -61,9 +62,8 @@ ACTIONS = {
 def step(action: Action, selected: QuerySet[Job], after: UUID | None) -> tuple[int, UUID | None]:
     """Returns how many it changed, and the id after which to go on, if it has not come to the end."""
     deadline, changed, db = time.monotonic() + STEP_SECONDS, 0, selected.db
-    ids = selected.filter(action.applies_to).order_by("pk").values_list("pk", flat=True)
     while True:
-        batch = list((ids.filter(pk__gt=after) if after else ids)[:BATCH])
+        batch = ids_after(selected.filter(action.applies_to), after, BATCH)
         changed += action.apply(table(Job, db).filter(pk__in=batch)) if batch else 0
         if len(batch) < BATCH:
             return changed, None

@@ -79,13 +79,19 @@ def _parameters(spec: JobSpec) -> str:
     return ", ".join(f"{b}{'' if p.default is p.empty else '=…'}" for b, p in zip(bare, parameters, strict=True))
 
 
-class EnqueueForm(forms.Form):
-    name = forms.ChoiceField(label=_("Job"))
+class CallForm(forms.Form):
+    """The arguments and options of a new job, here or at an agent."""
+
     args = PayloadField(list, label=_("Positional arguments"), help_text=_('JSON, such as [42, "text"].'))
     kwargs = PayloadField(dict, label=_("Keyword arguments"), help_text=_('JSON, such as {"order_id": 42}.'))
     run_after = DurationFormField(required=False, label=_("Delay"), help_text=_("Such as 90s or 2h. Blank: now."))
     lane = forms.CharField(required=False, max_length=bounds.SHORT_NAME_LENGTH, help_text=_("Blank: the job's own."))
     priority = forms.ChoiceField(required=False, choices=[("", _("the job's own")), *Priority.choices])
+
+
+class EnqueueForm(CallForm):
+    field_order = ["name"]
+    name = forms.ChoiceField(label=_("Job"))
     cluster = forms.ChoiceField(required=False)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

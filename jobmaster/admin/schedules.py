@@ -167,7 +167,7 @@ class ScheduleAdmin(Pages):
         if not (schedule := self.get_object(request, object_id)):
             raise Http404("There is no such schedule.")
         form = BackfillForm(request.POST if request.method == "POST" else None)
-        zone = schedule.time_zone or clusters.get(schedule.cluster).time_zone
+        zone = schedule_timing.zone_of(schedule)
         try:
             with timezone.override(parse_zone(zone)):
                 is_valid = form.is_valid()

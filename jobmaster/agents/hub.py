@@ -11,7 +11,6 @@ from typing import Any
 
 from django.http import Http404, HttpRequest, HttpResponse
 from django.urls import path
-from django.utils.crypto import constant_time_compare
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.debug import sensitive_variables
 
@@ -21,7 +20,7 @@ from jobmaster.agents.shapes import InvalidMessage, decode, encode
 from jobmaster.conf import get_settings
 from jobmaster.models import Agent
 from jobmaster.monitoring.reading import Data
-from jobmaster.monitoring.views import outside_transactions
+from jobmaster.monitoring.views import bears, outside_transactions
 from jobmaster.store import agent_requests, agents
 from jobmaster.text import storable
 
@@ -77,9 +76,7 @@ def _admit(request: HttpRequest) -> None:
 
 def _passes_tokens(request: HttpRequest) -> bool:
     tokens = get_settings().hub.tokens
-    scheme, _, given = request.headers.get("Authorization", "").strip().partition(" ")
-    matches = [constant_time_compare(given.strip(), token) for token in (tokens.primary, tokens.secondary) if token]
-    return not matches or (scheme.lower() == "bearer" and any(matches))
+    return not (tokens.primary or tokens.secondary) or bears(request, tokens.primary, tokens.secondary)
 
 
 def _secret_hash(request: HttpRequest) -> str:

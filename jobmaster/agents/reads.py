@@ -15,7 +15,6 @@ from jobmaster.store import clock, clusters, lookup
 from jobmaster.store.clusters import ClusterConfig
 
 _TAKE = 50
-_COMING = 5
 # Their messages are our own words about names and times. Any other may quote an exception.
 _PLAIN_PROBLEMS = {
     *("no_coordinator", "no_worker", "held_overdue", "slot_held", "orphans", "work_in_archive", "old_transaction"),
@@ -60,7 +59,7 @@ def _overview(given: Data, payloads: bool) -> Data:
     return scope | {
         "counts": jobs.counts(cluster),
         "lanes": lanes.listing(cluster, clock.now(cluster.database)),
-        "coming": [schedules.summary(schedule, cluster) for schedule in schedules.timed(cluster)[:_COMING]],
+        "coming": schedules.coming(cluster),
     }
 
 

@@ -5,8 +5,6 @@ from jobmaster.monitoring.reading import Data, iso
 from jobmaster.store import clock
 from jobmaster.store.clusters import ClusterConfig
 
-_COMING = 5
-
 
 def overview(cluster: ClusterConfig, period: str = "hour") -> Data:
     now = clock.now(cluster.database)
@@ -17,6 +15,6 @@ def overview(cluster: ClusterConfig, period: str = "hour") -> Data:
         "counts": jobs.counts(cluster),
         "lanes": lanes.listing(cluster, now),
         "workers": workers.listing(cluster, now),
-        "coming": [schedules.summary(schedule, cluster) for schedule in schedules.timed(cluster)[:_COMING]],
+        "coming": schedules.coming(cluster),
         "statistics": statistics.statistics(cluster, now, period),
     }

@@ -18,6 +18,7 @@ from jobmaster.store.database import table
 # What a list can be filtered by.
 STATUSES = (*Schedule.Status.values, "quarantined")
 _HISTORY = 10
+_COMING = 5
 
 
 def of(cluster: ClusterConfig) -> QuerySet[Schedule]:
@@ -27,6 +28,10 @@ def of(cluster: ClusterConfig) -> QuerySet[Schedule]:
 def timed(cluster: ClusterConfig) -> QuerySet[Schedule]:
     """Those that will fire, the soonest first."""
     return of(cluster).filter(next_run_at__isnull=False, quarantine="", moving="").order_by("next_run_at")
+
+
+def coming(cluster: ClusterConfig) -> list[Data]:
+    return [summary(schedule, cluster) for schedule in timed(cluster)[:_COMING]]
 
 
 def by_id(schedule_id: UUID | str) -> Schedule | None:
@@ -66,7 +71,7 @@ def listing(
 
 
 def summary(schedule: Schedule, cluster: ClusterConfig) -> Data:
-    zone = schedule.time_zone or cluster.time_zone
+    zone = schedule_timing.zone_of(schedule, cluster)
     try:
         words = schedule_timing.timing_of(schedule, zone, schedule.created_at or datetime.now().astimezone()).describe()
     except JobMasterError:

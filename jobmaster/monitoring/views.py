@@ -29,10 +29,15 @@ def _public(view: View) -> View:
     return outside_transactions(never_cache(require_safe(view)))
 
 
-def _has_token(request: HttpRequest) -> bool:
-    token = get_settings().monitoring_token
+def bears(request: HttpRequest, *tokens: str | None) -> bool:
+    """Whether its bearer token is one of these. A blank one never matches, and the time does not tell which did."""
     scheme, _, given = request.headers.get("Authorization", "").strip().partition(" ")
-    return bool(token) and scheme.lower() == "bearer" and constant_time_compare(given.strip(), token or "")
+    matches = [constant_time_compare(given.strip(), token) for token in tokens if token]
+    return scheme.lower() == "bearer" and any(matches)
+
+
+def _has_token(request: HttpRequest) -> bool:
+    return bears(request, get_settings().monitoring_token)
 
 
 def _is_permitted_staff(request: HttpRequest) -> bool:

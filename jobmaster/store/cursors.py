@@ -8,7 +8,7 @@ from jobmaster.models import Schedule
 from jobmaster.schedule_fields import clean_field
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.occurrences import Occurrences
-from jobmaster.store.schedule_timing import fingerprint, timing_of
+from jobmaster.store.schedule_timing import fingerprint, timing_of, zone_of
 
 FIELDS = ("status", "next_run_at", "cursor_timing", "cursor_zone", "last_run_at", "retired_at", "quarantine")
 
@@ -16,7 +16,7 @@ FIELDS = ("status", "next_run_at", "cursor_timing", "cursor_zone", "last_run_at"
 def is_current(cluster: ClusterConfig, schedule: Schedule) -> bool:
     """Whether the cursor is in the schedule's zone, and not past its end."""
     is_past_end = schedule.next_run_at and schedule.end_at and schedule.next_run_at > schedule.end_at
-    return schedule.cursor_zone == (schedule.time_zone or cluster.time_zone) and not is_past_end
+    return schedule.cursor_zone == zone_of(schedule, cluster) and not is_past_end
 
 
 def advance(cluster: ClusterConfig, schedule: Schedule, now: datetime, occurrences: Occurrences) -> None:
@@ -25,7 +25,7 @@ def advance(cluster: ClusterConfig, schedule: Schedule, now: datetime, occurrenc
     if schedule.status != Schedule.Status.ACTIVE:
         schedule.next_run_at = None
         return
-    zone, timed_as = schedule.time_zone or cluster.time_zone, fingerprint(schedule)
+    zone, timed_as = zone_of(schedule, cluster), fingerprint(schedule)
     timing = timing_of(schedule, zone, now)
     if schedule.next_run_at is None or schedule.cursor_timing != timed_as:
         cursor = timing.next_after(now)

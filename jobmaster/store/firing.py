@@ -12,6 +12,7 @@ from jobmaster.store import clock, cursors, events, quarantine
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import BATCH, atomic, skipping_locked, table
 from jobmaster.store.occurrences import Occurrences
+from jobmaster.store.walks import ids_after
 
 # When all that is due is locked, another coordinator is at it; but that one may die.
 _LOOK_AGAIN = 0.1
@@ -44,7 +45,7 @@ def fire_due(cluster: ClusterConfig) -> float | None:
 def follow_cluster_zone(cluster: ClusterConfig, after: UUID | None) -> UUID | None:
     """Move one page of the schedules that have no zone of their own. Returns where the next page starts."""
     stale = _schedules(cluster).filter(time_zone="", next_run_at__isnull=False, quarantine="")
-    page = _page(stale.exclude(cursor_zone=cluster.time_zone), after)
+    page = ids_after(stale.exclude(cursor_zone=cluster.time_zone), after, BATCH)
     if page:
         _advance(cluster, stale.filter(pk__in=page))
     return page[-1] if len(page) == BATCH else None
@@ -52,16 +53,10 @@ def follow_cluster_zone(cluster: ClusterConfig, after: UUID | None) -> UUID | No
 
 def retry_quarantined(cluster: ClusterConfig, after: UUID | None) -> UUID | None:
     """The row may have been mended, or the code or the cluster changed. Returns where the next page starts."""
-    page = _page(_schedules(cluster).exclude(quarantine=""), after)
+    page = ids_after(_schedules(cluster).exclude(quarantine=""), after, BATCH)
     for pk in page:
         _advance_alone(cluster, pk)
     return page[-1] if len(page) == BATCH else None
-
-
-def _page(schedules: QuerySet[Schedule], after: UUID | None) -> list[UUID]:
-    return list(
-        (schedules.filter(pk__gt=after) if after else schedules).order_by("pk").values_list("pk", flat=True)[:BATCH]
-    )
 
 
 def _advance(cluster: ClusterConfig, schedules: QuerySet[Schedule]) -> int:

@@ -19,6 +19,7 @@ from jobmaster.store.database import BATCH, skipping_locked, table
 from jobmaster.store.job_rows import Columns
 from jobmaster.store.limits import SINGLETON, Gate
 from jobmaster.store.recipes import NO_DELAY, Recipe, announced, hint_for
+from jobmaster.store.schedule_timing import zone_of
 from jobmaster.store.start import KEY_IS_HELD
 
 CRON_LANE = "cron"
@@ -43,7 +44,7 @@ def template(cluster: ClusterConfig, schedule: Schedule, spec: JobSpec) -> Colum
         plain = {name: value for name, value in spec.options.items() if name not in KEY_OPTIONS}
         return template(cluster, schedule, JobSpec(spec.name, plain, ANY_ARGUMENTS))
     key = None if schedule.overlap == Schedule.Overlap.ALLOW else schedule.singleton_key or schedule.name
-    zone = schedule.time_zone or cluster.time_zone
+    zone = zone_of(schedule, cluster)
     return recipe.shared | row | {"schedule_id": schedule.pk.hex, "singleton_key": key, "scheduled_zone": zone}
 
 

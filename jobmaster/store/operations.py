@@ -1,10 +1,9 @@
 """What an operator can do to jobs: retry, cancel, run now and release."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
-from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
@@ -14,6 +13,7 @@ from jobmaster.store import clock, clusters, dependencies, lookup, recover, tran
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import BATCH, atomic, table
 from jobmaster.store.wakeups import Hint, Topic
+from jobmaster.store.walks import by_id
 
 
 @dataclass(frozen=True)
@@ -45,23 +45,16 @@ class Operation:
         if selected.query.is_sliced:
             selected = table(Job, db).filter(pk__in=list(selected.values_list("pk", flat=True)))
         changed, archived = 0, None
-        for batch in self._batches(selected):
-            for name in {name for _, name in batch}:
+        # In the order of their ids, so that parents come before their dependants, and no job comes twice.
+        for page in by_id(selected.filter(self.applies_to), BATCH):
+            for name in set(table(Job, db).filter(pk__in=page).values_list("cluster", flat=True)):
                 if (cluster := clusters.get(name)).is_archived:
                     archived = cluster
                 else:
-                    changed += self._apply(cluster, selected.filter(pk__in=[pk for pk, _ in batch], cluster=name))
+                    changed += self._apply(cluster, selected.filter(pk__in=page, cluster=name))
         if archived and not changed:
             archived.require_writable()
         return changed
-
-    def _batches(self, selected: QuerySet[Job]) -> Iterator[list[tuple[UUID, str]]]:
-        """In the order of their ids, so that parents come before their dependants, and no job comes twice."""
-        rows = selected.filter(self.applies_to).order_by("pk").values_list("pk", "cluster")
-        batch = list(rows[:BATCH])
-        while batch:
-            yield batch
-            batch = list(rows.filter(pk__gt=batch[-1][0])[:BATCH]) if len(batch) == BATCH else []
 
     def _apply(self, cluster: ClusterConfig, candidates: QuerySet[Job]) -> int:
         db = cluster.database

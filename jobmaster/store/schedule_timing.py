@@ -9,6 +9,7 @@ from jobmaster.exceptions import InvalidSchedule
 from jobmaster.models import Schedule
 from jobmaster.schedule_fields import clean_field
 from jobmaster.store import clock, clusters
+from jobmaster.store.clusters import ClusterConfig
 
 _TIMING_FIELDS = ("cron", "every", "start_at", "end_at")
 
@@ -23,8 +24,13 @@ def fingerprint(schedule: Schedule) -> str:
     return "|".join(str(clean_field(name, getattr(schedule, name)) or "") for name in ("cron", "every", "start_at"))
 
 
-def zone_of(schedule: Schedule) -> str:
-    return str(clean_field("time_zone", schedule.time_zone) or clusters.get(schedule.cluster).time_zone)
+def zone_of(schedule: Schedule, cluster: ClusterConfig | None = None) -> str:
+    """A name that is no zone comes back as it is, so that a broken row can be shown. `timing_of` refuses it."""
+    try:
+        own = clean_field("time_zone", schedule.time_zone)
+    except InvalidSchedule:
+        own = schedule.time_zone
+    return str(own or (cluster or clusters.get(schedule.cluster)).time_zone)
 
 
 def upcoming(schedule: Schedule, count: int, after: datetime | None) -> list[datetime]:

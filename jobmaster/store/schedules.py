@@ -25,7 +25,7 @@ from jobmaster.store import catalog, clock, clusters, cursors, lookup, occurrenc
 from jobmaster.store.clusters import ClusterConfig
 from jobmaster.store.database import atomic, table
 from jobmaster.store.occurrences import Occurrences
-from jobmaster.store.schedule_timing import fingerprint, timing_of
+from jobmaster.store.schedule_timing import fingerprint, timing_of, zone_of
 
 Status = Schedule.Status
 _KEPT_BY_THE_STORE = (*(name for name in cursors.FIELDS if name != "status"), "created_at")
@@ -51,7 +51,7 @@ def validate(schedule: Schedule, *, importing: bool = False) -> ClusterConfig:
     _clean(schedule)
     stored = None if schedule._state.adding or schedule.pk is None else current(schedule)
     cluster = _cluster_of(schedule, stored)
-    timing_of(schedule, schedule.time_zone or cluster.time_zone, clock.now(cluster.database))
+    timing_of(schedule, zone_of(schedule, cluster), clock.now(cluster.database))
     changed = [name for name in DEFINING_FIELDS if not stored or getattr(stored, name) != getattr(schedule, name)]
     if stored and stored.from_code and stored.code_digest and changed:
         raise InvalidSchedule("the schedule is declared in code; change it there", changed[0])

@@ -55,8 +55,12 @@ class Walk:
 
 def by_id(rows: QuerySet[Any], size: int) -> Iterator[list[Any]]:
     """Pages of ids, in their order."""
-    ids = rows.order_by("pk").values_list("pk", flat=True)
-    page = list(ids[:size])
+    page = ids_after(rows, None, size)
     while page:
         yield page
-        page = list(ids.filter(pk__gt=page[-1])[:size]) if len(page) == size else []
+        page = ids_after(rows, page[-1], size) if len(page) == size else []
+
+
+def ids_after(rows: QuerySet[Any], after: UUID | None, size: int) -> list[Any]:
+    """One such page, for a caller that keeps the place itself."""
+    return list((rows.filter(pk__gt=after) if after else rows).order_by("pk").values_list("pk", flat=True)[:size])
