@@ -23,7 +23,7 @@ def _forwarding(name: str, forward: Steps, *topics: str) -> Duty:
 
 MIGRATION = (
     # In every cluster: a move outlives the setting that began it.
-    Duty("moves", in_passes(lambda: _finish_moves), in_archived_clusters=True),
+    Duty("moves", in_passes(lambda: _finish_moves), polls=5, in_archived_clusters=True),
     _forwarding("migration of due jobs", migration.forward_due_jobs, Topic.HOUSEKEEPING),
     _forwarding("migration of later jobs", migration.forward_later_jobs),
     _forwarding("migration of dependants", migration.forward_dependants),

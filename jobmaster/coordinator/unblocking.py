@@ -20,4 +20,4 @@ def _find_unwatched_lines(turn: Turn) -> float | None:
 
 LINES = Duty("limits", lambda turn: lines.move_due(turn.cluster), topics=(Topic.LINES,))
 UNWATCHED_LINES = Duty("unwatched limits", _find_unwatched_lines, polls=10)
-DEPENDENCIES = Duty("dependencies", _sweep_dependencies)
+DEPENDENCIES = Duty("dependencies", _sweep_dependencies, polls=5)

@@ -79,6 +79,8 @@ class Supervisor:
         self._forkserver = ForkServer() if self._role.lanes else None
         # The main thread waits this long for the interpreter after each system call, when another thread is busy.
         sys.setswitchinterval(0.00005)
+        # Otherwise garbage waits until it is a quarter as much as all that Django has loaded.
+        gc.freeze()
         # Claims form no cycles, so young objects are collected less often; old ones as often as by default.
         gc.set_threshold(8000, 2, 2)
         self._loop, self._commentary = EventLoop(), Commentary()

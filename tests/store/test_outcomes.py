@@ -134,6 +134,15 @@ def test_counters_and_sequences_work_beyond_32_bits():
     assert 3200 < delay_of(ran) <= 3600
 
 
+@pytest.mark.parametrize("name", ["it's", "100%s", "%(x)s", "{a,b}", 'say "\\"', "NULL", "é"])
+def test_a_name_stays_text_in_a_claim(name):
+    wanted = job(name=name)(lambda: None).using(lane=name).enqueue()
+    jobs.echo.using(lane=name).enqueue()
+    claimant = claim.Claimant(uuid4(), frozenset([name, "another"]), unfit_shapes=frozenset([1]))
+    batch = claim.claim(clusters.get(), claimant, name, {Priority.MEDIUM: 9}, {})
+    assert [taken.job.id for taken in batch.claims] == [str(wanted.pk)]
+
+
 @pytest.mark.parametrize("how", [claim.claim, claim.claim_portably])
 def test_both_ways_of_claiming_agree(how):
     plain = jobs.echo.enqueue_many([(1,), (2,), (3,)])

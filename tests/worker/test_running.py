@@ -32,10 +32,11 @@ def test_a_job_runs_and_its_result_comes_back_typed(processes):
     assert not Worker.objects.exists()
 
 
-def test_thousands_of_jobs_each_run_once_on_two_workers(processes, ledger):
+@pytest.mark.parametrize("retries", [3, 0], ids=["unrecorded starts", "recorded starts"])
+def test_thousands_of_jobs_each_run_once_on_two_workers(processes, ledger, retries):
     processes.worker()
     processes.worker()
-    jobs.mark.enqueue_many((number,) for number in range(3000))
+    jobs.mark.using(max_retries=retries).enqueue_many((number,) for number in range(3000))
     wait_until_finished(Job.objects)
     assert sorted(ledger.labels()) == list(range(3000))
     assert {(one.status, one.attempts, one.result == one.args[0]) for one in Job.objects.all()} == {
@@ -186,6 +187,7 @@ def test_hints_wake_a_worker_that_hardly_polls(processes, configure):
             wait_for_status(enqueued, "succeeded")
     later = wait_for_status(jobs.echo.using(run_after="300ms", lane="new").enqueue(), "succeeded")
     assert later.started_at >= later.run_after - timedelta(milliseconds=50)
+    wait_for_status(jobs.echo.using(lane=r"it's 100%s {of} \ é").enqueue(), "succeeded")
 
 
 def test_a_held_job_is_onboarded(processes, configure):
