@@ -133,21 +133,21 @@ def retire_undeclared(cluster: ClusterConfig) -> None:
 def _hand_over(cluster: ClusterConfig, home: ClusterConfig, unwanted: dict[str, UUID]) -> set[UUID]:
     """Move those that `home` declares now, as after a cancelled migration, so that they keep their pause and cursor.
 
-    Returns those that can go. One that is locked, or whose move another coordinator calls off, goes at a later turn.
+    Returns those that must not retire. One that is locked, or that only this process knows to belong there, goes later.
     """
     db = cluster.database
     moves.require_reachable(home.name, home.database)
-    declare(home)
     there = {"cluster": home.name, "name__in": unwanted}
     declared = table(Declaration, home.database).filter(**there, declared_until__gt=clock.now(home.database))
     namesakes = table(Schedule, home.database).filter(**there).exclude(pk__in=unwanted.values())
-    names = set(declared.values_list("name", flat=True)) - set(namesakes.values_list("name", flat=True))
+    welcome = set(declared.values_list("name", flat=True))
+    names = (welcome | (unwanted.keys() & _declared_here(home))) - set(namesakes.values_list("name", flat=True))
     ids = {unwanted[name] for name in names}
     if home.database != db:
         ids -= removal.kept_by_project(Schedule, db, ids)
     with atomic(db):
-        rows = skipping_locked(table(Schedule, db).filter(pk__in=ids, cluster=cluster.name, moving=""))
-        moving = dict(rows.values_list("pk", "name"))
+        rows = table(Schedule, db).filter(pk__in=ids, name__in=welcome, cluster=cluster.name, moving="")
+        moving = dict(skipping_locked(rows).values_list("pk", "name"))
         move = moves.begin(Schedule, cluster, home, list(moving))
         for name in moving.values():
             events.record(cluster, f"Schedule {name} is moving to {home.name!r}, where code declares it.")

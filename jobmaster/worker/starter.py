@@ -25,6 +25,12 @@ class Starter:
     def add(self, reserved: Reservations) -> None:
         self._waiting += reserved
 
+    def give_up(self) -> None:
+        """A start that will not follow is not recorded: it would count against a rate limit."""
+        if self._waiting:
+            reserved, self._waiting = self._waiting, []
+            self._on_recorded(reserved, [], 0)
+
     def step(self, cluster: ClusterConfig) -> None:
         if self._is_recording or not self._waiting:
             return

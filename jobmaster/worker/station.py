@@ -92,18 +92,20 @@ class Station:
         lease_ends = self._presence.lease_ends - self._lease_margin
         self._is_working = now < lease_ends and not self._is_stopping
         again, running = [lease_ends if now < lease_ends else math.inf], []
+        if not self._is_working:
+            self._starter.give_up()
         for name, (pool, buckets) in self._lanes.items():
             if now >= lease_ends and self._can_be_cut_off and not pool.is_idle:
                 self._interrupt(pool, "Its worker could not renew its lease.", self._lease_margin * 0.8)
             pool.police(now)
             if self._is_working:
                 again.append(pool.dispatch(now))
+                self._starter.step(self._cluster)
                 self._claim(name, pool, buckets, now)
             else:
                 pool.give_back_everything(now)
             again += [slot.next_look for slot in pool.slots]
             running += [claim for slot in pool.slots if (claim := slot.slow_job)]
-        self._starter.step(self._cluster)
         again.append(self._lookout.step(now, self._held, is_working=self._is_working))
         again.append(self._outbox.step(now, running))
         self._outbox.share_with(self._claimer, now)

@@ -279,14 +279,27 @@ def moved_code_schedule(migrate):
     return Schedule.objects.in_cluster("new").get()
 
 
-def cancel_and_let_a_lease_pass(migrate):
+def cancel_and_let_a_lease_pass(migrate, source_is_served=True):
     migrate(to=None)
     db, worker = clusters.get("new").database, live_worker()
     worker.delete()
     worker.cluster, worker.started_at = "new", ago(days=1)
     table(Worker, db).bulk_create([worker])
-    table(Declaration, db).update(declared_until=ago(seconds=1))
+    for alias in {db, "default"}:
+        table(Declaration, alias).update(declared_until=ago(seconds=1))
+    if source_is_served:
+        coordinate()
     coordinate("new")
+
+
+def test_a_code_schedule_goes_on_where_it_is_until_a_process_of_its_new_cluster_declares_it(migrate_anywhere):
+    schedule = moved_code_schedule(migrate_anywhere)
+    cancel_and_let_a_lease_pass(migrate_anywhere, source_is_served=False)
+    assert Schedule.objects.in_cluster("new").get().status == "active"
+    assert not table(Declaration, "default").filter(declared_until__gt=timezone.now()).exists()
+    coordinate()
+    coordinate("new")
+    assert Schedule.objects.in_cluster("default").get() == schedule
 
 
 @pytest.mark.parametrize("word", ["pause", "retire", "resume"])

@@ -32,11 +32,12 @@ def test_a_job_runs_and_its_result_comes_back_typed(processes):
     assert not Worker.objects.exists()
 
 
-@pytest.mark.parametrize("retries", [3, 0], ids=["unrecorded starts", "recorded starts"])
-def test_thousands_of_jobs_each_run_once_on_two_workers(processes, ledger, retries):
+def test_thousands_of_jobs_each_run_once_on_two_workers(processes, ledger):
     processes.worker()
     processes.worker()
-    jobs.mark.using(max_retries=retries).enqueue_many((number,) for number in range(3000))
+    jobs.mark.enqueue_many((number,) for number in range(2000))
+    # These have their starts recorded.
+    jobs.mark.using(max_retries=0).enqueue_many((number,) for number in range(2000, 3000))
     wait_until_finished(Job.objects)
     assert sorted(ledger.labels()) == list(range(3000))
     assert {(one.status, one.attempts, one.result == one.args[0]) for one in Job.objects.all()} == {
