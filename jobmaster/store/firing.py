@@ -34,12 +34,11 @@ def fire_due(cluster: ClusterConfig) -> float | None:
     started = untimed.exists() and _advance(cluster, untimed)
     timed = sound.filter(next_run_at__isnull=False).order_by("next_run_at")
     first = timed.values_list("next_run_at", flat=True).first()
-    now = clock.now(cluster.database)
-    if first and first <= now:
+    if first is None:
+        return 0 if started else None
+    if first <= (now := clock.now(cluster.database)):
         return 0 if _advance(cluster, timed.filter(next_run_at__lte=now)) else _LOOK_AGAIN
-    if started:
-        return 0
-    return (first - now).total_seconds() if first else None
+    return 0 if started else (first - now).total_seconds()
 
 
 def follow_cluster_zone(cluster: ClusterConfig, after: UUID | None) -> UUID | None:

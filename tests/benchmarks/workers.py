@@ -32,6 +32,11 @@ class Workers:
         roots = [psutil.Process(process.pid) for process in self.processes if process.poll() is None]
         return [member for root in roots for member in (root, *root.children(recursive=True))]
 
+    def send(self, number: int) -> None:
+        for member in self.tree():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.send_signal(number)
+
     def memory_mb(self) -> float:
         """Proportional set size, which counts a shared page once. Only Linux reports it."""
         return self._total(lambda process: process.memory_full_info().pss) / 2**20

@@ -70,9 +70,8 @@ def test_the_slowest_and_the_most_failing_jobs_are_ranked():
 @pytest.mark.django_db(transaction=True)
 def test_coordinators_that_fold_at_once_count_each_job_once_and_the_total_never_falls():
     now = timezone.now()
-    Tally.objects.bulk_create(
-        tallies.summarise("default", f"job {n % 3}", "succeeded", now, [(1, 1)]) for n in range(1500)
-    )
+    for n in range(1500):
+        tally(now, f"job {n % 3}", wait=1)
 
     def fold():
         exhaust(FOLDING, clusters.get())

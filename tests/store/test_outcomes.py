@@ -134,6 +134,32 @@ def test_counters_and_sequences_work_beyond_32_bits():
     assert 3200 < delay_of(ran) <= 3600
 
 
+@pytest.mark.parametrize("current_too", [False, True])
+def test_a_void_claim_cannot_borrow_the_token_of_another_in_its_batch(current_too):
+    first, second = jobs.echo.enqueue_many([(), ()])
+    (void,) = take(count=1).claims
+    Job.objects.filter(pk=first).release()
+    current, neighbour = take().claims
+    batch = [current] * current_too + [neighbour, void]
+    for taken in batch:
+        taken.started_at, taken.result = time.monotonic(), '"void"' if taken is void else '"current"'
+        taken.end(Ending.SUCCEEDED, time.monotonic())
+    assert set(settle(clusters.get(), batch).stored) == set(batch) - {void}
+    results = dict(Job.objects.values_list("pk", "result"))
+    assert results == {first: "current" if current_too else None, second: "current"}
+
+
+def test_the_largest_batch_may_have_a_token_and_a_name_for_each_job():
+    """As after an outage, when jobs were claimed one by one."""
+    jobs.echo.enqueue_many([()] * 1000)
+    batch = [take(count=1).claims[0] for _ in range(1000)]
+    for taken in batch:
+        taken.job, taken.started_at = taken.job._replace(name=taken.token), time.monotonic()
+        taken.end(Ending.SUCCEEDED, time.monotonic())
+    assert len(settle(clusters.get(), batch).stored) == 1000
+    assert Job.objects.filter(status="succeeded").count() == Tally.objects.filter(count=1).count() == 1000
+
+
 @pytest.mark.parametrize("name", ["it's", "100%s", "%(x)s", "{a,b}", 'say "\\"', "NULL", "é"])
 def test_a_name_stays_text_in_a_claim(name):
     wanted = job(name=name)(lambda: None).using(lane=name).enqueue()

@@ -4,6 +4,7 @@ from tests.benchmarks.targets import Target
 
 UNIT = "jobs/s"
 TARGETS = [Target("eight workers", "at least", 0.8, times="one worker")]
+ROUNDS = 7  # the ratio is close to its target, and a round is short
 
 
 def run(bench):
