@@ -15,7 +15,7 @@ class JobMasterConfig(AppConfig):
 
     def ready(self) -> None:
         from jobmaster.checks import check_disabled_priorities, check_project
-        from jobmaster.store import clusters, database
+        from jobmaster.store.cluster import clusters
 
         # Not system checks, because a WSGI server runs none.
         import_callables(get_settings())
@@ -23,4 +23,4 @@ class JobMasterConfig(AppConfig):
 
         checks.register(check_project)
         post_migrate.connect(clusters.create_declared, sender=self)
-        connection_created.connect(database.make_sqlite_writers_wait)
+        connection_created.connect(clusters.make_sqlite_writers_wait)

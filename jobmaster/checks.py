@@ -6,9 +6,9 @@ from django.conf import settings
 from django.core.checks import CheckMessage, Error
 from django.db import connections
 
-from jobmaster import registry
+from jobmaster.api import registry
 from jobmaster.conf import get_settings
-from jobmaster.store import catalog, clusters
+from jobmaster.store.cluster import catalog, clusters
 
 
 def check_project(**kwargs: Any) -> list[CheckMessage]:

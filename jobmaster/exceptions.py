@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from jobmaster.durations import Duration, parse_duration
+from jobmaster.values.durations import Duration, parse_duration
 
 
 class JobMasterError(Exception):

@@ -6,5 +6,5 @@ app_name = "jobmaster"
 urlpatterns: list[URLPattern | URLResolver] = [
     re_path(r"^health/?$", views.health_view, name="health"),
     re_path(r"^metrics/?$", views.metrics_view, name="metrics"),
-    path("agents/", include("jobmaster.agents.hub")),
+    path("agents/", include("jobmaster.agents.hub.views")),
 ]

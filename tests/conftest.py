@@ -6,8 +6,8 @@ from django.db import connections
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from jobmaster import registry
-from jobmaster.store import clusters
+from jobmaster.api import registry
+from jobmaster.store.cluster import clusters
 from tests.lab.ledger import Ledger
 from tests.support.pgbouncer import PgBouncer
 from tests.support.postgres import PostgresServer

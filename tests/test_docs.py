@@ -9,8 +9,8 @@ import pytest
 import jobmaster
 from jobmaster import exceptions
 from jobmaster.conf import sections
-from jobmaster.options import CallOptions
-from jobmaster.schedule_fields import DEFINING_FIELDS
+from jobmaster.values.options import CallOptions
+from jobmaster.values.schedule_fields import DEFINING_FIELDS
 from tests.support import tutorial
 from tests.support.processes import ROOT
 

@@ -5,10 +5,10 @@ from typing import Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from jobmaster import bounds, payload
 from jobmaster.admin.job_forms import CallForm
-from jobmaster.monitoring.reading import MOST_TAKEN, Data
-from jobmaster.priority import Priority
+from jobmaster.queries.reading import MOST_TAKEN, Data
+from jobmaster.values import bounds, payload
+from jobmaster.values.priority import Priority
 
 
 class RemoteFilterForm(forms.Form):

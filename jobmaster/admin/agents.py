@@ -15,14 +15,14 @@ from django.views.decorators.http import require_POST
 
 from jobmaster.admin.agent_forms import RemoteEnqueueForm, RemoteFilterForm
 from jobmaster.admin.pages import ReadOnlyPages, can, errors_as_messages, require
-from jobmaster.agents import asking
-from jobmaster.agents.asking import Outcome, Reading
+from jobmaster.agents.hub import asking
+from jobmaster.agents.hub.asking import Outcome, Reading
 from jobmaster.conf import get_settings
 from jobmaster.exceptions import JobMasterError
 from jobmaster.models import Agent, AgentRequest, Job
-from jobmaster.monitoring.reading import Data, iso, page
-from jobmaster.monitoring.schedules import STATUSES
-from jobmaster.store import agent_requests, agents
+from jobmaster.queries.reading import Data, iso, page
+from jobmaster.queries.schedules import STATUSES
+from jobmaster.store.agents import registrations, requests
 
 _TAKE = 100
 _MOST_TICKED = 100
@@ -58,20 +58,20 @@ class AgentAdmin(ReadOnlyPages):
     def _of_agent(self, view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
         def with_agent(request: HttpRequest, agent_id: UUID, **rest: Any) -> HttpResponse:
             require(self.has_view_permission(request))
-            if not (agent := agents.every().filter(pk=agent_id).first()):
+            if not (agent := registrations.every().filter(pk=agent_id).first()):
                 messages.warning(request, "The hub has forgotten that agent.")
                 return HttpResponseRedirect(self.url("agent_changelist"))
-            agents.watch(agent, agents.now())
+            registrations.watch(agent, registrations.now())
             return view(request, agent, **rest)
 
         return with_agent
 
     def fleet_page(self, request: HttpRequest) -> HttpResponse:
         require(self.has_view_permission(request))
-        agents.tidy()
-        now, listing = agents.now(), None
+        registrations.tidy()
+        now, listing = registrations.now(), None
         with errors_as_messages(request):
-            found, cursor = page(agents.every(), ("name",), _TAKE, request.GET.get("cursor"))
+            found, cursor = page(registrations.every(), ("name",), _TAKE, request.GET.get("cursor"))
             listing = {"agents": [_summary(agent, now) for agent in found], "cursor": cursor}
         return self.page(request, "agents/fleet", "Agents", listing=listing)
 
@@ -86,8 +86,8 @@ class AgentAdmin(ReadOnlyPages):
         self, request: HttpRequest, agent: Agent, tab: str, *readings: Reading, is_still: bool = False, **context: Any
     ) -> HttpResponse:
         """A page that `is_still` stops refreshing once it has its data, and so keeps what is ticked or typed."""
-        now = agents.now()
-        latest = list(agent_requests.latest(agent, "")[:_MOST_NEWS])
+        now = registrations.now()
+        latest = list(requests.latest(agent, "")[:_MOST_NEWS])
         news = [one for one in latest if now - (one.answered_at or one.deadline) < _NEWS_FOR]
         first = readings[0] if readings else None
         data = first.data if first else None
@@ -152,9 +152,9 @@ class AgentAdmin(ReadOnlyPages):
         return self._show(request, agent, "schedules", reading, template="schedule", actions=actions)
 
     def changes_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
-        now, listing = agents.now(), None
+        now, listing = registrations.now(), None
         with errors_as_messages(request):
-            changes = agent_requests.latest(agent, "")
+            changes = requests.latest(agent, "")
             found, cursor = page(changes, ("-created_at", "-id"), _TAKE, request.GET.get("cursor"))
             listing = {"changes": [_change(one, now) for one in found], "cursor": cursor}
         return self._show(request, agent, "changes", listing=listing, news=[])

@@ -6,9 +6,9 @@ from datetime import datetime
 
 from django.utils import dateformat, timezone
 
-from jobmaster.durations import format_duration
-from jobmaster.monitoring import wording
-from jobmaster.monitoring.reading import Data
+from jobmaster.queries import wording
+from jobmaster.queries.reading import Data
+from jobmaster.values.durations import format_duration
 
 _ROUND_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 4, 10, 20, 30, 60, 120, 240, 600, 1200, 1800, 3600)
 

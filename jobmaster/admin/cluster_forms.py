@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 from jobmaster.admin.model_forms import PartialModelForm
 from jobmaster.models import Cluster, Job
 from jobmaster.models.fields import DurationFormField
-from jobmaster.priority import Priority
+from jobmaster.values.priority import Priority
 
 
 class ClusterForm(PartialModelForm):

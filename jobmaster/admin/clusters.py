@@ -19,12 +19,13 @@ from django.utils.translation import gettext_lazy as _
 from jobmaster.admin.cluster_forms import ClusterForm, PurgeForm
 from jobmaster.admin.pages import Pages, can, cluster_named, errors_as_messages, outages, require
 from jobmaster.conf import get_settings
-from jobmaster.durations import format_duration
 from jobmaster.models import Cluster
-from jobmaster.monitoring import upkeep
 from jobmaster.process.connections import DATABASE_ERRORS
-from jobmaster.store import cluster_changes, clusters, retention
-from jobmaster.store.clusters import ClusterConfig
+from jobmaster.queries import upkeep
+from jobmaster.store.cluster import clusters
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.upkeep import cluster_rules, purge_jobs
+from jobmaster.values.durations import format_duration
 
 # More than this is handed to the coordinators.
 PURGED_IN_A_REQUEST = 2000
@@ -99,7 +100,7 @@ class ClusterAdmin(Pages):
         deleted, counts, needed, protected = super().get_deleted_objects(objs, request)
         for row in objs:
             try:
-                cluster_changes.validate_deletion(row)
+                cluster_rules.validate_deletion(row)
             except ValidationError as error:
                 protected += error.messages
         return deleted, counts, needed, protected
@@ -151,7 +152,7 @@ class ClusterAdmin(Pages):
     def purge_expired_page(self, request: HttpRequest, name: str) -> HttpResponse:
         require(self.has_purge_permission(request))
         cluster = cluster_named(name)
-        if not (selection := retention.expired(cluster)):
+        if not (selection := purge_jobs.expired(cluster)):
             messages.warning(request, f"Nothing expires in {name}: it has no retention TTL.")
             return self._to_cluster(cluster)
         return self._purge(request, "Purge expired jobs", cluster, selection)
@@ -161,7 +162,7 @@ class ClusterAdmin(Pages):
         cluster, form = cluster_named(name), PurgeForm(request.GET or None)
         with errors_as_messages(request):
             cluster.require_writable()
-            selection = retention.older_than(cluster, *form.choice()) if form.is_valid() else None
+            selection = purge_jobs.older_than(cluster, *form.choice()) if form.is_valid() else None
             return self._purge(request, "Purge finished jobs older than…", cluster, selection, form)
         return self._to_cluster(cluster)
 
@@ -170,7 +171,7 @@ class ClusterAdmin(Pages):
         request: HttpRequest,
         title: str,
         cluster: ClusterConfig,
-        selection: retention.Selection | None,
+        selection: purge_jobs.Selection | None,
         form: forms.Form | None = None,
     ) -> HttpResponse:
         """A GET counts and asks. A POST purges."""
@@ -179,7 +180,7 @@ class ClusterAdmin(Pages):
             with suppress(ValidationError):
                 before = forms.DateTimeField().to_python(request.POST.get("before")) or selection.finished_before
                 selection = replace(selection, finished_before=min(before, selection.finished_before))
-        count = retention.count(selection, _MOST_COUNTED + 1) if selection else 0
+        count = purge_jobs.count(selection, _MOST_COUNTED + 1) if selection else 0
         is_large = count > PURGED_IN_A_REQUEST
         if not selection or request.method != "POST":
             found = {"count": min(count, _MOST_COUNTED), "capped": count > _MOST_COUNTED}
@@ -191,10 +192,10 @@ class ClusterAdmin(Pages):
             message = "Began a purge, which stopped part of the way"
             try:
                 if is_large:
-                    retention.request_purge(selection, request.user.get_username())
+                    purge_jobs.request_purge(selection, request.user.get_username())
                     message = "Handed the purge to the coordinators"
                 else:
-                    message = f"Purged {sum(retention.purge(selection)):,} job(s)"
+                    message = f"Purged {sum(purge_jobs.purge(selection)):,} job(s)"
             finally:
                 self.record(request, cluster, f"{message} ({which}).")
             messages.success(request, f"{message}.")

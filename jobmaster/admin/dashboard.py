@@ -6,7 +6,8 @@ from django.http import HttpRequest
 
 from jobmaster.admin import charts
 from jobmaster.admin.pages import can_see_jobs, chosen_cluster, cluster_context
-from jobmaster.monitoring import health, overview, statistics
+from jobmaster.monitoring import health
+from jobmaster.queries import overview, statistics
 
 
 def dashboard(request: HttpRequest) -> dict[str, Any] | None:

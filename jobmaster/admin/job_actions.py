@@ -12,10 +12,11 @@ from uuid import UUID
 from django.db.models import Q, QuerySet
 
 from jobmaster.models import Job
-from jobmaster.monitoring.reading import time_limit
-from jobmaster.store import operations, retention
-from jobmaster.store.database import BATCH, table
-from jobmaster.store.walks import ids_after
+from jobmaster.queries.reading import time_limit
+from jobmaster.store.db.paging import ids_after
+from jobmaster.store.db.transactions import BATCH, table
+from jobmaster.store.jobs import operations
+from jobmaster.store.upkeep import purge_jobs
 
 STEP_SECONDS = 3.0
 
@@ -53,7 +54,7 @@ ACTIONS = {
         "purge_job",
         Q(finished_at__isnull=False),
         "a finished job that nothing depends on or refers to can be purged",
-        lambda jobs: sum(retention.purge_jobs(jobs)),
+        lambda jobs: sum(purge_jobs.purge_jobs(jobs)),
         "They are removed with their failures and logs, or moved if the cluster has an archive.",
     ),
 }

@@ -7,15 +7,15 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
-from jobmaster import bounds, payload
 from jobmaster.exceptions import InvalidPayload
 from jobmaster.models import Job
 from jobmaster.models.fields import DurationFormField
-from jobmaster.monitoring import jobs
-from jobmaster.monitoring.jobs import JobFilter
-from jobmaster.priority import Priority
-from jobmaster.spec import JobSpec
-from jobmaster.store import clusters
+from jobmaster.queries import jobs
+from jobmaster.queries.jobs import JobFilter
+from jobmaster.store.cluster import clusters
+from jobmaster.values import bounds, payload
+from jobmaster.values.priority import Priority
+from jobmaster.values.spec import JobSpec
 
 
 class JobFilterForm(forms.Form):

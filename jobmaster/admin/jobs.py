@@ -20,11 +20,11 @@ from jobmaster.admin.job_forms import EnqueueForm, JobFilterForm
 from jobmaster.admin.pages import ReadOnlyPages, can, chosen_cluster, cluster_context, errors_as_messages, require
 from jobmaster.exceptions import JobMasterError, UnknownJob
 from jobmaster.models import Job
-from jobmaster.monitoring import job_detail, jobs
-from jobmaster.monitoring.reading import MOST_TAKEN, SearchTooSlow
-from jobmaster.store import clusters, lanes, lookup
-from jobmaster.store.clusters import ClusterConfig
-from jobmaster.store.database import table
+from jobmaster.queries import job_detail, jobs
+from jobmaster.queries.reading import MOST_TAKEN, SearchTooSlow
+from jobmaster.store.cluster import clusters, lanes, lookup
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db.transactions import table
 
 _MOST_COUNTED = 1_000_000
 

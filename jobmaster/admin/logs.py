@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
 from jobmaster.admin.pages import ReadOnlyPages, can, chosen_cluster, cluster_context, errors_as_messages, require
-from jobmaster.monitoring import logs
+from jobmaster.queries import logs
 
 _LEVELS = {"warning": logging.WARNING, "error": logging.ERROR}
 

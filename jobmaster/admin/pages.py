@@ -19,8 +19,8 @@ from jobmaster.models import Cluster
 from jobmaster.monitoring import health
 from jobmaster.monitoring.views import outside_transactions
 from jobmaster.process.connections import DATABASE_ERRORS
-from jobmaster.store import clusters
-from jobmaster.store.clusters import ClusterConfig
+from jobmaster.store.cluster import clusters
+from jobmaster.store.cluster.clusters import ClusterConfig
 
 if TYPE_CHECKING:
     _ModelAdmin = admin.ModelAdmin[Any]

@@ -10,11 +10,11 @@ from django.utils.translation import gettext_lazy as _
 
 from jobmaster.admin.job_forms import PayloadField, job_choices
 from jobmaster.admin.model_forms import PartialModelForm
-from jobmaster.durations import format_duration
 from jobmaster.models import Schedule
-from jobmaster.monitoring.payloads import Masking
-from jobmaster.redaction import MASK
-from jobmaster.store import clusters
+from jobmaster.queries.payloads import Masking
+from jobmaster.store.cluster import clusters
+from jobmaster.values.durations import format_duration
+from jobmaster.values.redaction import MASK
 
 PAYLOAD_FIELDS = ("args", "kwargs", "metadata")
 

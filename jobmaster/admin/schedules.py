@@ -20,10 +20,11 @@ from jobmaster.admin.schedule_forms import PAYLOAD_FIELDS, BackfillForm, Schedul
 from jobmaster.cron import parse_zone
 from jobmaster.exceptions import JobMasterError
 from jobmaster.models import Schedule
-from jobmaster.monitoring import schedules
-from jobmaster.monitoring.payloads import Masking
-from jobmaster.monitoring.reading import MOST_TAKEN
-from jobmaster.store import clusters, schedule_timing
+from jobmaster.queries import schedules
+from jobmaster.queries.payloads import Masking
+from jobmaster.queries.reading import MOST_TAKEN
+from jobmaster.store.cluster import clusters
+from jobmaster.store.schedules import timings
 
 _ACTIONS = {"pause": "Paused", "resume": "Resumed", "trigger": "Triggered"}
 
@@ -167,7 +168,7 @@ class ScheduleAdmin(Pages):
         if not (schedule := self.get_object(request, object_id)):
             raise Http404("There is no such schedule.")
         form = BackfillForm(request.POST if request.method == "POST" else None)
-        zone = schedule_timing.zone_of(schedule)
+        zone = timings.zone_of(schedule)
         try:
             with timezone.override(parse_zone(zone)):
                 is_valid = form.is_valid()
@@ -195,7 +196,7 @@ class ScheduleAdmin(Pages):
                 field = self.formfield_for_dbfield(self.opts.get_field(name), request)  # type: ignore[arg-type]
                 setattr(draft, name, field and field.clean([request.GET.get(f"{name}_{i}") for i in (0, 1)]))
             if draft.cron.strip() or draft.every.strip():
-                zone = schedule_timing.zone_of(draft)
+                zone = timings.zone_of(draft)
                 context = {"description": draft.describe(), "time_zone": zone, "upcoming": schedules.upcoming(draft)}
         except JobMasterError as error:
             context = {"error": str(error)}

@@ -5,9 +5,9 @@ from django.urls import URLPattern
 from django.views.decorators.http import require_POST
 
 from jobmaster.admin.pages import ReadOnlyPages, can, chosen_cluster, cluster_context, require
-from jobmaster.monitoring import lanes, workers
-from jobmaster.store import clock
-from jobmaster.store.workers import live_workers
+from jobmaster.queries import lanes, workers
+from jobmaster.store.cluster.workers import live_workers
+from jobmaster.store.db import clock
 
 
 class StopForm(forms.Form):

@@ -5,9 +5,9 @@ import re
 import sys
 from typing import TYPE_CHECKING, Any
 
-from jobmaster.attempts import Ending
 from jobmaster.backend.framework import TaskError
 from jobmaster.exceptions import Fail, JobInterrupted, JobTimeout
+from jobmaster.values.attempts import Ending
 
 if TYPE_CHECKING:
     from jobmaster.models import Failure

@@ -6,18 +6,18 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 
 from jobmaster.backend.framework import AnyTask
-from jobmaster.conf import values
-from jobmaster.options import Options, delays_in_seconds, timeout_seconds
-from jobmaster.priority import Priority
+from jobmaster.conf import readers
+from jobmaster.values.options import Options, delays_in_seconds, timeout_seconds
+from jobmaster.values.priority import Priority
 
 # Django's tasks do not expect to run twice.
 NO_RETRIES: Options = {"max_retries": 0}
 # Where a job's metadata keeps what its columns cannot say of the task.
 METADATA_KEY = "django_task"
 
-_READERS: dict[str, values.Reader[Any]] = {
-    "CLUSTER": values.name,
-    "MAX_RETRIES": values.integer(0),
+_READERS: dict[str, readers.Reader[Any]] = {
+    "CLUSTER": readers.name,
+    "MAX_RETRIES": readers.integer(0),
     "RETRY_DELAY": delays_in_seconds,
     "TIMEOUT": timeout_seconds,
 }
@@ -34,7 +34,7 @@ def read_options(alias: str, given: object) -> Options:
         try:
             if name not in _READERS:
                 raise ValueError(f"unknown key; the keys are {', '.join(_READERS)}")
-            if (clean := values.optional(_READERS[name])(value)) is not None:
+            if (clean := readers.optional(_READERS[name])(value)) is not None:
                 options[name.lower()] = clean
         except ValueError as error:
             raise ImproperlyConfigured(f"{path}[{key!r}]: {error}") from None

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from jobmaster import registry
+from jobmaster.api import registry
+from jobmaster.api.definitions import JobDefinition
 from jobmaster.backend.framework import AnyTask, InvalidTask, Task
 from jobmaster.backend.running import job_function
-from jobmaster.definitions import JobDefinition
 from jobmaster.exceptions import InvalidOption
-from jobmaster.options import Options
+from jobmaster.values.options import Options
 
 
 class TaskDefinition(JobDefinition[..., ..., Any]):

@@ -3,10 +3,10 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from jobmaster.attempts import Ending
 from jobmaster.backend import errors
 from jobmaster.backend.framework import AnyResult, AnyTask, TaskResult, TaskResultStatus, task_backends
 from jobmaster.backend.job_options import METADATA_KEY
+from jobmaster.values.attempts import Ending
 
 if TYPE_CHECKING:
     from jobmaster.models import Job

@@ -12,14 +12,15 @@ from typing import Any
 from asgiref.sync import sync_to_async
 from django.utils import timezone
 
-from jobmaster import bounds, payload, redaction, registry
+from jobmaster.api import registry
+from jobmaster.api.context import current_context
+from jobmaster.api.facade import get_job
 from jobmaster.backend import errors
 from jobmaster.backend.framework import AnyTask, TaskContext, TaskResultStatus, normalize_json, signals
 from jobmaster.backend.results import amend, result_of, task_as_enqueued
-from jobmaster.context import current_context
 from jobmaster.exceptions import Fail, JobInterrupted, JobTimeout, Snooze
-from jobmaster.facade import get_job
-from jobmaster.text import storable
+from jobmaster.values import bounds, payload, redaction
+from jobmaster.values.text import storable
 
 
 def job_function(task: AnyTask) -> Callable[..., Any]:
@@ -52,7 +53,7 @@ class TaskAttempt:
     """Signals are sent robustly: a receiver's fault must not decide how a task ends."""
 
     def __init__(self, declared: AnyTask) -> None:
-        from jobmaster.store import clusters
+        from jobmaster.store.cluster import clusters
 
         context = current_context()
         if context is None:

@@ -7,7 +7,8 @@ from django.apps import apps
 from django.core.checks import CheckMessage, Error
 from django.core.exceptions import ImproperlyConfigured
 
-from jobmaster import registry
+from jobmaster.api import registry
+from jobmaster.api.facade import get_job
 from jobmaster.backend import job_options, registration
 from jobmaster.backend.framework import (
     AnyResult,
@@ -21,9 +22,8 @@ from jobmaster.backend.framework import (
 )
 from jobmaster.backend.results import result_of, task_as_enqueued
 from jobmaster.exceptions import InvalidOption, UnknownJob
-from jobmaster.facade import get_job
-from jobmaster.options import Options, clean_call_options
-from jobmaster.spec import JobSpec
+from jobmaster.values.options import Options, clean_call_options
+from jobmaster.values.spec import JobSpec
 
 
 class JobMasterBackend(BaseTaskBackend):
@@ -66,7 +66,7 @@ class JobMasterBackend(BaseTaskBackend):
             raise InvalidTask(f"{task.module_path}: {error}") from None
 
     def enqueue(self, task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any]) -> AnyResult:
-        from jobmaster.store.enqueue import enqueue_one
+        from jobmaster.store.jobs.enqueue import enqueue_one
 
         self.validate_task(task)
         # Without the definition's options, which may be those of another alias.

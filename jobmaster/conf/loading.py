@@ -8,7 +8,7 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from jobmaster.conf import values
+from jobmaster.conf import readers
 from jobmaster.conf.rules import broken_rules
 from jobmaster.conf.sections import ClusterSettings, Settings
 
@@ -71,7 +71,7 @@ def _read_clusters(raw: object, default: str | None, variables: dict[str, str]) 
     for name, keys in {default or "default": {}, **given}.items():
         path = ("CLUSTERS", name)
         try:
-            clean = values.name(name)
+            clean = readers.name(name)
         except ValueError as error:
             raise misconfigured(path, f"the name {error}") from None
         clusters[clean] = _read_section(ClusterSettings, _mapping(keys, path), path, variables)
@@ -87,8 +87,8 @@ def import_callables(loaded: Settings) -> None:
             raise misconfigured(path, f"cannot import {dotted.path!r}: {error}") from error
 
 
-def _dotted_callables(value: Any, path: Path) -> Iterator[tuple[Path, values.DottedCallable]]:
-    if isinstance(value, values.DottedCallable):
+def _dotted_callables(value: Any, path: Path) -> Iterator[tuple[Path, readers.DottedCallable]]:
+    if isinstance(value, readers.DottedCallable):
         yield path, value
     elif isinstance(value, tuple):
         for item in value:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from jobmaster.conf import values
-from jobmaster.conf.values import boolean, duration, integer, optional
-from jobmaster.priority import Priority
+from jobmaster.conf import readers
+from jobmaster.conf.readers import boolean, duration, integer, optional
+from jobmaster.values.priority import Priority
 
 
 def setting(default: Any, read: Callable[[Any], Any], *, secret: bool = False) -> Any:
@@ -20,17 +20,17 @@ def section(kind: type) -> Any:
 
 @dataclass(frozen=True)
 class ClusterSettings:
-    database: str | None = setting(None, optional(values.text))
-    mode: str = setting("active", values.mode)
-    migrate_to: str | None = setting(None, optional(values.name))
-    archive_to: str | None = setting(None, optional(values.name))
+    database: str | None = setting(None, optional(readers.text))
+    mode: str = setting("active", readers.mode)
+    migrate_to: str | None = setting(None, optional(readers.name))
+    archive_to: str | None = setting(None, optional(readers.name))
     transient_threshold: timedelta = setting("10m", duration("0s", "24h"))
     default_timeout: timedelta = setting("1m", duration())
     default_max_retries: int = setting(3, integer(0))
-    max_message_bytes: int = setting(131072, values.message_bytes)
-    time_zone: str | None = setting(None, optional(values.zone))
-    retention_ttl: timedelta | None = setting(None, optional(values.retention))
-    disabled_priorities: tuple[Priority, ...] = setting((), values.disabled_priorities)
+    max_message_bytes: int = setting(131072, readers.message_bytes)
+    time_zone: str | None = setting(None, optional(readers.zone))
+    retention_ttl: timedelta | None = setting(None, optional(readers.retention))
+    disabled_priorities: tuple[Priority, ...] = setting((), readers.disabled_priorities)
 
 
 @dataclass(frozen=True)
@@ -57,43 +57,43 @@ class CronSettings:
 
 @dataclass(frozen=True)
 class HubTokens:
-    primary: str | None = setting(None, optional(values.text), secret=True)
-    secondary: str | None = setting(None, optional(values.text), secret=True)
+    primary: str | None = setting(None, optional(readers.text), secret=True)
+    secondary: str | None = setting(None, optional(readers.text), secret=True)
 
 
 @dataclass(frozen=True)
 class HubSettings:
     enabled: bool = setting(False, boolean)
     tokens: HubTokens = section(HubTokens)
-    authorization_policy: Callable[..., Any] | None = setting(None, optional(values.function))
+    authorization_policy: Callable[..., Any] | None = setting(None, optional(readers.function))
     heartbeat_interval: timedelta = setting("15s", duration("100ms"))
     offline_after_missed_heartbeats: int = setting(3, integer(1))
     forget_after: timedelta = setting("1h", duration())
     operation_timeout: timedelta = setting("30s", duration())
     max_message_bytes: int = setting(4 * 1024 * 1024, integer(1024, 2**31 - 1))
-    is_job_type_allowed: Callable[[str], bool] | None = setting(None, optional(values.name_rule))
+    is_job_type_allowed: Callable[[str], bool] | None = setting(None, optional(readers.name_rule))
     read_only: bool = setting(False, boolean)
 
 
 @dataclass(frozen=True)
 class AgentSettings:
-    hub_url: str | None = setting(None, optional(values.text))
-    name: str | None = setting(None, optional(values.name))
-    token: str | None = setting(None, optional(values.text), secret=True)
-    token_provider: Callable[[], str] | None = setting(None, optional(values.function))
-    client_cert: tuple[str, ...] | None = setting(None, optional(values.list_of(values.text)))
-    ca_bundle: str | None = setting(None, optional(values.text))
-    is_job_type_allowed: Callable[[str], bool] | None = setting(None, optional(values.name_rule))
+    hub_url: str | None = setting(None, optional(readers.text))
+    name: str | None = setting(None, optional(readers.name))
+    token: str | None = setting(None, optional(readers.text), secret=True)
+    token_provider: Callable[[], str] | None = setting(None, optional(readers.function))
+    client_cert: tuple[str, ...] | None = setting(None, optional(readers.list_of(readers.text)))
+    ca_bundle: str | None = setting(None, optional(readers.text))
+    is_job_type_allowed: Callable[[str], bool] | None = setting(None, optional(readers.name_rule))
     read_only: bool = setting(False, boolean)
     share_payloads: bool = setting(False, boolean)
 
 
 @dataclass(frozen=True)
 class Settings:
-    default_cluster: str = setting("default", values.name)
-    imports: tuple[str, ...] = setting((), values.list_of(values.text))
-    middleware: tuple[Callable[..., Any], ...] = setting((), values.list_of(values.function))
-    monitoring_token: str | None = setting(None, optional(values.text), secret=True)
+    default_cluster: str = setting("default", readers.name)
+    imports: tuple[str, ...] = setting((), readers.list_of(readers.text))
+    middleware: tuple[Callable[..., Any], ...] = setting((), readers.list_of(readers.function))
+    monitoring_token: str | None = setting(None, optional(readers.text), secret=True)
     worker: WorkerSettings = section(WorkerSettings)
     cron: CronSettings = section(CronSettings)
     hub: HubSettings = section(HubSettings)

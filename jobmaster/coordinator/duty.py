@@ -2,7 +2,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from jobmaster.store.clusters import ClusterConfig
+from jobmaster.conf import get_settings
+from jobmaster.store.cluster.clusters import ClusterConfig
 
 
 @dataclass
@@ -24,4 +25,13 @@ class Duty:
     topics: tuple[str, ...] = ()
     # The longest it goes without a turn, in poll intervals.
     polls: int = 1
-    in_archived_clusters: bool = False
+    in_archives: bool = False
+    needs_cron: bool = False
+
+    def applies_to(self, cluster: ClusterConfig) -> bool:
+        return (self.in_archives or not cluster.is_archived) and (get_settings().cron.enabled or not self.needs_cron)
+
+
+def again_if(more: object) -> float | None:
+    """What `run` returns when it knows only whether there is more to do."""
+    return 0 if more else None

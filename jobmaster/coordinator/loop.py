@@ -10,13 +10,9 @@ from jobmaster.coordinator.duties import HOUSEKEEPING, TIMELY
 from jobmaster.coordinator.duty import Duty, Turn
 from jobmaster.process.connections import DATABASE_ERRORS, ThreadConnections
 from jobmaster.process.presence import Presence
-from jobmaster.store import clusters, events
-from jobmaster.store.clusters import ClusterConfig
-from jobmaster.store.wakeups import Hint, Topic
-
-
-def _applies(duty: Duty, cluster: ClusterConfig) -> bool:
-    return duty.in_archived_clusters or not cluster.is_archived
+from jobmaster.store.cluster import clusters, events
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db.notifications import Hint, Topic
 
 
 def _cause(error: Exception) -> str:
@@ -33,7 +29,7 @@ def run_once(cluster: ClusterConfig) -> list[str]:
         except Exception as error:
             problems.append(f"{duty.name}: {_cause(error)}")
             try:
-                events.report_problem(cluster, duty.name, _cause(error))
+                events.record_problem(cluster, duty.name, _cause(error))
             except DATABASE_ERRORS:
                 # Its own database is the trouble, and the other duties would only say the same.
                 break
@@ -46,7 +42,7 @@ def exhaust(duty: Duty, cluster: ClusterConfig, *, may_judge: bool = True) -> No
     A process that lives for one pass has no history of contact to wait for, so it trusts the leases as they stand.
     """
     turn = Turn(cluster, may_judge)
-    while _applies(duty, cluster):
+    while duty.applies_to(cluster):
         bookmark = turn.bookmark
         if duty.run(turn) != 0 and (not turn.bookmark or turn.bookmark == bookmark):
             return
@@ -103,7 +99,7 @@ class DutyLoop:
             with own.guard():
                 turn.cluster = clusters.get(self._cluster.name)
                 turn.may_judge = self._presence.has_had_a_lease_of_contact
-                delay = duty.run(turn) if _applies(duty, turn.cluster) else None
+                delay = duty.run(turn) if duty.applies_to(turn.cluster) else None
                 if time.monotonic() >= self._clear_at[duty]:
                     events.clear_problem(turn.cluster, duty.name)
                     self._clear_at[duty] = time.monotonic() + 30 * poll
@@ -111,7 +107,7 @@ class DutyLoop:
             self._clear_at[duty], pause = 0, own.pause
             try:
                 with own.guard():
-                    events.report_problem(turn.cluster, duty.name, _cause(error))
+                    events.record_problem(turn.cluster, duty.name, _cause(error))
             except Exception:
                 # The database is away, so the other duties wait too. A hint follows when it is back.
                 self._wake.wait(max(pause, poll))

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from jobmaster.coordinator.duty import Turn
-from jobmaster.store.clusters import ClusterConfig
+from jobmaster.store.cluster.clusters import ClusterConfig
 
 Steps = Callable[[ClusterConfig], Iterator[int]]
 

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from jobmaster.cron.expression import Expression
 from jobmaster.cron.zones import DAY, SECOND, TICK, clock_change, instant_of, offset_at, wall_time
-from jobmaster.durations import format_duration
+from jobmaster.values.durations import format_duration
 
 # The rarest day that an expression can name, 29 February on a given weekday, comes at least every 40 years.
 _SEARCH_YEARS = 50

@@ -11,8 +11,8 @@ from zoneinfo import ZoneInfo
 from jobmaster.cron.expression import parse_expression
 from jobmaster.cron.rules import Cron, Interval, Months, Rule
 from jobmaster.cron.zones import DAY, SECOND, TICK, instant_of
-from jobmaster.durations import InvalidDuration, parse_duration
 from jobmaster.exceptions import InvalidSchedule
+from jobmaster.values.durations import InvalidDuration, parse_duration
 
 MAX_LENGTH = 200
 MAX_MONTHS = 1200

@@ -10,7 +10,7 @@ from django.core.management import CommandError
 from jobmaster.exceptions import JobMasterError
 from jobmaster.process import console, startup
 from jobmaster.process.connections import DATABASE_ERRORS
-from jobmaster.store import clusters
+from jobmaster.store.cluster import clusters
 
 
 @contextmanager

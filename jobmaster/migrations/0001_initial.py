@@ -4,9 +4,9 @@ import django.db.models.deletion
 import django.utils.timezone
 from django.db import migrations, models
 
-import jobmaster.ids
 import jobmaster.models.fields
-import jobmaster.payload
+import jobmaster.values.ids
+import jobmaster.values.payload
 
 
 def vacuum_busy_tables_early(apps, schema_editor):
@@ -29,7 +29,9 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.UUIDField(default=jobmaster.ids.new_id, editable=False, primary_key=True, serialize=False),
+                    models.UUIDField(
+                        default=jobmaster.values.ids.new_id, editable=False, primary_key=True, serialize=False
+                    ),
                 ),
                 ("name", models.CharField(max_length=100, unique=True)),
                 ("secret_hash", models.CharField(editable=False, max_length=64, unique=True)),
@@ -120,7 +122,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Move",
             fields=[
-                ("id", models.UUIDField(default=jobmaster.ids.new_id, primary_key=True, serialize=False)),
+                ("id", models.UUIDField(default=jobmaster.values.ids.new_id, primary_key=True, serialize=False)),
                 ("cluster", models.CharField(max_length=100)),
                 ("target", models.CharField(max_length=100)),
                 ("target_database", models.TextField()),
@@ -141,7 +143,9 @@ class Migration(migrations.Migration):
                 (
                     "parameters",
                     models.JSONField(
-                        blank=True, decoder=jobmaster.payload.PayloadDecoder, encoder=jobmaster.payload.PayloadEncoder
+                        blank=True,
+                        decoder=jobmaster.values.payload.PayloadDecoder,
+                        encoder=jobmaster.values.payload.PayloadEncoder,
                     ),
                 ),
             ],
@@ -171,7 +175,9 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.UUIDField(default=jobmaster.ids.new_id, editable=False, primary_key=True, serialize=False),
+                    models.UUIDField(
+                        default=jobmaster.values.ids.new_id, editable=False, primary_key=True, serialize=False
+                    ),
                 ),
                 ("cluster", models.CharField(max_length=100)),
                 ("hostname", models.CharField(max_length=255)),
@@ -202,7 +208,9 @@ class Migration(migrations.Migration):
                 (
                     "fields",
                     models.JSONField(
-                        blank=True, decoder=jobmaster.payload.PayloadDecoder, encoder=jobmaster.payload.PayloadEncoder
+                        blank=True,
+                        decoder=jobmaster.values.payload.PayloadDecoder,
+                        encoder=jobmaster.values.payload.PayloadEncoder,
                     ),
                 ),
                 ("appeared_at", models.DateTimeField()),
@@ -277,7 +285,9 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.UUIDField(default=jobmaster.ids.new_id, editable=False, primary_key=True, serialize=False),
+                    models.UUIDField(
+                        default=jobmaster.values.ids.new_id, editable=False, primary_key=True, serialize=False
+                    ),
                 ),
                 ("name", models.CharField(max_length=200)),
                 ("cluster", models.CharField(blank=True, max_length=100)),
@@ -286,18 +296,18 @@ class Migration(migrations.Migration):
                     "args",
                     models.JSONField(
                         blank=True,
-                        decoder=jobmaster.payload.PayloadDecoder,
+                        decoder=jobmaster.values.payload.PayloadDecoder,
                         default=list,
-                        encoder=jobmaster.payload.PayloadEncoder,
+                        encoder=jobmaster.values.payload.PayloadEncoder,
                     ),
                 ),
                 (
                     "kwargs",
                     models.JSONField(
                         blank=True,
-                        decoder=jobmaster.payload.PayloadDecoder,
+                        decoder=jobmaster.values.payload.PayloadDecoder,
                         default=dict,
-                        encoder=jobmaster.payload.PayloadEncoder,
+                        encoder=jobmaster.values.payload.PayloadEncoder,
                     ),
                 ),
                 ("cron", models.CharField(blank=True, max_length=200)),
@@ -356,9 +366,9 @@ class Migration(migrations.Migration):
                     "metadata",
                     models.JSONField(
                         blank=True,
-                        decoder=jobmaster.payload.PayloadDecoder,
+                        decoder=jobmaster.values.payload.PayloadDecoder,
                         default=dict,
-                        encoder=jobmaster.payload.PayloadEncoder,
+                        encoder=jobmaster.values.payload.PayloadEncoder,
                     ),
                 ),
                 ("next_run_at", models.DateTimeField(editable=False, null=True)),
@@ -416,7 +426,9 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.UUIDField(default=jobmaster.ids.new_id, editable=False, primary_key=True, serialize=False),
+                    models.UUIDField(
+                        default=jobmaster.values.ids.new_id, editable=False, primary_key=True, serialize=False
+                    ),
                 ),
                 ("cluster", models.CharField(max_length=100)),
                 ("name", models.CharField(max_length=200)),
@@ -424,27 +436,27 @@ class Migration(migrations.Migration):
                     "args",
                     models.JSONField(
                         blank=True,
-                        decoder=jobmaster.payload.PayloadDecoder,
+                        decoder=jobmaster.values.payload.PayloadDecoder,
                         default=list,
-                        encoder=jobmaster.payload.PayloadEncoder,
+                        encoder=jobmaster.values.payload.PayloadEncoder,
                     ),
                 ),
                 (
                     "kwargs",
                     models.JSONField(
                         blank=True,
-                        decoder=jobmaster.payload.PayloadDecoder,
+                        decoder=jobmaster.values.payload.PayloadDecoder,
                         default=dict,
-                        encoder=jobmaster.payload.PayloadEncoder,
+                        encoder=jobmaster.values.payload.PayloadEncoder,
                     ),
                 ),
                 (
                     "metadata",
                     models.JSONField(
                         blank=True,
-                        decoder=jobmaster.payload.PayloadDecoder,
+                        decoder=jobmaster.values.payload.PayloadDecoder,
                         default=dict,
-                        encoder=jobmaster.payload.PayloadEncoder,
+                        encoder=jobmaster.values.payload.PayloadEncoder,
                     ),
                 ),
                 ("shape", models.BigIntegerField(default=0)),
@@ -484,8 +496,8 @@ class Migration(migrations.Migration):
                     "result",
                     models.JSONField(
                         blank=True,
-                        decoder=jobmaster.payload.PayloadDecoder,
-                        encoder=jobmaster.payload.PayloadEncoder,
+                        decoder=jobmaster.values.payload.PayloadDecoder,
+                        encoder=jobmaster.values.payload.PayloadEncoder,
                         null=True,
                     ),
                 ),
@@ -563,7 +575,9 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.UUIDField(default=jobmaster.ids.new_id, editable=False, primary_key=True, serialize=False),
+                    models.UUIDField(
+                        default=jobmaster.values.ids.new_id, editable=False, primary_key=True, serialize=False
+                    ),
                 ),
                 ("operation", models.CharField(max_length=30)),
                 ("parameters", models.TextField()),

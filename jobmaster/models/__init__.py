@@ -1,22 +1,9 @@
-from jobmaster.models.agent import Agent
-from jobmaster.models.agent_request import AgentRequest
-from jobmaster.models.applied_change import AppliedChange
-from jobmaster.models.cluster import Cluster
-from jobmaster.models.declaration import Declaration
-from jobmaster.models.dependency import Dependency
-from jobmaster.models.failure import Failure
-from jobmaster.models.job import Job
-from jobmaster.models.lane import Lane
-from jobmaster.models.line import Line
-from jobmaster.models.log import Log
-from jobmaster.models.move import Move
-from jobmaster.models.problem import Problem
-from jobmaster.models.published_job import PublishedJob
-from jobmaster.models.purge import Purge
-from jobmaster.models.rate_use import RateUse
-from jobmaster.models.schedule import Schedule
-from jobmaster.models.tally import Tally
-from jobmaster.models.worker import Worker
+from jobmaster.models.agents import Agent, AgentRequest, AppliedChange
+from jobmaster.models.clusters import Cluster, Lane, Move, Problem, PublishedJob, Purge, Worker
+from jobmaster.models.history import Failure, Log, Tally
+from jobmaster.models.jobs import Dependency, Job
+from jobmaster.models.limits import Line, RateUse
+from jobmaster.models.schedules import Declaration, Schedule
 
 __all__ = [
     "Agent",

@@ -11,13 +11,13 @@ Row = TypeVar("Row", bound="Clustered")
 class ClusteredQuerySet(models.QuerySet[Row]):
     def in_cluster(self, name: str) -> Self:
         """The rows of one cluster, read from its own database."""
-        from jobmaster.store import clusters
+        from jobmaster.store.cluster import clusters
 
         cluster = clusters.get(name)
         return self.using(cluster.database).filter(**{self.model.CLUSTER_PATH: cluster.name})
 
     def bulk_create(self, objs: Iterable[Row], *args: Any, **kwargs: Any) -> list[Row]:
-        from jobmaster.store import clusters
+        from jobmaster.store.cluster import clusters
 
         objs = list(objs)
         if clusters.archived_names():
@@ -33,7 +33,7 @@ class ClusteredQuerySet(models.QuerySet[Row]):
         return super().bulk_update(objs, *args, **kwargs)
 
     def update(self, **kwargs: Any) -> int:
-        from jobmaster.store import clusters
+        from jobmaster.store.cluster import clusters
 
         if isinstance(kwargs.get("cluster"), str):
             clusters.refuse_archived(kwargs["cluster"])
@@ -44,7 +44,7 @@ class ClusteredQuerySet(models.QuerySet[Row]):
         return super().update(**kwargs)
 
     def delete(self) -> tuple[int, dict[str, int]]:
-        from jobmaster.store import clusters
+        from jobmaster.store.cluster import clusters
 
         clusters.refuse_archived_rows(self)
         return super().delete()
@@ -73,7 +73,7 @@ class Clustered(models.Model):
 
     def _refuse_archived(self, using: str | None) -> None:
         """The stored row counts too: it may have been archived since this instance was read."""
-        from jobmaster.store import clusters
+        from jobmaster.store.cluster import clusters
 
         if clusters.archived_names():
             for name in self._named_clusters():

@@ -7,10 +7,10 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.db import models
 
-from jobmaster import bounds
-from jobmaster.durations import format_duration, parse_duration
-from jobmaster.payload import PayloadDecoder, PayloadEncoder
-from jobmaster.priority import Priority
+from jobmaster.values import bounds
+from jobmaster.values.durations import format_duration, parse_duration
+from jobmaster.values.payload import PayloadDecoder, PayloadEncoder
+from jobmaster.values.priority import Priority
 
 if TYPE_CHECKING:
     _DurationField = models.DurationField[Any, Any]

@@ -52,7 +52,7 @@ class ClusteredKey(_ForeignKey):
 
 class _ScheduleAnywhere(ForwardManyToOneDescriptor):  # type: ignore[type-arg]
     def get_object(self, instance: Any) -> Any:
-        from jobmaster.store import lookup
+        from jobmaster.store.cluster import lookup
 
         try:
             return super().get_object(instance)

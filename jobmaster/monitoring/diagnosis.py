@@ -5,18 +5,21 @@ from datetime import datetime, timedelta
 
 from django.db import connections
 
-from jobmaster import registry
+from jobmaster.api import registry
 from jobmaster.conf import get_settings
-from jobmaster.durations import format_duration
 from jobmaster.models import Job, Problem, Schedule, Worker
-from jobmaster.monitoring import jobs, overdue, schedules
-from jobmaster.monitoring.reading import Data
-from jobmaster.store import clock, cluster_changes, recover
-from jobmaster.store.clusters import ClusterConfig
-from jobmaster.store.database import is_postgresql, table
-from jobmaster.store.quarantine import without_payload
-from jobmaster.store.schedules import default_cluster
-from jobmaster.store.workers import live_workers
+from jobmaster.monitoring import overdue
+from jobmaster.queries import jobs, schedules
+from jobmaster.queries.reading import Data
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.cluster.workers import live_workers
+from jobmaster.store.db import clock
+from jobmaster.store.db.transactions import is_postgresql, table
+from jobmaster.store.jobs import recover
+from jobmaster.store.schedules.quarantine import without_payload
+from jobmaster.store.schedules.saving import default_cluster
+from jobmaster.store.upkeep import cluster_rules
+from jobmaster.values.durations import format_duration
 
 OLD_TRANSACTION = timedelta(minutes=10)
 _MOST_LISTED = 100
@@ -42,7 +45,7 @@ def diagnose(cluster: ClusterConfig) -> tuple[list[Data], list[Data]]:
         for row in table(Problem, cluster.database).filter(cluster=cluster.name).order_by("duty")
     ]
     if cluster.is_archived:
-        if cluster_changes.has_unfinished_work(cluster):
+        if cluster_rules.has_unfinished_work(cluster):
             message = "This archived cluster has unfinished jobs or active schedules, and nothing will run them."
             problems.append(problem("workers", "work_in_archive", message))
         return problems, []

@@ -9,9 +9,9 @@ from contextlib import closing
 from django.db import connections
 
 from jobmaster.monitoring.diagnosis import diagnose, problem
-from jobmaster.monitoring.reading import Data
 from jobmaster.process.connections import DATABASE_ERRORS, ThreadConnections
-from jobmaster.store import clusters
+from jobmaster.queries.reading import Data
+from jobmaster.store.cluster import clusters
 
 OK, DEGRADED, DOWN = STATUSES = ("ok", "degraded", "down")
 COMPONENTS = ("database", "coordinator", "workers", "cron")

@@ -9,10 +9,12 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from jobmaster.models import Job, Tally
-from jobmaster.monitoring import health, jobs, lanes, schedules, statistics
-from jobmaster.store import clock, clusters, folding
-from jobmaster.store.clusters import ClusterConfig
-from jobmaster.store.workers import live_workers
+from jobmaster.monitoring import health
+from jobmaster.queries import jobs, lanes, schedules, statistics
+from jobmaster.store.cluster import clusters, folding
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.cluster.workers import live_workers
+from jobmaster.store.db import clock
 
 _BOUNDS = [*(str(float(bound)) for bound in Tally.HISTOGRAM_BOUNDS), "+Inf"]
 

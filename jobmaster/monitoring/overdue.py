@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from jobmaster.attempts import LEFT_ALONE
-from jobmaster.durations import format_duration
 from jobmaster.models import Job, Worker
-from jobmaster.monitoring import jobs
-from jobmaster.store import lanes
-from jobmaster.store.clusters import ClusterConfig
+from jobmaster.queries import jobs
+from jobmaster.store.cluster import lanes
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.values.attempts import LEFT_ALONE
+from jobmaster.values.durations import format_duration
 
 OVERDUE = timedelta(minutes=1)
 # Workers that are merely busy get longer: a burst of work is what a queue is for.

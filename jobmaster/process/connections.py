@@ -15,7 +15,7 @@ from django.db import DatabaseError, InterfaceError, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from jobmaster.conf import get_settings
-from jobmaster.text import one_line
+from jobmaster.values.text import one_line
 
 logger = logging.getLogger("jobmaster")
 

@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.utils.log import AdminEmailHandler
 
-from jobmaster.text import one_line
+from jobmaster.values.text import one_line
 
 # The running commentary. Failures and cluster events go to the logger "jobmaster".
 console = logging.getLogger("jobmaster.console")

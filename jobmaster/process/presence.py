@@ -9,9 +9,9 @@ from collections.abc import Callable
 from jobmaster.conf import get_settings
 from jobmaster.models import Worker
 from jobmaster.process.connections import ThreadConnections
-from jobmaster.store import workers
-from jobmaster.store.clusters import ClusterConfig
-from jobmaster.store.wakeups import QUIET, Hint, Listener, Topic
+from jobmaster.store.cluster import workers
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db.notifications import QUIET, Hint, Listener, Topic
 
 logger = logging.getLogger("jobmaster")
 

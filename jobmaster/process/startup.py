@@ -8,11 +8,12 @@ from django.db import connections
 from django.db.migrations.recorder import MigrationRecorder
 
 import jobmaster
-from jobmaster import registry
+from jobmaster.api import registry
 from jobmaster.conf import get_settings
 from jobmaster.models import Worker
-from jobmaster.store import catalog, clusters, declarations
-from jobmaster.store.clusters import ClusterConfig
+from jobmaster.store.cluster import catalog, clusters
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.schedules import from_code
 
 
 def prepare(cluster_name: str | None) -> None:
@@ -23,7 +24,7 @@ def prepare(cluster_name: str | None) -> None:
     if chosen.database != home:
         _require_tables(chosen.database)
     catalog.check_priorities(clusters.every())
-    declarations.check_clusters()
+    from_code.check_clusters()
     for alias in clusters.databases():
         if connections[alias].vendor == "sqlite" and not connections[alias].in_atomic_block:
             # Otherwise one long read, such as an export's, would stop every heartbeat and every request that writes.

@@ -8,7 +8,7 @@ from django import template
 from django.utils import dateformat, timezone
 from django.utils.html import format_html
 
-from jobmaster.monitoring import wording
+from jobmaster.queries import wording
 
 register = template.Library()
 register.filter("jm_span", wording.span)

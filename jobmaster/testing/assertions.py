@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from jobmaster import payload, registry
-from jobmaster.definitions import JobDefinition
+from jobmaster.api import registry
+from jobmaster.api.definitions import JobDefinition
 from jobmaster.models import Job
-from jobmaster.priority import Priority
-from jobmaster.spec import JobSpec
-from jobmaster.store import catalog, clusters
-from jobmaster.store.database import table
+from jobmaster.store.cluster import catalog, clusters
+from jobmaster.store.db.transactions import table
 from jobmaster.testing.transactions import is_open_to_the_test
+from jobmaster.values import payload
+from jobmaster.values.priority import Priority
+from jobmaster.values.spec import JobSpec
 
 # Tracebacks end at the caller's line, under unittest and under pytest.
 __unittest = __tracebackhide__ = True

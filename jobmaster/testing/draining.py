@@ -14,29 +14,29 @@ from django.conf import settings
 from django.db.models import Min
 from django.utils import timezone, translation
 
-from jobmaster import registry
-from jobmaster.attempts import Claim, Ending
+from jobmaster.api import registry
+from jobmaster.api.context import Progress
 from jobmaster.conf import get_settings
-from jobmaster.context import Progress
-from jobmaster.coordinator.declaring import DECLARING
+from jobmaster.coordinator.duties import CODE_SCHEDULES, DECLARING, DEPENDENCIES, FIRING, PROMOTING, TIME_ZONE
 from jobmaster.coordinator.loop import exhaust
-from jobmaster.coordinator.onboarding import ONBOARDING
-from jobmaster.coordinator.scheduling import CODE_SCHEDULES, FIRING, TIME_ZONE
-from jobmaster.coordinator.unblocking import DEPENDENCIES
-from jobmaster.durations import Duration, parse_duration
 from jobmaster.exceptions import InvalidPayload, Retry, Snooze
 from jobmaster.models import Job, RateUse, Schedule
-from jobmaster.store import claim, clock, clusters, lanes, lines
-from jobmaster.store.claim import Claimant
-from jobmaster.store.clusters import ClusterConfig
-from jobmaster.store.database import table
-from jobmaster.store.settle import settle
-from jobmaster.store.start import start
+from jobmaster.store.cluster import clusters, lanes
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db import clock
+from jobmaster.store.db.transactions import table
+from jobmaster.store.jobs import claim
+from jobmaster.store.jobs.claim import Claimant
+from jobmaster.store.jobs.settle import settle
+from jobmaster.store.jobs.start import start
+from jobmaster.store.limits import waitlist
 from jobmaster.testing.commit_callbacks import run_commit_callbacks
 from jobmaster.testing.lifetime import while_this_test_lasts
 from jobmaster.testing.transactions import is_open_to_the_test, lent_to_a_job
-from jobmaster.worker.execution import Attempt
-from jobmaster.worker.log_capture import LogCapture
+from jobmaster.values.attempts import Claim, Ending
+from jobmaster.values.durations import Duration, parse_duration
+from jobmaster.worker.runner.attempt import Attempt
+from jobmaster.worker.runner.log_capture import LogCapture
 
 _MOST_ATTEMPTS = 10_000
 
@@ -75,8 +75,8 @@ def drain(advance: Duration | None = None, raise_errors: bool = True) -> list[Jo
 def _run_due(cluster: ClusterConfig, raise_errors: bool) -> Iterator[Job]:
     for duty in (FIRING, DEPENDENCIES):
         exhaust(duty, cluster)
-    exhaust(ONBOARDING, replace(cluster, mode="active"))
-    lines.move_due(cluster, every_line=True)
+    exhaust(PROMOTING, replace(cluster, mode="active"))
+    waitlist.advance_due(cluster, every_line=True)
     run_commit_callbacks()
     claimant = Claimant(uuid4(), frozenset(registry.definitions), get_settings().cron.enabled)
     while taken := _claim_next(cluster, claimant):
@@ -119,10 +119,10 @@ def _attempt(cluster: ClusterConfig, taken: Claim) -> BaseException | None:
         _storing_logs(attempt, taken),
         lent_to_a_job() as require_intact,
     ):
-        report = contextvars.copy_context().run(attempt.run, cluster.max_message_bytes, after_call)
+        outcome = contextvars.copy_context().run(attempt.run, cluster.max_message_bytes, after_call)
     taken.finished_at = time.monotonic()
-    taken.ending, taken.result, taken.error, taken.traceback, taken.delay = report
-    attempt.log(report)
+    taken.ending, taken.result, taken.error, taken.traceback, taken.delay = outcome
+    attempt.log(outcome)
     if isinstance(attempt.exception, KeyboardInterrupt):
         raise attempt.exception
     return attempt.exception

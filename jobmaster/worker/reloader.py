@@ -8,7 +8,7 @@ from pathlib import Path
 
 from django.utils import autoreload
 
-from jobmaster import registry
+from jobmaster.api import registry
 from jobmaster.process.console import console
 
 _LOOK_INTERVAL = 0.5

@@ -12,18 +12,17 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from jobmaster.conf import get_settings
-from jobmaster.coordinator.declaring import DECLARING
-from jobmaster.coordinator.duties import HOUSEKEEPING, TIMELY
+from jobmaster.coordinator.duties import DECLARING, HOUSEKEEPING, TIMELY
 from jobmaster.coordinator.loop import DutyLoop, run_once
 from jobmaster.process import startup
 from jobmaster.process.presence import Presence
-from jobmaster.store import clusters
-from jobmaster.store.clusters import ClusterConfig
-from jobmaster.worker.commentary import Commentary
-from jobmaster.worker.events import EventLoop
-from jobmaster.worker.forkserver import ForkServer, ForkServerDied
-from jobmaster.worker.slot import Slot, SlotOwner
-from jobmaster.worker.station import Station
+from jobmaster.store.cluster import clusters
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.worker.cluster_worker import ClusterWorker
+from jobmaster.worker.console import ConsoleThread
+from jobmaster.worker.event_loop import EventLoop
+from jobmaster.worker.pool.runner_handle import RunnerHandle, RunnerOwner
+from jobmaster.worker.runner.forkserver import ForkServer, ForkServerDied
 
 _TICK = 1.0
 _LONGEST_NAP = 0.004
@@ -46,7 +45,7 @@ class Role:
 class _Membership:
     presence: Presence
     loops: list[DutyLoop]
-    station: Station | None
+    cluster_worker: ClusterWorker | None
 
 
 class Supervisor:
@@ -56,7 +55,7 @@ class Supervisor:
         self._stop_requested = False
         self._forkserver_died = False
         self._memberships: dict[str, _Membership] = {}
-        self._slots: WeakValueDictionary[int, Slot] = WeakValueDictionary()
+        self._runners: WeakValueDictionary[int, RunnerHandle] = WeakValueDictionary()
         self._tick_at = 0.0
         # In a burst: how much had been run when each of the last looks for more work began.
         self._looks: list[int] = []
@@ -71,8 +70,8 @@ class Supervisor:
         self._loop.post(lambda: None)
 
     @property
-    def _stations(self) -> list[Station]:
-        return [membership.station for membership in self._memberships.values() if membership.station]
+    def _workers(self) -> list[ClusterWorker]:
+        return [membership.cluster_worker for membership in self._memberships.values() if membership.cluster_worker]
 
     def run(self) -> None:
         """Until it is told to stop. Raises ForkServerDied, after handing back its jobs, if it can start no runner."""
@@ -83,7 +82,7 @@ class Supervisor:
         gc.freeze()
         # Claims form no cycles, so young objects are collected less often; old ones as often as by default.
         gc.set_threshold(8000, 2, 2)
-        self._loop, self._commentary = EventLoop(), Commentary()
+        self._loop, self._console = EventLoop(), ConsoleThread()
         if self._forkserver:
             self._loop.watch(self._forkserver.control, self._on_runner_exit)
         try:
@@ -99,11 +98,15 @@ class Supervisor:
             try:
                 if now >= self._tick_at:
                     self._tick(now)
-                again = min([self._tick_at, deadline, *(station.step(now) for station in self._stations)])
+                again = min([self._tick_at, deadline, *(cluster_worker.step(now) for cluster_worker in self._workers)])
                 if is_done():
                     return
-                # Waking for every report costs more than a short job, so while runners have work, let reports gather.
-                if 0 < (spare := min((station.spare_time for station in self._stations), default=0)) < math.inf:
+                # Waking for every outcome costs more than a short job, so while runners have work, let outcomes gather.
+                if (
+                    0
+                    < (spare := min((cluster_worker.spare_time for cluster_worker in self._workers), default=0))
+                    < math.inf
+                ):
                     time.sleep(min(spare / 2, _LONGEST_NAP))
                 self._loop.turn(again - time.monotonic())
             except ForkServerDied:
@@ -126,31 +129,33 @@ class Supervisor:
         # A burst coordinates between its rounds instead.
         duties = [TIMELY, HOUSEKEEPING] if role.coordinates and not role.burst else [[DECLARING]]
         loops = [DutyLoop(cluster, some, presence) for some in duties]
-        station = Station(cluster, presence, self._loop, self._commentary, self._new_slot) if role.lanes else None
+        cluster_worker = (
+            ClusterWorker(cluster, presence, self._loop, self._console, self._new_runner) if role.lanes else None
+        )
         presence.start()
         for loop in loops:
             loop.start()
-        return _Membership(presence, loops, station)
+        return _Membership(presence, loops, cluster_worker)
 
-    def _new_slot(self, owner: SlotOwner) -> Slot:
+    def _new_runner(self, owner: RunnerOwner) -> RunnerHandle:
         assert self._forkserver
-        slot = Slot(owner, self._loop, self._forkserver)
-        self._slots[slot.number] = slot
-        return slot
+        runner = RunnerHandle(owner, self._loop, self._forkserver)
+        self._runners[runner.number] = runner
+        return runner
 
     def _on_runner_exit(self) -> None:
         assert self._forkserver
         number, exit_code = self._forkserver.read_exit()
-        if slot := self._slots.get(number):
-            slot.ended(exit_code)
+        if runner := self._runners.get(number):
+            runner.ended(exit_code)
 
     def _lose_forkserver(self) -> None:
         assert self._forkserver
         self._forkserver_died = True
         self._loop.forget(self._forkserver.control)
-        for station in self._stations:
-            station.stop_claiming()
-            station.interrupt_jobs("Its worker lost its fork server.")
+        for cluster_worker in self._workers:
+            cluster_worker.stop_claiming()
+            cluster_worker.interrupt_jobs("Its worker lost its fork server.")
 
     @property
     def _is_asked_to_stop(self) -> bool:
@@ -161,37 +166,39 @@ class Supervisor:
 
     def _burst_is_over(self) -> bool:
         """When two looks in a row have found nothing: one cluster's pass may bring work to another."""
-        if not all(station.is_quiet for station in self._stations):
+        if not all(cluster_worker.is_quiet for cluster_worker in self._workers):
             return False
-        self._looks = [*self._looks[-2:], sum(station.jobs_run for station in self._stations)]
+        self._looks = [*self._looks[-2:], sum(cluster_worker.jobs_run for cluster_worker in self._workers)]
         if self._looks == self._looks[:1] * 3:
             return True
-        for station in self._stations:
-            station.look_again(run_once if self._role.coordinates else lambda cluster: None)
+        for cluster_worker in self._workers:
+            cluster_worker.look_again(run_once if self._role.coordinates else lambda cluster: None)
         return False
 
     def _shut_down(self) -> None:
-        stations = self._stations
+        workers = self._workers
         for membership in self._memberships.values():
             for loop in membership.loops:
                 loop.stop()
-        for station in stations:
-            station.stop_claiming()
+        for cluster_worker in workers:
+            cluster_worker.stop_claiming()
 
         def is_idle() -> bool:
-            return not any(station.is_running_jobs for station in stations)
+            return not any(cluster_worker.is_running_jobs for cluster_worker in workers)
 
         timeout = get_settings().worker.shutdown_timeout.total_seconds()
         if not is_idle():
-            self._commentary.say(f"Stopping. Running jobs have {timeout:g} s to finish; signal again to skip the wait.")
+            self._console.say(f"Stopping. Running jobs have {timeout:g} s to finish; signal again to skip the wait.")
         self._turn_until(lambda: is_idle() or self._signals > 1, time.monotonic() + timeout)
-        for station in stations:
-            station.interrupt_jobs("Its worker was shut down.")
-        self._turn_until(lambda: all(station.holds_nothing for station in stations), time.monotonic() + _LAST_WORDS)
+        for cluster_worker in workers:
+            cluster_worker.interrupt_jobs("Its worker was shut down.")
+        self._turn_until(
+            lambda: all(cluster_worker.holds_nothing for cluster_worker in workers), time.monotonic() + _LAST_WORDS
+        )
 
     def _close(self) -> None:
-        for station in self._stations:
-            station.close()
+        for cluster_worker in self._workers:
+            cluster_worker.close()
         if self._forkserver:
             self._forkserver.close()
         deadline = time.monotonic() + _LAST_WORDS
@@ -203,6 +210,6 @@ class Supervisor:
             membership.presence.join(max(0, deadline - time.monotonic()))
             for loop in membership.loops:
                 loop.join(max(0, deadline - time.monotonic()))
-        self._commentary.say("Stopped.")
-        self._commentary.close()
+        self._console.say("Stopped.")
+        self._console.close()
         self._loop.close()

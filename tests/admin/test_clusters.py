@@ -5,7 +5,7 @@ import pytest
 from jobmaster.admin import clusters as pages
 from jobmaster.coordinator.loop import run_once
 from jobmaster.models import Cluster, Job
-from jobmaster.store import clusters
+from jobmaster.store.cluster import clusters
 from tests.admin.pages import ADMIN, form_data, said
 from tests.lab import jobs
 from tests.monitoring.states import ago, finished

@@ -4,10 +4,12 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from jobmaster import job, registry
+from jobmaster import job
+from jobmaster.api import registry
 from jobmaster.models import Cluster, Job, Log, PublishedJob, Schedule
 from jobmaster.signals import before_enqueue
-from jobmaster.store import clusters, firing
+from jobmaster.store.cluster import clusters
+from jobmaster.store.schedules import firing
 from jobmaster.testing import drain
 from tests.admin.conftest import VIEWER
 from tests.admin.pages import ADMIN, SECRET, populate

@@ -9,10 +9,12 @@ from django.conf import settings
 from django.core.handlers.wsgi import WSGIHandler
 from django.db import connections
 
-from jobmaster.agents import asking, protocol, serving
-from jobmaster.agents.changes import Request
+from jobmaster.agents.agent import serving
+from jobmaster.agents.agent.changes import Request
+from jobmaster.agents.hub import asking
+from jobmaster.agents.protocol import messages
 from jobmaster.models import Agent
-from jobmaster.store import agents
+from jobmaster.store.agents import registrations
 from jobmaster.testing import drain
 from tests.lab import jobs
 from tests.support.waiting import wait_for
@@ -93,7 +95,7 @@ def read(agent, operation, payloads=False, **parameters):
 
 def outcome(request):
     request.refresh_from_db()
-    return request.outcome_at(agents.now())
+    return request.outcome_at(registrations.now())
 
 
 def ended(request):
@@ -120,8 +122,8 @@ class Caller:
         self.client, self.name = client, name
         self.headers = {
             "Authorization": f"Bearer {TOKEN}",
-            protocol.VERSION_HEADER: protocol.VERSION,
-            protocol.SECRET_HEADER: f"{name}-" * 10,
+            messages.VERSION_HEADER: messages.VERSION,
+            messages.SECRET_HEADER: f"{name}-" * 10,
         }
 
     def post(self, endpoint, message, headers=None):

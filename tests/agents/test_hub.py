@@ -7,12 +7,14 @@ import pytest
 from django.core import mail
 from django.db import OperationalError, connections
 
-from jobmaster.agents import asking, protocol
-from jobmaster.agents.protocol import Refusal
+from jobmaster.agents.hub import asking
+from jobmaster.agents.protocol import messages
+from jobmaster.agents.protocol.messages import Refusal
+from jobmaster.coordinator.duties import AGENT_RECORDS
 from jobmaster.coordinator.duty import Turn
-from jobmaster.coordinator.forgetting import AGENT_RECORDS
 from jobmaster.models import Agent, AgentRequest, AppliedChange
-from jobmaster.store import agents, clusters
+from jobmaster.store.agents import registrations
+from jobmaster.store.cluster import clusters
 from tests.agents.fleet import ECHO, LAB, TOKEN, Caller, outcome
 
 pytestmark = pytest.mark.django_db(databases=["default", "other"])
@@ -48,7 +50,7 @@ def test_only_true_from_the_policy_lets_in(caller, configure):
 
 
 def test_another_version_is_named_on_both_sides(caller, caplog):
-    response = caller.post("register", caller.registration(), {protocol.VERSION_HEADER: "2"})
+    response = caller.post("register", caller.registration(), {messages.VERSION_HEADER: "2"})
     assert response.status_code == 400
     assert "version 1, and the agent '2'" in response.json()["error"]
     assert "version 1, and the agent '2'" in caplog.text
@@ -85,7 +87,7 @@ def test_no_error_report_or_row_has_the_token_or_the_secret(caller, settings, de
         assert "the database is away" in text
     for text in [*reports, str(Agent.objects.values().get())]:
         assert TOKEN not in text
-        assert caller.headers[protocol.SECRET_HEADER] not in text
+        assert caller.headers[messages.SECRET_HEADER] not in text
 
 
 def test_one_agent_can_neither_read_nor_answer_anothers_requests(caller):
@@ -97,15 +99,15 @@ def test_one_agent_can_neither_read_nor_answer_anothers_requests(caller):
     assert south.post("reply", done(asked)).status_code == 404
     assert south.post("register", caller.registration()).status_code == 409
     for endpoint in ENDPOINTS[1:]:
-        assert caller.post(endpoint, done(asked), {protocol.SECRET_HEADER: "x" * 40}).status_code == 410
+        assert caller.post(endpoint, done(asked), {messages.SECRET_HEADER: "x" * 40}).status_code == 410
     assert outcome(asked) == "pending"
 
 
 def test_the_next_holder_of_a_name_gets_none_of_the_last_ones_requests(caller):
     asked = enqueue(caller.register())
-    Agent.objects.update(online_until=agents.now())
+    Agent.objects.update(online_until=registrations.now())
     heir = Caller(caller.client)
-    heir.headers[protocol.SECRET_HEADER] = "y" * 40
+    heir.headers[messages.SECRET_HEADER] = "y" * 40
     heir.register()
     assert heir.poll() == []
     assert outcome(asked) == "timed_out"
@@ -118,7 +120,7 @@ def test_a_request_comes_again_unless_held_and_a_late_reply_ends_the_doubt(calle
     assert len(caller.poll()) == len(caller.poll()) == 1
     assert caller.poll([str(asked.pk)]) == []
     assert caller.register() == agent
-    AgentRequest.objects.update(deadline=agents.now())
+    AgentRequest.objects.update(deadline=registrations.now())
     assert (caller.poll(), outcome(asked)) == ([], "unknown")
     caller.post("reply", done(asked))
     caller.post("reply", {"id": str(asked.pk), "code": 403})
@@ -149,7 +151,7 @@ def test_a_coordinator_removes_only_old_records(caller, configure):
     agent = caller.register()
     old, new, _ = enqueue(agent), enqueue(agent), enqueue(gone)
     caller.serve()
-    past = agents.now() - timedelta(seconds=1)
+    past = registrations.now() - timedelta(seconds=1)
     Agent.objects.filter(pk=gone.pk).update(forget_at=past)
     for model in (AgentRequest, AppliedChange):
         model.objects.filter(pk=old.pk).update(keep_until=past)
@@ -161,6 +163,6 @@ def test_a_coordinator_removes_only_old_records(caller, configure):
 def test_the_arguments_of_a_request_that_timed_out_are_not_kept(caller):
     agent = caller.register()
     lapsed, waiting = enqueue(agent, args='["private"]'), enqueue(agent, args='["private"]')
-    AgentRequest.objects.filter(pk=lapsed.pk).update(deadline=agents.now() - timedelta(seconds=1))
-    agents.tidy()
+    AgentRequest.objects.filter(pk=lapsed.pk).update(deadline=registrations.now() - timedelta(seconds=1))
+    registrations.tidy()
     assert list(AgentRequest.objects.filter(parameters__contains="private")) == [waiting]

@@ -9,12 +9,13 @@ import pytest
 from django.conf import settings
 from django.core.handlers.wsgi import WSGIHandler
 
-from jobmaster import Priority, payload
-from jobmaster.agents import asking
-from jobmaster.agents.protocol import Refusal
+from jobmaster import Priority
+from jobmaster.agents.hub import asking
+from jobmaster.agents.protocol.messages import Refusal
 from jobmaster.models import Agent, AgentRequest, AppliedChange, Job, Log, Problem, Schedule
-from jobmaster.store import agents
-from jobmaster.store.database import atomic
+from jobmaster.store.agents import registrations
+from jobmaster.store.db.transactions import atomic
+from jobmaster.values import payload
 from tests.agents.fleet import (
     ECHO,
     FAIL,
@@ -89,7 +90,9 @@ def test_payloads_leave_only_if_the_agent_shares_and_the_user_may_see(dial, hub,
         job = failed_job(jobs.log_in, "private-user", {"password": SECRET, "at": "private"}, metadata={"a": "private"})
         schedule = nightly(ECHO, args=["private-argument"])
         Schedule.objects.using("other").update(quarantine="private-cause")
-        Problem.objects.using("other").create(cluster="remote", duty="x", message="private-duty", seen_at=agents.now())
+        Problem.objects.using("other").create(
+            cluster="remote", duty="x", message="private-duty", seen_at=registrations.now()
+        )
         assert "private" not in everything_read(online(), job, schedule, payloads=True)
         assert not leaked.is_set()
     assert "private" not in everything_read(online("open"), job, schedule, payloads=False)

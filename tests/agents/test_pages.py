@@ -9,9 +9,9 @@ from django.test import Client
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from jobmaster.agents import reads
+from jobmaster.agents.agent import reads
 from jobmaster.models import AgentRequest, Job, Schedule
-from jobmaster.store import agents
+from jobmaster.store.agents import registrations
 from tests.admin.conftest import staff_user
 from tests.agents.fleet import ECHO, FAIL, LAB, SECRET, failed_job
 from tests.agents.test_parsing import AWKWARD, with_one_part_replaced
@@ -94,7 +94,7 @@ def test_each_outcome_is_shown_and_is_in_the_history(admin_client, caller, base)
     for take, expected in [(list, "timed out"), (caller.poll, "outcome unknown")]:
         retry(admin_client, base, job)
         take()
-        AgentRequest.objects.update(deadline=agents.now())
+        AgentRequest.objects.update(deadline=registrations.now())
         assert latest() == expected
     assert LogEntry.objects.filter(user__username="admin", change_message__contains=f"Retry job {job.pk}").count() == 4
 

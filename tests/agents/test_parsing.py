@@ -7,8 +7,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from jobmaster.agents import answers, protocol, shapes
-from jobmaster.agents.shapes import InvalidMessage
+from jobmaster.agents.protocol import answers, messages, shapes
+from jobmaster.agents.protocol.shapes import InvalidMessage
 
 AWKWARD = [
     *(
@@ -32,18 +32,18 @@ ID = "0198c0de-0000-7000-8000-000000000000"
 TERMS = {"heartbeat_seconds": 15, "max_message_bytes": 4096}
 REQUEST = {"id": ID, "operation": "retry", "parameters": {}, "payloads": True, "requested_by": "a", "seconds_left": 1}
 MESSAGES = [
-    (protocol.REGISTRATION, {"name": "north", "version": "1", "read_only": True, "shares_payloads": True}),
-    (protocol.POLL, {"holding": [ID]}),
-    (protocol.ERROR, {"error": "no"}),
-    (protocol.TERMS, TERMS),
-    (protocol.READS["list_jobs"], {"cluster": "a", "search": "a", "take": 1, "cursor": "a", "status": "failed"}),
-    (protocol.CHANGES["retry"], {"id": ID, "job_name": "a"}),
-    (protocol.CHANGES["enqueue"], {"job_name": "a", "args": "[]", "run_after": 1, "lane": "a", "priority": "low"}),
+    (messages.REGISTRATION, {"name": "north", "version": "1", "read_only": True, "shares_payloads": True}),
+    (messages.POLL, {"holding": [ID]}),
+    (messages.ERROR, {"error": "no"}),
+    (messages.TERMS, TERMS),
+    (messages.READS["list_jobs"], {"cluster": "a", "search": "a", "take": 1, "cursor": "a", "status": "failed"}),
+    (messages.CHANGES["retry"], {"id": ID, "job_name": "a"}),
+    (messages.CHANGES["enqueue"], {"job_name": "a", "args": "[]", "run_after": 1, "lane": "a", "priority": "low"}),
 ]
 # These pass one part on unread, to the shape of its operation.
 ENVELOPES = [
-    (protocol.REPLY, {"id": ID, "code": 200, "reason": "a", "answer": None}),
-    (protocol.WORK, TERMS | {"poll_seconds": 1, "requests": [REQUEST]}),
+    (messages.REPLY, {"id": ID, "code": 200, "reason": "a", "answer": None}),
+    (messages.WORK, TERMS | {"poll_seconds": 1, "requests": [REQUEST]}),
 ]
 
 
@@ -83,7 +83,7 @@ def test_a_message_with_any_part_replaced(sample, data):
             assert_storable(read)
 
 
-@pytest.mark.parametrize("operation", [*protocol.READS, "enqueue"])
+@pytest.mark.parametrize("operation", [*messages.READS, "enqueue"])
 @settings(max_examples=20)
 @given(VALUES, st.booleans())
 def test_any_answer(operation, value, payloads):

@@ -5,8 +5,8 @@ from uuid import uuid4
 
 import pytest
 
-from jobmaster.agents import serving
-from jobmaster.agents.changes import Request
+from jobmaster.agents.agent import serving
+from jobmaster.agents.agent.changes import Request
 from jobmaster.models import AppliedChange, Job, Schedule
 from tests.agents.fleet import ECHO, FAIL, LAB, NOTHING, failed_job
 from tests.lab import jobs

@@ -7,7 +7,8 @@ from django.db import transaction
 from django.utils import timezone
 
 import jobmaster
-from jobmaster import Priority, registry
+from jobmaster import Priority
+from jobmaster.api import registry
 from jobmaster.exceptions import InvalidPayload, UnknownCluster
 from jobmaster.models import Job
 from jobmaster.testing import assert_enqueued, drain

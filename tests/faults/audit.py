@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import psutil
 
-from jobmaster import payload
-from jobmaster.worker.channel import BACKSTOP
+from jobmaster.values import payload
+from jobmaster.worker.runner.protocol import BACKSTOP
 from tests.faults.injections import EVERYONE, LONG
 from tests.faults.jobs import CHILD_COMMAND
 from tests.faults.producer import DELAY

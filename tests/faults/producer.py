@@ -13,7 +13,7 @@ from django.db import DatabaseError, InterfaceError, connections, transaction
 
 from jobmaster import Priority
 from jobmaster.models import Job, Schedule
-from jobmaster.store import clusters
+from jobmaster.store.cluster import clusters
 from tests.faults.jobs import hang, mourn, tick, work
 from tests.faults.site import IN_USE
 from tests.lab.ledger import Ledger

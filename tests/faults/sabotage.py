@@ -2,10 +2,9 @@
 
 import os
 
-from jobmaster.coordinator import recovery
 from jobmaster.models import Job
-from jobmaster.store import plain_successes, settle, start
-from jobmaster.store.database import table
+from jobmaster.store.db.transactions import table
+from jobmaster.store.jobs import plain_successes, recover, settle, start
 
 
 def _lock_whoever_holds_them(db, claims, fields):
@@ -24,7 +23,7 @@ match os.environ["LAB_DISABLED"]:
         _replace(plain_successes, "is_plain", lambda claim: False)
         _replace(settle, "lock_current", _lock_whoever_holds_them)
     case "recovery":
-        _replace(recovery, "recover", lambda cluster: 0)
+        _replace(recover, "recover", lambda cluster: 0)
     case "limits":
         _replace(start, "_closed_gate", lambda *arguments: None)
     case other:

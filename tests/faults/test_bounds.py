@@ -5,11 +5,13 @@ import io
 import pytest
 
 import jobmaster
-from jobmaster import JobDefinition, bounds
+from jobmaster import JobDefinition
 from jobmaster.cron.timing import MAX_LENGTH
 from jobmaster.exceptions import JobMasterError
 from jobmaster.models import Job, Schedule
-from jobmaster.store import clusters, lanes, schedule_files
+from jobmaster.store.cluster import clusters, lanes
+from jobmaster.store.schedules import import_export
+from jobmaster.values import bounds
 from tests.lab import jobs
 from tests.lab.wordy_jobs import ramble
 
@@ -32,7 +34,7 @@ def cron_of_length(length):
 
 
 def import_of_size(size):
-    return schedule_files.import_file(io.BytesIO(b'{"schedules": []}'.ljust(size)))
+    return import_export.import_file(io.BytesIO(b'{"schedules": []}'.ljust(size)))
 
 
 # The limit, and a call that hands in something of a given size.
@@ -89,7 +91,7 @@ def test_an_import_is_refused_without_reading_past_its_limit(db):
     import_of_size(bounds.IMPORT_BYTES)
     file = io.BytesIO(b" " * (bounds.IMPORT_BYTES + 100))
     with pytest.raises(JobMasterError, match="over the limit of 32 MiB"):
-        schedule_files.import_file(file)
+        import_export.import_file(file)
     assert file.tell() == bounds.IMPORT_BYTES + 1
 
 

@@ -11,7 +11,9 @@ from django.db import connection, connections, transaction
 
 from jobmaster import Priority
 from jobmaster.models import Job
-from jobmaster.store import claim, clock, clusters, lanes
+from jobmaster.store.cluster import clusters, lanes
+from jobmaster.store.db import clock
+from jobmaster.store.jobs import claim
 from testproject.shop.models import Customer, Order, Product
 from tests.lab import jobs
 from tests.support.postgres import free_port
@@ -104,7 +106,7 @@ def test_ten_due_jobs_among_a_million_are_found_and_claimed_in_a_few_pages(db):
                 lambda lane=lane: claim.claim(cluster, claimant, lane, quotas, {})
             )
             assert {taken.job.id for taken in batch.claims} == expected
-        held, pages["own claims", statistics] = with_pages_read(lambda: claim.held_by("default", claimant.worker_id))
+        held, pages["own claims", statistics] = with_pages_read(lambda: claim.claimed_by("default", claimant.worker_id))
         assert due <= {pk for pk, _ in held}
     print(pages)
     assert pages["default", "with statistics"] > 0

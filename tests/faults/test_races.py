@@ -4,9 +4,12 @@ from datetime import timedelta
 from uuid import uuid4
 
 from jobmaster import Priority
-from jobmaster.attempts import Ending
 from jobmaster.models import Job, Schedule
-from jobmaster.store import claim, clock, clusters, firing, recover, settle, start
+from jobmaster.store.cluster import clusters
+from jobmaster.store.db import clock
+from jobmaster.store.jobs import claim, recover, settle, start
+from jobmaster.store.schedules import firing
+from jobmaster.values.attempts import Ending
 from tests.lab import jobs
 
 

@@ -1,7 +1,7 @@
 from django.apps import AppConfig
 from django.conf import settings
 
-from jobmaster import registry
+from jobmaster.api import registry
 
 
 class LabConfig(AppConfig):

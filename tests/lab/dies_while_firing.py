@@ -3,7 +3,7 @@
 import os
 import signal
 
-from jobmaster.store.occurrences import Occurrences
+from jobmaster.store.schedules.occurrences import Occurrences
 
 _insert = Occurrences._insert
 

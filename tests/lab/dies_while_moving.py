@@ -5,10 +5,10 @@ import signal
 
 from django.db import transaction
 
-from jobmaster.store import moves
+from jobmaster.store.moves import protocol
 
 _KIND, _STEP = os.environ["LAB_DIES_AFTER"].split()
-_step = getattr(moves, _STEP)
+_step = getattr(protocol, _STEP)
 
 
 def _die():
@@ -24,4 +24,4 @@ def step_and_die(*arguments):
     return result
 
 
-setattr(moves, _STEP, step_and_die)
+setattr(protocol, _STEP, step_and_die)

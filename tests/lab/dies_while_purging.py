@@ -4,9 +4,9 @@ import itertools
 import os
 import signal
 
-from jobmaster.store import removal
+from jobmaster.store.moves import deletion
 
-_remove, _batches = removal.remove, itertools.count(1)
+_remove, _batches = deletion.remove, itertools.count(1)
 
 
 def remove_and_die(*arguments):
@@ -15,4 +15,4 @@ def remove_and_die(*arguments):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-removal.remove = remove_and_die
+deletion.remove = remove_and_die

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from jobmaster import registry
+from jobmaster.api import registry
 from jobmaster.models import Job, Worker
 from tests.lab import jobs
 

@@ -11,7 +11,7 @@ from django.utils import timezone
 from jobmaster import job, schedule
 from jobmaster.models import Schedule
 from jobmaster.monitoring import diagnosis, health
-from jobmaster.store import clusters, events, lanes
+from jobmaster.store.cluster import clusters, events, lanes
 from tests.lab import jobs
 from tests.monitoring.states import ago, forced, live_worker, waiting_since
 from tests.support.postgres import free_port
@@ -87,7 +87,7 @@ def test_quarantined_and_late_schedules_and_failing_duties_are_reported():
         Schedule.objects.create(name=name, job_name=jobs.nothing.name, every="1h")
     Schedule.objects.update(next_run_at=ago(minutes=5))
     Schedule.objects.filter(name="broken").update(quarantine="cron: nonsense")
-    events.report_problem(clusters.get(), "retention", "the archive is down")
+    events.record_problem(clusters.get(), "retention", "the archive is down")
     report = health.check()
     assert [(one["name"], one["reason"]) for one in report["schedules"]["quarantined"]] == [
         ("broken", "cron: nonsense")

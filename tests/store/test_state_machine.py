@@ -11,12 +11,16 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from hypothesis.stateful import run_state_machine_as_test as run
 
 from jobmaster import Priority
-from jobmaster.attempts import Ending
 from jobmaster.exceptions import InvalidTransition
 from jobmaster.models import Dependency, Failure, Job, Line, RateUse, Worker
 from jobmaster.process import startup
-from jobmaster.store import claim, clock, clusters, lines, onboard, progress, recover, removal, settle, start, workers
-from jobmaster.store.database import table
+from jobmaster.store.cluster import clusters, workers
+from jobmaster.store.db import clock
+from jobmaster.store.db.transactions import table
+from jobmaster.store.jobs import claim, progress, promote, recover, settle, start
+from jobmaster.store.limits import waitlist
+from jobmaster.store.moves import deletion
+from jobmaster.values.attempts import Ending
 from tests.lab.jobs import echo
 
 # Minutes, so that the seconds which a test really takes change nothing. Time passes in steps of STEP.
@@ -60,7 +64,7 @@ class Store(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         for model in (Failure, Dependency, Job, Line, RateUse, Worker):
-            removal.delete(table(model, "default"))
+            deletion.delete(table(model, "default"))
         self.cluster, self.jobs, self.claims = clusters.get(), {}, []
         self.minute, self.rated_starts = 0, []
         clock.set_ahead(timedelta(0), lambda: True)
@@ -207,7 +211,7 @@ class Store(RuleBasedStateMachine):
         """Also beside a current claim with the same token, or of the same job."""
         before = list(Job.objects.order_by("pk").values())
         stale = [self.ended(taken, ending) for taken in self.stale_claims()[-1 - index :]]
-        assert start.start(self.cluster, stale) == progress.report(self.cluster, stale) == []
+        assert start.start(self.cluster, stale) == progress.store_news(self.cluster, stale) == []
         assert settle.settle(self.cluster, stale) == settle.Settlement()
         assert list(Job.objects.order_by("pk").values()) == before
 
@@ -220,8 +224,8 @@ class Store(RuleBasedStateMachine):
         clock.set_ahead(timedelta(minutes=self.minute), lambda: True)
         for number in alive:
             self.renew(number)
-        onboard.onboard(self.cluster)
-        lines.move_due(self.cluster)
+        promote.promote(self.cluster)
+        waitlist.advance_due(self.cluster)
 
     @precondition(lambda self: self.having("claimed", "running"))
     @rule()

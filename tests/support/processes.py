@@ -13,7 +13,7 @@ import psutil
 from django.conf import settings
 
 from jobmaster.models import Worker
-from jobmaster.store import clusters
+from jobmaster.store.cluster import clusters
 from tests.support.waiting import PATIENCE, wait_for
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -9,7 +9,8 @@ import jobmaster
 from jobmaster import job
 from jobmaster.exceptions import InvalidPayload
 from jobmaster.models import Job, Schedule
-from jobmaster.store import clock, clusters, lanes
+from jobmaster.store.cluster import clusters, lanes
+from jobmaster.store.db import clock
 from jobmaster.testing import drain, draining
 from tests.lab import jobs
 from tests.lab.models import Note

@@ -6,7 +6,7 @@ from asgiref.sync import sync_to_async
 from django.db.transaction import atomic, on_commit
 from django.test import TestCase, TransactionTestCase
 
-from jobmaster.store import clock
+from jobmaster.store.db import clock
 from jobmaster.testing import assert_enqueued, assert_not_enqueued, drain
 from tests.lab import jobs
 from tests.lab.models import Note

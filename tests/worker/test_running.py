@@ -12,9 +12,10 @@ import pytest
 from django.db import transaction
 
 import jobmaster
-from jobmaster import Priority, bounds, job
+from jobmaster import Priority, job
 from jobmaster.models import Job, PublishedJob, Tally, Worker
-from jobmaster.store import clusters, folding, lanes
+from jobmaster.store.cluster import clusters, folding, lanes
+from jobmaster.values import bounds
 from tests.lab import jobs
 from tests.lab.models import Note
 from tests.support.waiting import wait_for, wait_for_status, wait_until_finished

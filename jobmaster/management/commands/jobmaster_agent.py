@@ -7,10 +7,11 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 
 import jobmaster
-from jobmaster import bounds, registry
+from jobmaster.api import registry
 from jobmaster.conf import get_settings
 from jobmaster.management.process_command import plain_errors
 from jobmaster.process import console
+from jobmaster.values import bounds
 
 
 class Command(BaseCommand):
@@ -22,8 +23,8 @@ class Command(BaseCommand):
             raise CommandError("Set JOBMASTER['AGENT']['HUB_URL'] to the URL of the hub's agents/.")
         if not find_spec("httpx"):
             raise CommandError("The agent needs an extra: pip install 'django-jobmaster[agent]'")
-        from jobmaster.agents.agent import AgentProcess
-        from jobmaster.agents.link import Link
+        from jobmaster.agents.agent.link import Link
+        from jobmaster.agents.agent.process import AgentProcess
 
         console.set_up(sys.stdout, options["verbosity"])
         # The database is left alone: an agent that starts during an outage tells the hub of it.

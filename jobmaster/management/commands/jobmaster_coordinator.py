@@ -10,7 +10,7 @@ from jobmaster.coordinator.loop import run_once
 from jobmaster.management.process_command import plain_errors, start_up
 from jobmaster.process import startup
 from jobmaster.process.console import console
-from jobmaster.store import clusters
+from jobmaster.store.cluster import clusters
 from jobmaster.worker.supervisor import Role, Supervisor
 
 

@@ -7,14 +7,14 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 
 import jobmaster
-from jobmaster import registry
-from jobmaster.conf import get_settings, values
+from jobmaster.api import registry
+from jobmaster.conf import get_settings, readers
 from jobmaster.management.process_command import plain_errors, start_up
 from jobmaster.process import console
-from jobmaster.store import clusters
-from jobmaster.store.occurrences import CRON_LANE
-from jobmaster.worker.forkserver import ForkServerDied
+from jobmaster.store.cluster import clusters
+from jobmaster.store.schedules.occurrences import CRON_LANE
 from jobmaster.worker.reloader import run_with_reloading
+from jobmaster.worker.runner.forkserver import ForkServerDied
 from jobmaster.worker.supervisor import Role, Supervisor
 
 _MOST_NAMES_SHOWN = 30
@@ -22,7 +22,7 @@ _MOST_NAMES_SHOWN = 30
 
 def process_count(text: str) -> int:
     try:
-        return values.integer(1, 1000)(text)
+        return readers.integer(1, 1000)(text)
     except ValueError as error:
         raise ArgumentTypeError(f"the number of processes {error}") from None
 
@@ -30,7 +30,7 @@ def process_count(text: str) -> int:
 def lane(text: str) -> tuple[str, int | None]:
     name, colon, count = text.rpartition(":")
     try:
-        return (values.name(name), process_count(count)) if colon else (values.name(text), None)
+        return (readers.name(name), process_count(count)) if colon else (readers.name(text), None)
     except ValueError as error:
         raise ArgumentTypeError(f"the lane's name {error}") from None
 

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
-from jobmaster import payload
-from jobmaster.conf import values
-from jobmaster.durations import parse_duration
+from jobmaster.conf import readers
 from jobmaster.management.subcommands.terminal import Terminal
-from jobmaster.priority import Priority
-from jobmaster.store import clusters
-from jobmaster.store.clusters import ClusterConfig
+from jobmaster.store.cluster import clusters
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.values import payload
+from jobmaster.values.durations import parse_duration
+from jobmaster.values.priority import Priority
 
 Commands: TypeAlias = "_SubParsersAction[Any]"
 Run = Callable[[Terminal, Namespace], None]
@@ -86,4 +86,4 @@ moment = _reader(_moment)
 moment_or_duration = _reader(_moment_or_duration)
 json_value = _reader(_json)
 priority = _reader(Priority.parse)
-how_many = _reader(values.integer(1, 1000))
+how_many = _reader(readers.integer(1, 1000))

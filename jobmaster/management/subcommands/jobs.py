@@ -14,10 +14,12 @@ from jobmaster.management.subcommands import arguments
 from jobmaster.management.subcommands.arguments import Commands, command, group
 from jobmaster.management.subcommands.terminal import Terminal, local
 from jobmaster.models import Job
-from jobmaster.monitoring import job_detail, jobs, wording
-from jobmaster.monitoring.reading import Data
-from jobmaster.store import clock, clusters, operations, recover
-from jobmaster.store.database import table
+from jobmaster.queries import job_detail, jobs, wording
+from jobmaster.queries.reading import Data
+from jobmaster.store.cluster import clusters
+from jobmaster.store.db import clock
+from jobmaster.store.db.transactions import table
+from jobmaster.store.jobs import operations, recover
 
 _OPERATIONS = {
     "retry": (operations.RETRY, "Retried", "Revive failed, cancelled or skipped jobs."),

@@ -3,10 +3,11 @@ from functools import partial
 
 from jobmaster.management.subcommands.arguments import Commands, command, group
 from jobmaster.management.subcommands.terminal import Terminal
-from jobmaster.monitoring import lanes, wording
-from jobmaster.monitoring.reading import Data
-from jobmaster.store import clock, clusters
-from jobmaster.store.lanes import set_paused
+from jobmaster.queries import lanes, wording
+from jobmaster.queries.reading import Data
+from jobmaster.store.cluster import clusters
+from jobmaster.store.cluster.lanes import set_paused
+from jobmaster.store.db import clock
 
 
 def add_to(commands: Commands) -> None:

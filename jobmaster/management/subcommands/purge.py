@@ -7,7 +7,8 @@ from jobmaster.management.subcommands import arguments
 from jobmaster.management.subcommands.arguments import Commands, command
 from jobmaster.management.subcommands.terminal import Terminal, local
 from jobmaster.models import Job
-from jobmaster.store import clusters, retention
+from jobmaster.store.cluster import clusters
+from jobmaster.store.upkeep import purge_jobs
 
 _FINISHED = [status.value for status in Job.FINISHED]
 
@@ -28,13 +29,13 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--yes", action="store_true", help="Do not ask.")
 
 
-def _selection(options: Namespace) -> retention.Selection:
+def _selection(options: Namespace) -> purge_jobs.Selection:
     cluster = clusters.get(options.cluster)
     if options.older_than is not None:
-        return retention.older_than(cluster, options.older_than, tuple(options.status or _FINISHED))
+        return purge_jobs.older_than(cluster, options.older_than, tuple(options.status or _FINISHED))
     if options.status:
         raise CommandError("--status needs --older-than.", returncode=2)
-    if not (expired := retention.expired(cluster)):
+    if not (expired := purge_jobs.expired(cluster)):
         raise CommandError(f"Nothing expires in {cluster.name}: it has no RETENTION_TTL. Give --older-than.")
     return expired
 
@@ -42,13 +43,13 @@ def _selection(options: Namespace) -> retention.Selection:
 def _purge(terminal: Terminal, options: Namespace) -> None:
     selection = _selection(options)
     cluster, before = selection.cluster, selection.finished_before.isoformat()
-    count, purged = retention.count(selection), 0
+    count, purged = purge_jobs.count(selection), 0
     which = f"{count:,} job(s) in {cluster.name} that finished before {local(before)}"
     verb = f"move to {cluster.archive_to}" if cluster.archive_to else "delete"
     if count and not options.dry_run:
         terminal.confirm(f"{verb[0].upper()}{verb[1:]} {which}?", yes=options.yes)
         with tqdm(total=count, unit=" jobs", leave=False, disable=None) as bar:
-            for removed in retention.purge(selection):
+            for removed in purge_jobs.purge(selection):
                 purged += removed
                 bar.update(removed)
     if terminal.as_json:

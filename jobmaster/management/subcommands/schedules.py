@@ -13,11 +13,12 @@ from jobmaster.management.subcommands import arguments
 from jobmaster.management.subcommands.arguments import Commands, command, group
 from jobmaster.management.subcommands.terminal import Terminal
 from jobmaster.models import Schedule
-from jobmaster.monitoring import schedules, wording
-from jobmaster.monitoring.reading import MOST_TAKEN, Data
-from jobmaster.monitoring.schedules import STATUSES
-from jobmaster.store import clusters, schedule_files
-from jobmaster.store.schedule_timing import zone_of
+from jobmaster.queries import schedules, wording
+from jobmaster.queries.reading import MOST_TAKEN, Data
+from jobmaster.queries.schedules import STATUSES
+from jobmaster.store.cluster import clusters
+from jobmaster.store.schedules import import_export
+from jobmaster.store.schedules.timings import zone_of
 
 _WHICHEVER = "whichever has it"
 
@@ -119,17 +120,17 @@ def _backfill(terminal: Terminal, options: Namespace) -> None:
 
 def _export(terminal: Terminal, options: Namespace) -> None:
     chosen = [cluster for cluster in arguments.scope(options) if options.cluster or not cluster.is_archived]
-    entries = [entry for cluster in chosen for entry in schedule_files.export(cluster)]
-    terminal.json({"version": schedule_files.VERSION, "schedules": entries})
+    entries = [entry for cluster in chosen for entry in import_export.export(cluster)]
+    terminal.json({"version": import_export.VERSION, "schedules": entries})
 
 
 def _import(terminal: Terminal, options: Namespace) -> None:
     try:
         with sys.stdin.buffer if options.file == "-" else Path(options.file).open("rb") as file:
-            verdicts = schedule_files.import_file(file, dry_run=options.dry_run)
+            verdicts = import_export.import_file(file, dry_run=options.dry_run)
     except OSError as error:
         raise CommandError(f"Cannot read {options.file}: {error.strerror}.") from None
-    except schedule_files.InvalidScheduleFile as error:
+    except import_export.InvalidScheduleFile as error:
         raise CommandError("\n  ".join(["Nothing was imported:", *error.errors])) from None
     if terminal.as_json:
         terminal.json({"dry_run": options.dry_run, "schedules": [{"name": n, "change": v} for n, v in verdicts]})

@@ -5,8 +5,9 @@ from django.core.management import CommandError
 from jobmaster.management.subcommands import lanes, schedules
 from jobmaster.management.subcommands.arguments import EVERY_CLUSTER, Commands, command, scope
 from jobmaster.management.subcommands.terminal import Terminal
-from jobmaster.monitoring import health, overview, upkeep, wording
-from jobmaster.monitoring.reading import Data
+from jobmaster.monitoring import health
+from jobmaster.queries import overview, upkeep, wording
+from jobmaster.queries.reading import Data
 
 
 def add_to(commands: Commands) -> None:

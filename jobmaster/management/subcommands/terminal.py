@@ -10,7 +10,7 @@ from django.core.management.base import OutputWrapper
 from django.core.management.color import Style
 from django.utils import timezone
 
-from jobmaster.text import one_line
+from jobmaster.values.text import one_line
 
 _BAD = {"failed", "down", "vanished", "quarantined"}
 _DOUBTFUL = {"blocked", "degraded", "paused", "stopping"}

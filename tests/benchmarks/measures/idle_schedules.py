@@ -33,7 +33,7 @@ def add_schedules(count, **fields):
 def time_a_pass():
     from jobmaster.coordinator.duties import HOUSEKEEPING, TIMELY
     from jobmaster.coordinator.duty import Turn
-    from jobmaster.store import clusters
+    from jobmaster.store.cluster import clusters
 
     turns = {duty: Turn(clusters.get(), may_judge=True) for duty in (*TIMELY, *HOUSEKEEPING)}
     times = []

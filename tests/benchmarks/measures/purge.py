@@ -72,11 +72,12 @@ def purge(report, die_after=None):
     """Memory is counted from the end of the first batch."""
     from django.db.models.signals import post_delete
 
-    from jobmaster.store import clusters, retention
+    from jobmaster.store.cluster import clusters
+    from jobmaster.store.upkeep import purge_jobs
 
     post_delete.connect(lambda **kwargs: None, weak=False)
     process, began, removed, first, peak = psutil.Process(), time.time(), 0, 0, 0
-    for count in retention.purge(retention.older_than(clusters.get(), timedelta(days=1))):
+    for count in purge_jobs.purge(purge_jobs.older_than(clusters.get(), timedelta(days=1))):
         removed += count
         peak = max(peak, process.memory_info().rss)
         first = first or peak

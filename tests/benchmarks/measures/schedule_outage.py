@@ -25,7 +25,8 @@ def time_outages():
 
 def time_outage(length):
     from jobmaster.models import Schedule
-    from jobmaster.store import clusters, firing
+    from jobmaster.store.cluster import clusters
+    from jobmaster.store.schedules import firing
 
     schedule = Schedule.objects.create(name="tick", job_name="filler", cron="* * * * * *", misfire="catch_up")
     Schedule.objects.update(next_run_at=schedule.next_run_at - length)

@@ -1,0 +1,123 @@
+"""At an agent: the changes that a hub may ask for. Each is made under the agent's own rules, in time, and once."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+from uuid import UUID
+
+import jobmaster
+from jobmaster.agents.protocol import messages
+from jobmaster.agents.protocol.messages import Refusal
+from jobmaster.conf import get_settings
+from jobmaster.exceptions import InvalidOption, InvalidPayload, InvalidSchedule, InvalidTransition
+from jobmaster.models import Job, Schedule
+from jobmaster.queries import schedules
+from jobmaster.queries.reading import Data
+from jobmaster.store.agents import applied_changes
+from jobmaster.store.cluster import catalog, clusters, events, lookup
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db.transactions import table
+from jobmaster.values import payload
+
+# Makes the change. Returns what it was made to, in words, and the job to look at.
+_Step = Callable[[], tuple[str, Job | None]]
+
+
+@dataclass(frozen=True)
+class Request:
+    id: str
+    operation: str
+    parameters: Any
+    payloads: bool
+    requested_by: str
+    # By this process's monotonic clock, and never later than the hub's own.
+    deadline: float
+
+    def require_time(self) -> None:
+        if time.monotonic() >= self.deadline:
+            raise Refusal(HTTPStatus.REQUEST_TIMEOUT, "Its time was up, so it was not carried out.")
+
+
+def job_type(name: str) -> str:
+    return catalog.find_or_assume(name).name
+
+
+def allows(canonical_name: str) -> bool:
+    agent = get_settings().agent
+    return not agent.read_only and bool(agent.is_job_type_allowed and agent.is_job_type_allowed(canonical_name))
+
+
+def apply(request: Request) -> Data:
+    # Before any refusal, which would tell the hub that nothing has happened.
+    if (earlier := applied_changes.answer_to(UUID(request.id))) is not None:
+        return earlier
+    request.require_time()
+    given = messages.CHANGES[request.operation](request.parameters)
+    if get_settings().agent.read_only:
+        raise Refusal(HTTPStatus.FORBIDDEN, "The agent is READ_ONLY.")
+    cluster, step = _plan_enqueue(given) if request.operation == "enqueue" else _plan(request.operation, given)
+
+    def change() -> Data:
+        subject, job = step()
+        who = f"{request.requested_by}, at the hub,"
+        events.record(cluster, f"{who} asked to {request.operation} {subject}. Done (request {request.id}).")
+        # A lock may have been a long time coming.
+        request.require_time()
+        return {"job": str(job.pk) if job else None}
+
+    return applied_changes.apply(cluster.database, UUID(request.id), request.deadline - time.monotonic(), change)
+
+
+def _require_allowed(stored_name: str, given: Data) -> None:
+    name = job_type(stored_name)
+    if not allows(name):
+        raise Refusal(HTTPStatus.FORBIDDEN, f"The agent's IS_JOB_TYPE_ALLOWED does not allow {name}.")
+    if name != given["job_name"]:
+        # The hub's rule has judged another name than the one that would run.
+        raise Refusal(HTTPStatus.CONFLICT, f"The job's canonical name is {name}, not {given['job_name']}.")
+
+
+def _plan_enqueue(given: Data) -> tuple[ClusterConfig, _Step]:
+    _require_allowed(given["job_name"], given)
+    spec = catalog.find(given["job_name"])
+    cluster = clusters.get(given.get("cluster") or spec.options.get("cluster"))
+    try:
+        args, kwargs = payload.loads(given.get("args", "[]")), payload.loads(given.get("kwargs", "{}"))
+    except (ValueError, RecursionError):
+        raise InvalidPayload("args and kwargs must each be the text of a JSON value") from None
+    options: Any = {key: given[key] for key in ("run_after", "lane", "priority") if key in given}
+
+    def step() -> tuple[str, Job]:
+        job = jobmaster.enqueue(spec.name, args, kwargs, cluster=cluster.name, **options)
+        return f"the job {job}", job
+
+    return cluster, step
+
+
+def _plan(operation: str, given: Data) -> tuple[ClusterConfig, _Step]:
+    found = lookup.get_job(given["id"]) if operation in ("retry", "cancel") else schedules.by_id(given["id"])
+    if found is None:
+        raise Refusal(HTTPStatus.NOT_FOUND, f"There is no schedule {given['id']}.")
+    cluster = clusters.get(found.cluster)
+    return cluster, partial(_operate, cluster, found, operation, given)
+
+
+def _operate(cluster: ClusterConfig, found: Job | Schedule, operation: str, given: Data) -> tuple[str, Job | None]:
+    # Locked, it can neither leave this database nor be given another job after the rule has passed it.
+    rows: Any = table(type(found), cluster.database)
+    row: Job | Schedule | None = rows.select_for_update(no_key=True).filter(pk=found.pk).first()
+    if row is None:
+        raise InvalidTransition(f"{found} has just been moved or removed.")
+    _require_allowed(row.name if isinstance(row, Job) else row.job_name, given)
+    try:
+        made = getattr(row, operation)()
+    except (InvalidSchedule, InvalidPayload, InvalidOption) as error:
+        if get_settings().agent.share_payloads:
+            raise
+        # These may quote the schedule's stored arguments.
+        reason = f"It cannot run as it is stored ({type(error).__name__}). The installation's own admin says why."
+        raise Refusal(HTTPStatus.CONFLICT, reason) from None
+    return (f"the job {row}", row) if isinstance(row, Job) else (f"the schedule {row}", made)

@@ -1,0 +1,90 @@
+"""How a hub asks, under its own rules. Nothing here waits: the caller looks again for the answer."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from http import HTTPStatus
+
+from jobmaster.agents.protocol import messages
+from jobmaster.agents.protocol.messages import Refusal
+from jobmaster.agents.protocol.shapes import Shape, encode
+from jobmaster.conf import get_settings
+from jobmaster.models import Agent, AgentRequest
+from jobmaster.queries.reading import Data
+from jobmaster.store.agents import registrations, requests
+from jobmaster.values.text import one_line
+
+Outcome = AgentRequest.Outcome
+
+FRESH_FOR = timedelta(seconds=2)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The latest word on a question. It may be old while a newer one is pending."""
+
+    data: Data | None
+    as_of: datetime | None
+    is_pending: bool
+    problem: str
+
+
+def allows(job_name: str) -> bool:
+    hub = get_settings().hub
+    return not hub.read_only and (hub.is_job_type_allowed is None or bool(hub.is_job_type_allowed(job_name)))
+
+
+def change(agent: Agent, operation: str, parameters: Data, requested_by: str) -> AgentRequest:
+    parameters = _checked(messages.CHANGES[operation], parameters)
+    if get_settings().hub.read_only:
+        raise Refusal(HTTPStatus.FORBIDDEN, "The hub is READ_ONLY.")
+    if not allows(name := parameters["job_name"]):
+        raise Refusal(HTTPStatus.FORBIDDEN, f"The hub's IS_JOB_TYPE_ALLOWED does not allow {name}.")
+    if agent.status != Agent.Status.ONLINE:
+        raise Refusal(HTTPStatus.CONFLICT, f"{agent.name} is not online.")
+    subject = {"enqueue": name, "retry": "job", "cancel": "job"}.get(operation, "schedule")
+    target = f" {parameters['id']} ({name})" if "id" in parameters else ""
+    return _ask(agent, operation, parameters, requested_by, description=f"{operation.capitalize()} {subject}{target}")
+
+
+def read(agent: Agent, operation: str, parameters: Data, requested_by: str, *, payloads: bool = False) -> Reading:
+    """Ask, unless the same question is pending or has just been answered."""
+    parameters = _checked(messages.READS[operation], parameters)
+    # A new holder of the name is another installation, maybe, and is not shown the old one's answers.
+    question = hashlib.sha256(encode([agent.secret_hash, operation, parameters, payloads]).encode()).hexdigest()
+    now = registrations.now()
+    recent = list(requests.latest(agent, question)[:2])
+    if agent.status_at(now) == Agent.Status.ONLINE and not (recent and _will_do(agent, recent[0], now)):
+        recent.insert(0, _ask(agent, operation, parameters, requested_by, question=question, payloads=payloads))
+    is_pending = bool(recent) and recent[0].outcome_at(now) == Outcome.PENDING
+    last = next((one for one in recent if one.outcome_at(now) != Outcome.PENDING), None)
+    if last is None:
+        return Reading(None, None, is_pending, "")
+    if last.outcome_at(now) == Outcome.DONE:
+        return Reading(json.loads(last.answer), last.answered_at, is_pending, "")
+    problem = f"Refused ({last.code}): {last.reason}" if last.code else "Timed out: the agent did not answer."
+    return Reading(None, None, is_pending, problem)
+
+
+def _will_do(agent: Agent, asked: AgentRequest, now: datetime) -> bool:
+    if asked.outcome_at(now) == Outcome.PENDING:
+        return True
+    changed_at = requests.latest(agent, "").values_list("answered_at", flat=True).first()
+    is_overtaken = changed_at is not None and changed_at > asked.created_at
+    return not is_overtaken and now - (asked.answered_at or asked.deadline) < FRESH_FOR
+
+
+def _checked(shape: Shape, parameters: Data) -> Data:
+    """Blank ones are left out."""
+    checked: Data = shape({key: value for key, value in parameters.items() if value not in (None, "")})
+    limit = get_settings().hub.max_message_bytes
+    if (size := len(encode(checked).encode())) > limit:
+        reason = f"The request takes {size} bytes, and the hub's MAX_MESSAGE_BYTES is {limit}."
+        raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason)
+    return checked
+
+
+def _ask(agent: Agent, operation: str, parameters: Data, requested_by: str, **fields: object) -> AgentRequest:
+    who = one_line(requested_by).strip()[:255] or "somebody"
+    return requests.add(agent, operation=operation, parameters=encode(parameters), requested_by=who, **fields)

@@ -1,0 +1,1 @@
+"""What a project imports. It loads before the app registry is ready, and so imports the store late."""

@@ -1,0 +1,132 @@
+"""The @job decorator and what it returns."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, Unpack, overload
+from uuid import UUID
+
+from asgiref.sync import sync_to_async
+
+from jobmaster.api import registry
+from jobmaster.api.context import JobContext
+from jobmaster.exceptions import InvalidOption
+from jobmaster.values import bounds
+from jobmaster.values.options import CallOptions, JobOptions, Options, clean_call_options, clean_job_options, merge
+from jobmaster.values.spec import JobSpec
+from jobmaster.values.text import clean_name
+
+if TYPE_CHECKING:
+    from jobmaster.models import Job
+
+Called = ParamSpec("Called")
+Enqueued = ParamSpec("Enqueued")
+Result = TypeVar("Result")
+RetryOn = type[BaseException] | Sequence[type[BaseException]]
+Items = Iterable[Mapping[str, Any] | tuple[Any, ...]]
+
+
+class JobDefinition(Generic[Called, Enqueued, Result]):
+    """A function that can be enqueued. It is enqueued with the arguments of a call, less the context."""
+
+    def __init__(
+        self,
+        func: Callable[Called, Result],
+        *,
+        name: str | None = None,
+        aliases: Sequence[str] = (),
+        takes_context: bool = False,
+        retry_on: RetryOn = BaseException,
+        **options: Unpack[JobOptions],
+    ) -> None:
+        if not inspect.isfunction(inspect.unwrap(func)):
+            raise InvalidOption(f"@job decorates a function, and takes its options by keyword; it got {func!r:.60}")
+        if inspect.isgeneratorfunction(func) or inspect.isasyncgenfunction(func):
+            raise InvalidOption(f"{func.__name__} is a generator: calling it would run none of its code")
+        functools.update_wrapper(self, func, updated=())
+        self.func: Callable[Called, Result] = func
+        try:
+            self.name = clean_name(f"{func.__module__}.{func.__name__}" if name is None else name, bounds.NAME_LENGTH)
+            listed = [aliases] if isinstance(aliases, str) else aliases
+            self.aliases = [clean_name(alias, bounds.NAME_LENGTH) for alias in listed]
+        except ValueError as error:
+            raise InvalidOption(f"name: {error}") from None
+        self.takes_context = takes_context
+        self.retry_on = tuple(retry_on) if isinstance(retry_on, list | tuple) else (retry_on,)
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in self.retry_on):
+            raise InvalidOption("retry_on: must be an exception class, or a list of them")
+        self.spec = JobSpec(self.name, clean_job_options(options), self._signature())
+        self.spec.check_keys(self.spec.options)
+        self._call_options: Options = {}
+
+    def _signature(self) -> inspect.Signature:
+        parameters = list(inspect.signature(self.func).parameters.values())
+        if self.takes_context:
+            if not parameters or parameters[0].kind > inspect.Parameter.VAR_POSITIONAL:
+                raise InvalidOption(f"takes_context: {self.name} needs a first parameter for the context")
+            if parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:
+                del parameters[0]
+        return inspect.Signature(parameters)
+
+    def __repr__(self) -> str:
+        return f"<job {self.name}>"
+
+    def __call__(self, /, *args: Called.args, **kwargs: Called.kwargs) -> Result:
+        return self.func(*args, **kwargs)
+
+    def using(self, **options: Unpack[CallOptions]) -> Self:
+        """The same job with other options, for the calls made through it."""
+        variant = copy.copy(self)
+        variant._call_options = merge(self._call_options, clean_call_options(options))
+        return variant
+
+    def enqueue(self, /, *args: Enqueued.args, **kwargs: Enqueued.kwargs) -> "Job":
+        from jobmaster.store.jobs.enqueue import enqueue_one
+
+        return enqueue_one(self.spec, self._call_options, args, kwargs)
+
+    async def aenqueue(self, /, *args: Enqueued.args, **kwargs: Enqueued.kwargs) -> "Job":
+        return await sync_to_async(self.enqueue)(*args, **kwargs)
+
+    def enqueue_many(self, items: Items) -> list[UUID]:
+        """One job for each dict of keyword arguments or tuple of positional ones; all or nothing."""
+        from jobmaster.store.jobs.enqueue import enqueue_many
+
+        return enqueue_many(self.spec, self._call_options, items)
+
+
+class _DecoratorOptions(JobOptions, total=False):
+    name: str
+    aliases: Sequence[str]
+    retry_on: RetryOn
+
+
+@overload
+def job(func: Callable[Called, Result], /) -> JobDefinition[Called, Called, Result]: ...
+
+
+@overload
+def job(
+    *, takes_context: Literal[False] = False, **options: Unpack[_DecoratorOptions]
+) -> Callable[[Callable[Called, Result]], JobDefinition[Called, Called, Result]]: ...
+
+
+@overload
+def job(
+    *, takes_context: Literal[True], **options: Unpack[_DecoratorOptions]
+) -> Callable[
+    [Callable[Concatenate[JobContext, Enqueued], Result]],
+    JobDefinition[Concatenate[JobContext, Enqueued], Enqueued, Result],
+]: ...
+
+
+def job(func: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a function a job, and register it so that workers may run it."""
+
+    def decorate(func: Callable[..., Any]) -> registry.Definition:
+        definition: registry.Definition = JobDefinition(func, **options)
+        registry.register(definition)
+        return definition
+
+    return decorate if func is None else decorate(func)

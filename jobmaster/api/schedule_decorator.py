@@ -1,0 +1,59 @@
+"""The @schedule decorator: a schedule whose definition lives in code."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, TypedDict, TypeVar, Unpack
+
+from jobmaster.api import registry
+from jobmaster.api.definitions import JobDefinition
+from jobmaster.cron import parse_zone, timing_for
+from jobmaster.exceptions import InvalidPayload, InvalidSchedule
+from jobmaster.values.durations import Duration
+from jobmaster.values.priority import Priority
+from jobmaster.values.schedule_fields import clean_fields
+
+Definition = TypeVar("Definition", bound=JobDefinition[Any, Any, Any])
+
+
+class ScheduleFields(TypedDict, total=False):
+    name: str
+    cron: str
+    every: Duration
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    cluster: str
+    time_zone: str
+    start_at: datetime
+    end_at: datetime
+    misfire: str
+    max_catch_up: int
+    overlap: str
+    singleton_key: str
+    lane: str
+    priority: Priority | str
+    timeout: Duration
+    max_retries: int
+    retry_delay: Duration | Sequence[Duration]
+    metadata: Mapping[str, Any]
+
+
+def schedule(**fields: Unpack[ScheduleFields]) -> Callable[[Definition], Definition]:
+    """Run the job below on a schedule. Stack several by giving each a `name`."""
+    for unknown in fields.keys() - ScheduleFields.__annotations__.keys():
+        raise InvalidSchedule(f"is not a field; use {', '.join(ScheduleFields.__annotations__)}", unknown)
+
+    def declare(definition: Definition) -> Definition:
+        if not isinstance(definition, JobDefinition):
+            raise InvalidSchedule("@schedule goes above @job")
+        declared = clean_fields({"name": definition.name, "job_name": definition.name, **fields})
+        try:
+            definition.spec.shape(len(declared["args"]), tuple(declared["kwargs"]))
+        except InvalidPayload as error:
+            raise InvalidSchedule(str(error), "kwargs") from None
+        zone = parse_zone(declared["time_zone"] or "UTC")
+        timing_for(cron=declared["cron"], every=declared["every"], zone=zone, anchor=datetime.now(UTC))
+        if registry.schedules.setdefault(declared["name"], declared) != declared:
+            raise InvalidSchedule(f"{declared['name']!r} is declared twice; give each schedule its own name", "name")
+        return definition
+
+    return declare

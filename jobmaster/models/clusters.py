@@ -1,0 +1,188 @@
+from typing import Any
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from jobmaster.conf.sections import ClusterSettings
+from jobmaster.models.fields import DurationField, cluster_field, payload_field
+from jobmaster.values import bounds
+from jobmaster.values.ids import new_id
+
+
+class Cluster(models.Model):
+    """The settings of a cluster that are edited in the admin. A key in a process's own settings wins over its field."""
+
+    class Mode(models.TextChoices):
+        ACTIVE = "active", _("active")
+        MIGRATING = "migrating", _("migrating")
+        ARCHIVED = "archived", _("archived")
+
+    name = models.CharField(primary_key=True, max_length=bounds.SHORT_NAME_LENGTH)
+    mode = models.CharField(max_length=9, choices=Mode, default=Mode.ACTIVE)
+    migrate_to = cluster_field(blank=True, null=True, help_text=_("An active cluster that takes over the work."))
+    archive_to = cluster_field(
+        blank=True, null=True, help_text=_("An archived cluster that receives what retention removes.")
+    )
+    transient_threshold = DurationField(
+        default=ClusterSettings.transient_threshold, help_text=_("Jobs due later than this are held. At most 24h.")
+    )
+    default_timeout = DurationField(default=ClusterSettings.default_timeout)
+    default_max_retries = models.IntegerField(default=ClusterSettings.default_max_retries)
+    max_message_bytes = models.IntegerField(default=ClusterSettings.max_message_bytes, help_text=_("-1: no limit."))
+    time_zone = models.CharField(max_length=64, blank=True, null=True, help_text=_("Blank: Django's TIME_ZONE."))
+    retention_ttl = DurationField(
+        _("retention TTL"), blank=True, null=True, help_text=_("Such as 30d; at least 10m. Blank: keep for ever.")
+    )
+    disabled_priorities = models.JSONField(default=list, blank=True)
+
+    class Meta:
+        verbose_name = _("cluster")
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        from jobmaster.store.cluster import clusters
+        from jobmaster.store.upkeep import cluster_rules
+
+        cluster_rules.validate(self)
+        super().save(*args, **kwargs)
+        clusters.forget()
+
+    def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
+        from jobmaster.store.cluster import clusters
+        from jobmaster.store.upkeep import cluster_rules
+
+        cluster_rules.validate_deletion(self)
+        deleted = super().delete(*args, **kwargs)
+        clusters.forget()
+        return deleted
+
+    def clean(self) -> None:
+        from jobmaster.store.upkeep import cluster_rules
+
+        cluster_rules.validate(self)
+
+
+class Lane(models.Model):
+    """An operator's word on a lane. A lane needs no row to exist."""
+
+    cluster = cluster_field()
+    name = models.CharField(max_length=bounds.SHORT_NAME_LENGTH)
+    paused = models.BooleanField(default=False)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="jobmaster_lane_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Worker(models.Model):
+    """A process that runs a cluster's jobs, coordinates it, or both. It is live until `lease_until`."""
+
+    id = models.UUIDField(primary_key=True, default=new_id, editable=False)
+    cluster = cluster_field()
+    hostname = models.CharField(max_length=255)
+    pid = models.IntegerField()
+    version = models.CharField(max_length=30)
+    runs_jobs = models.BooleanField(default=True)
+    coordinates = models.BooleanField(default=True)
+    cron_enabled = models.BooleanField(default=True)
+    # Processes by lane. The key "*" stands for each lane not named.
+    lanes = models.JSONField(default=dict, blank=True)
+    job_names = models.JSONField(default=list, blank=True)
+    started_at = models.DateTimeField()
+    heartbeat_at = models.DateTimeField()
+    lease_until = models.DateTimeField()
+    stop_requested = models.BooleanField(default=False)
+
+    class Meta:
+        verbose_name = _("worker")
+        default_permissions = ("view", "change")
+
+    def __str__(self) -> str:
+        return f"{self.hostname}:{self.pid}"
+
+    def serves(self, lane: str) -> bool:
+        return self.runs_jobs and (lane in self.lanes or "*" in self.lanes)
+
+    def stop(self) -> None:
+        """Ask the process to shut down as on SIGTERM."""
+        from jobmaster.store.cluster import workers
+
+        workers.request_stop(self)
+
+
+class PublishedJob(models.Model):
+    """A definition as a worker last described it, for processes without its code. An alias has a row too."""
+
+    name = models.CharField(primary_key=True, max_length=bounds.NAME_LENGTH)
+    canonical_name = models.CharField(max_length=bounds.NAME_LENGTH)
+    options = models.JSONField()
+    parameters = payload_field()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Problem(models.Model):
+    """Why a coordinator's duty is failing, kept for health until the duty works again."""
+
+    cluster = cluster_field()
+    duty = models.CharField(max_length=50)
+    message = models.TextField()
+    seen_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["cluster", "duty"], name="jobmaster_problem_duty")]
+
+    def __str__(self) -> str:
+        return f"{self.duty}: {self.message}"
+
+
+class Purge(models.Model):
+    """A purge too large for a request, which coordinators carry out."""
+
+    cluster = cluster_field()
+    finished_before = models.DateTimeField()
+    statuses = models.JSONField(default=list)
+    total = models.BigIntegerField(default=0)
+    done = models.BigIntegerField(default=0)
+    requested_by = models.CharField(max_length=255, blank=True)
+    created_at = models.DateTimeField()
+    finished_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"purge of {self.cluster} before {self.finished_before}"
+
+
+class Move(models.Model):
+    """A batch of jobs or schedules on its way to another database. The row is kept at the source until it arrives."""
+
+    # The marks of an original and of its inert copy. The move's id follows.
+    OUT, IN = "out:", "in:"
+
+    id = models.UUIDField(primary_key=True, default=new_id)
+    cluster = cluster_field()
+    target = cluster_field()
+    target_database = models.TextField()
+    model_name = models.CharField(max_length=8)
+    ids = models.JSONField()
+    # Those of `ids` that were deleted here, and so belong to the target. Null until that is decided, once and for all.
+    departed = models.JSONField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{len(self.ids)} {self.model_name}(s) from {self.cluster} to {self.target}"

@@ -1,0 +1,110 @@
+import logging
+
+from django.db import models
+from django.db.models import Index, Q
+from django.utils.translation import gettext_lazy as _
+
+from jobmaster.models.clustered import Clustered, ClusteredQuerySet
+from jobmaster.models.fields import cluster_field
+from jobmaster.models.relations import ClusteredKey
+from jobmaster.values import bounds
+from jobmaster.values.attempts import Ending
+
+
+class Failure(Clustered):
+    """An attempt that did not succeed."""
+
+    class Kind(models.TextChoices):
+        ERROR = Ending.ERROR, _("raised an exception")
+        TIMEOUT = Ending.TIMEOUT, _("timed out")
+        CRASHED = Ending.CRASHED, _("its process died")
+        LOST = Ending.LOST, _("its worker vanished")
+        SNOOZED = Ending.SNOOZED, _("snoozed")
+        CANCELLED = Ending.CANCELLED, _("cancelled")
+        INTERRUPTED = Ending.INTERRUPTED, _("interrupted")
+
+    job = ClusteredKey("jobmaster.Job", models.CASCADE, "failures", db_constraint=False, db_index=False)
+    attempt = models.BigIntegerField()
+    kind = models.CharField(max_length=11, choices=Kind)
+    error = models.TextField(blank=True)
+    traceback = models.TextField(blank=True)
+    worker_id = models.UUIDField(null=True, blank=True)
+    started_at = models.DateTimeField()
+    finished_at = models.DateTimeField()
+
+    CLUSTER_PATH = "job__cluster"
+    objects = ClusteredQuerySet["Failure"].as_manager()
+
+    class Meta:
+        verbose_name = _("failure")
+        ordering = ["id"]
+        default_permissions = ()
+        indexes = [models.Index(fields=["job", "id"], name="jobmaster_failure_job")]
+
+    def __str__(self) -> str:
+        return f"attempt {self.attempt} of {self.job_id}"
+
+
+class Log(Clustered):
+    """A line that a job logged or, without a job, an event in a cluster."""
+
+    cluster = cluster_field()
+    job = ClusteredKey(
+        "jobmaster.Job", models.CASCADE, "logs", null=True, blank=True, db_constraint=False, db_index=False
+    )
+    attempt = models.BigIntegerField(null=True, blank=True)
+    created_at = models.DateTimeField()
+    level = models.IntegerField()
+    logger = models.CharField(max_length=bounds.NAME_LENGTH)
+    message = models.TextField()
+
+    objects = ClusteredQuerySet["Log"].as_manager()
+
+    class Meta:
+        verbose_name = _("log")
+        ordering = ["id"]
+        default_permissions = ("view",)
+        indexes = [
+            Index(fields=["job", "id"], condition=Q(job__isnull=False), name="jobmaster_log_job"),
+            Index(fields=["cluster", "created_at"], condition=Q(job__isnull=True), name="jobmaster_log_events"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.level_name} from {self.logger}"
+
+    @property
+    def level_name(self) -> str:
+        return logging.getLevelName(self.level)
+
+
+class Tally(models.Model):
+    """Counts and times of jobs that ended alike, so that charts and metrics never read the job table.
+
+    Rows are only appended as jobs end, which makes no row hot; the coordinator folds them into longer spans.
+    """
+
+    # Upper bounds in seconds. A histogram has a count for each, and one more for what is longer.
+    HISTOGRAM_BOUNDS = (0.005, 0.025, 0.1, 0.5, 1, 5, 15, 60, 300, 1800)
+
+    cluster = cluster_field()
+    name = models.CharField(max_length=bounds.NAME_LENGTH)
+    # A finished status, or "retried" for a failed attempt that is not the last.
+    outcome = models.CharField(max_length=9)
+    at = models.DateTimeField()
+    # Seconds covered from `at`; 0 until the row is folded.
+    span = models.IntegerField(default=0)
+    count = models.BigIntegerField()
+    # The rest covers only the jobs that ran.
+    run_seconds = models.FloatField(default=0)
+    longest_run = models.FloatField(default=0)
+    run_histogram = models.JSONField(default=list)
+    wait_seconds = models.FloatField(default=0)
+    longest_wait = models.FloatField(default=0)
+    wait_histogram = models.JSONField(default=list)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["cluster", "span", "at"], name="jobmaster_tally_time")]
+
+    def __str__(self) -> str:
+        return f"{self.count} {self.name} {self.outcome}"

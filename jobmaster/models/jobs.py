@@ -1,0 +1,233 @@
+from typing import Any
+
+from django.db import models
+from django.db.models import Index, Q, UniqueConstraint
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from jobmaster.models.clustered import Clustered, ClusteredQuerySet
+from jobmaster.models.fields import DurationField, PriorityField, cluster_field, key_field, payload_field
+from jobmaster.models.relations import ScheduleKey
+from jobmaster.values import bounds
+from jobmaster.values.ids import new_id
+from jobmaster.values.priority import Priority
+
+
+class JobQuerySet(ClusteredQuerySet["Job"]):
+    """Each action works in batches, passes over the jobs that it does not apply to, and returns how many it changed."""
+
+    def retry(self) -> int:
+        from jobmaster.store.jobs import operations
+
+        return operations.RETRY.apply_to_all(self)
+
+    def cancel(self) -> int:
+        from jobmaster.store.jobs import operations
+
+        return operations.CANCEL.apply_to_all(self)
+
+    def run_now(self) -> int:
+        from jobmaster.store.jobs import operations
+
+        return operations.RUN_NOW.apply_to_all(self)
+
+    def release(self) -> int:
+        from jobmaster.store.jobs import operations
+
+        return operations.RELEASE.apply_to_all(self)
+
+
+def _key_index(kind: str) -> Index:
+    unfinished = Q(**{f"{kind}_key__isnull": False}, finished_at__isnull=True)
+    return Index(fields=["cluster", f"{kind}_key", "status"], condition=unfinished, name=f"jobmaster_job_{kind}")
+
+
+class Job(Clustered):
+    class Status(models.TextChoices):
+        HELD = "held", _("held")
+        BLOCKED = "blocked", _("blocked")
+        QUEUED = "queued", _("queued")
+        CLAIMED = "claimed", _("claimed")
+        RUNNING = "running", _("running")
+        SUCCEEDED = "succeeded", _("succeeded")
+        FAILED = "failed", _("failed")
+        CANCELLED = "cancelled", _("cancelled")
+        SKIPPED = "skipped", _("skipped")
+
+    WAITING = (Status.HELD, Status.BLOCKED, Status.QUEUED)
+    ACTIVE = (Status.CLAIMED, Status.RUNNING)
+    FINISHED = (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED, Status.SKIPPED)
+    # Values of `blocked_on`, beside a limit's "<kind>:<key>". MOVING is the prefix of a job between two databases.
+    DEPENDENCIES = "dependencies"
+    MOVING = "moving:"
+
+    id = models.UUIDField(primary_key=True, default=new_id, editable=False)
+    cluster = cluster_field()
+    name = models.CharField(max_length=bounds.NAME_LENGTH)
+    args = payload_field(default=list)
+    kwargs = payload_field(default=dict)
+    metadata = payload_field(default=dict)
+    # Equal for calls that bind alike, so that a worker can leave alone those that do not fit its code.
+    shape = models.BigIntegerField(default=0)
+
+    status = models.CharField(max_length=9, choices=Status, default=Status.QUEUED)
+    lane = models.CharField(max_length=bounds.SHORT_NAME_LENGTH, default="default")
+    priority = PriorityField(choices=Priority, default=Priority.MEDIUM)
+    run_after = models.DateTimeField(default=timezone.now)
+    timeout = DurationField(default=60)
+    max_retries = models.IntegerField(default=0)
+    retry_delay = models.JSONField(null=True, blank=True)
+    on_failure = models.CharField(max_length=bounds.NAME_LENGTH, null=True, blank=True)
+
+    attempts = models.BigIntegerField(default=0)
+    retries_used = models.IntegerField(default=0)
+    result = payload_field(null=True)
+    error = models.TextField(blank=True, default="")
+    progress = models.JSONField(null=True, blank=True)
+    log_lines = models.IntegerField(default=0)
+    created_at = models.DateTimeField(default=timezone.now)
+    started_at = models.DateTimeField(null=True, blank=True)
+    # Set exactly when the status is one of FINISHED.
+    finished_at = models.DateTimeField(null=True, blank=True)
+
+    # The fencing token: new for each claim, and set exactly when the status is one of ACTIVE.
+    claim = models.UUIDField(null=True, blank=True)
+    # The worker that holds the claim, or held the last one.
+    worker_id = models.UUIDField(null=True, blank=True)
+    # Until then a job with a slot may still be running, even if its worker has vanished.
+    slot_held_until = models.DateTimeField(null=True, blank=True)
+    recovered = models.BooleanField(default=False)
+    cancel_requested = models.BooleanField(default=False)
+
+    unique_key = key_field()
+    # True from enqueueing with a unique key until the first claim.
+    absorbs_duplicates = models.BooleanField(default=False)
+    singleton_key = key_field()
+    concurrency_key = key_field()
+    concurrency_limit = models.IntegerField(null=True, blank=True)
+    rate_key = key_field()
+    rate_limit = models.IntegerField(null=True, blank=True)
+    rate_period = DurationField(null=True, blank=True)
+    allow_failed_dependencies = models.BooleanField(default=False)
+    blocked_on = models.CharField(max_length=bounds.KEY_LENGTH + 20, null=True, blank=True)
+
+    schedule = ScheduleKey(
+        "jobmaster.Schedule", models.SET_NULL, "jobs", null=True, blank=True, db_constraint=False, db_index=False
+    )
+    scheduled_for = models.DateTimeField(null=True, blank=True)
+    scheduled_zone = models.CharField(max_length=64, null=True, blank=True)
+    # The schedule's policy, on an occurrence that may be skipped or superseded.
+    overlap = models.CharField(max_length=5, null=True, blank=True)
+
+    objects = JobQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = _("job")
+        permissions = [
+            ("view_job_payload", "Can view arguments, results, tracebacks and logs"),
+            ("operate_job", "Can retry, cancel and release jobs"),
+            ("enqueue_job", "Can enqueue jobs and choose what a schedule runs"),
+            ("purge_job", "Can purge jobs and change retention or migration"),
+        ]
+        # All partial: a plain job is written to the primary key and one other index, until it finishes.
+        indexes = [
+            Index(
+                fields=["cluster", "lane", "priority", "run_after", "id"],
+                condition=Q(status="queued"),
+                name="jobmaster_job_queued",
+            ),
+            Index(fields=["cluster", "run_after"], condition=Q(status="held"), name="jobmaster_job_held"),
+            Index(
+                fields=["cluster", "blocked_on", "-priority", "run_after", "id"],
+                condition=Q(status="blocked"),
+                name="jobmaster_job_blocked",
+            ),
+            Index(fields=["worker_id"], condition=Q(status__in=["claimed", "running"]), name="jobmaster_job_active"),
+            Index(
+                fields=["cluster", "status", "finished_at"],
+                condition=Q(finished_at__isnull=False),
+                name="jobmaster_job_finished",
+            ),
+            Index(fields=["name", "finished_at"], condition=Q(finished_at__isnull=False), name="jobmaster_job_name"),
+            Index(fields=["schedule", "id"], condition=Q(schedule__isnull=False), name="jobmaster_job_history"),
+            Index(
+                fields=["schedule"],
+                condition=Q(overlap__isnull=False, finished_at__isnull=True),
+                name="jobmaster_job_replaceable",
+            ),
+            _key_index("singleton"),
+            _key_index("concurrency"),
+            _key_index("rate"),
+        ]
+        constraints = [
+            UniqueConstraint(
+                fields=["cluster", "name", "unique_key"],
+                condition=Q(absorbs_duplicates=True),
+                name="jobmaster_job_unique_key",
+            ),
+            UniqueConstraint(
+                fields=["schedule", "scheduled_for"],
+                condition=Q(scheduled_for__isnull=False),
+                name="jobmaster_job_one_per_instant",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.id}"
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        from jobmaster.store.cluster import clusters
+
+        self.cluster = self.cluster or clusters.get().name
+        # Otherwise Django would insert again a job that has been purged or moved, and it might run twice.
+        super().save(*args, **kwargs | {"force_update": not self._state.adding})
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status in self.FINISHED
+
+    def retry(self) -> None:
+        """Revive a failed, cancelled or skipped job, with a fresh retry budget."""
+        from jobmaster.store.jobs import operations
+
+        operations.RETRY.apply_to(self)
+
+    def cancel(self) -> None:
+        """Cancel a waiting job at once; a running one is stopped by its worker, and is cancelled then."""
+        from jobmaster.store.jobs import operations
+
+        operations.CANCEL.apply_to(self)
+
+    def run_now(self) -> None:
+        """Make a job that waits for its time due at once."""
+        from jobmaster.store.jobs import operations
+
+        operations.RUN_NOW.apply_to(self)
+
+    def release(self) -> None:
+        """End the claim of a worker that is known to be dead, and so free the job's slot."""
+        from jobmaster.store.jobs import operations
+
+        operations.RELEASE.apply_to(self)
+
+
+class Dependency(models.Model):
+    """`job` waits for `parent`. The parent may have moved to another database, so its row need not be here."""
+
+    job = models.ForeignKey("jobmaster.Job", models.CASCADE, "parent_links", db_constraint=False, db_index=False)
+    parent = models.ForeignKey(
+        "jobmaster.Job", models.DO_NOTHING, "dependant_links", db_constraint=False, db_index=False
+    )
+    # Cleared when the parent's end has been dealt with, so that each link is looked at about once.
+    pending = models.BooleanField(default=True)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [
+            Index(fields=["job", "pending"], name="jobmaster_dependency_job"),
+            Index(fields=["parent", "pending"], name="jobmaster_dependency_parent"),
+            Index(fields=["id"], condition=Q(pending=True), name="jobmaster_dependency_pending"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.job_id} after {self.parent_id}"

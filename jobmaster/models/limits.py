@@ -1,0 +1,38 @@
+from django.db import models
+
+from jobmaster.models.fields import cluster_field
+from jobmaster.values import bounds
+
+
+class Line(models.Model):
+    """A limit behind which jobs are blocked, and when the coordinator should look at it again."""
+
+    cluster = cluster_field()
+    name = models.CharField(max_length=bounds.KEY_LENGTH + 20)
+    check_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="jobmaster_line_name")]
+        indexes = [models.Index(fields=["cluster", "check_at"], name="jobmaster_line_due")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class RateUse(models.Model):
+    """One start, which counts against a rate limit until it expires."""
+
+    cluster = cluster_field()
+    key = models.CharField(max_length=bounds.KEY_LENGTH)
+    expires_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+        indexes = [
+            models.Index(fields=["cluster", "key", "expires_at"], name="jobmaster_rateuse_key"),
+            models.Index(fields=["expires_at"], name="jobmaster_rateuse_expiry"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.key} until {self.expires_at}"

@@ -1,0 +1,179 @@
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.db.models import Index, Q
+from django.utils.translation import gettext_lazy as _
+
+from jobmaster.exceptions import InvalidSchedule, JobMasterError
+from jobmaster.models.clustered import Clustered, ClusteredQuerySet
+from jobmaster.models.fields import DurationField, PriorityField, cluster_field, payload_field
+from jobmaster.values import bounds
+from jobmaster.values.ids import new_id
+from jobmaster.values.priority import Priority
+
+if TYPE_CHECKING:
+    from jobmaster.models.jobs import Job
+
+
+class ScheduleQuerySet(ClusteredQuerySet["Schedule"]):
+    pass
+
+
+class Schedule(Clustered):
+    class Status(models.TextChoices):
+        DRAFT = "draft", _("draft")
+        ACTIVE = "active", _("active")
+        PAUSED = "paused", _("paused")
+        RETIRED = "retired", _("retired")
+
+    class Misfire(models.TextChoices):
+        SKIP = "skip", _("skip them all")
+        LATEST = "latest", _("run the latest")
+        CATCH_UP = "catch_up", _("catch up in order")
+
+    class Overlap(models.TextChoices):
+        SKIP = "skip", _("skip")
+        QUEUE = "queue", _("queue behind it")
+        ALLOW = "allow", _("allow")
+
+    id = models.UUIDField(primary_key=True, default=new_id, editable=False)
+    name = models.CharField(max_length=bounds.NAME_LENGTH)
+    cluster = cluster_field(blank=True)
+    job_name = models.CharField(max_length=bounds.NAME_LENGTH)
+    args = payload_field(default=list)
+    kwargs = payload_field(default=dict)
+
+    cron = models.CharField(max_length=200, blank=True)
+    every = models.CharField(max_length=100, blank=True)
+    time_zone = models.CharField(max_length=64, blank=True)
+    start_at = models.DateTimeField(null=True, blank=True)
+    end_at = models.DateTimeField(null=True, blank=True)
+
+    status = models.CharField(max_length=7, choices=Status, default=Status.ACTIVE)
+    misfire = models.CharField(max_length=8, choices=Misfire, default=Misfire.LATEST)
+    max_catch_up = models.IntegerField(null=True, blank=True)
+    overlap = models.CharField(max_length=5, choices=Overlap, default=Overlap.SKIP)
+    singleton_key = models.CharField(max_length=bounds.KEY_LENGTH, blank=True)
+
+    lane = models.CharField(max_length=bounds.SHORT_NAME_LENGTH, blank=True)
+    priority = PriorityField(choices=Priority, null=True, blank=True)
+    timeout = DurationField(null=True, blank=True)
+    max_retries = models.IntegerField(null=True, blank=True)
+    retry_delay = models.JSONField(null=True, blank=True)
+    metadata = payload_field(default=dict)
+
+    # The rest belongs to the store. The cursor is the first instant not yet dealt with.
+    next_run_at = models.DateTimeField(null=True, editable=False)
+    # The timing and the zone that the cursor was worked out for, so that a change is noticed however it was made.
+    cursor_timing = models.CharField(max_length=300, blank=True, editable=False)
+    cursor_zone = models.CharField(max_length=64, blank=True, editable=False)
+    last_run_at = models.DateTimeField(null=True, editable=False)
+    created_at = models.DateTimeField(null=True, editable=False)
+    retired_at = models.DateTimeField(null=True, editable=False)
+    # Why an active schedule cannot fire. It is tried again now and then.
+    quarantine = models.TextField(blank=True, editable=False)
+    from_code = models.BooleanField(default=False, editable=False)
+    code_digest = models.CharField(max_length=64, blank=True, editable=False)
+    # Set while the row is on its way to another database; it neither fires nor changes meanwhile.
+    moving = models.CharField(max_length=bounds.SHORT_NAME_LENGTH + 10, blank=True, editable=False)
+
+    objects = ScheduleQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = _("schedule")
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="jobmaster_schedule_name")]
+        indexes = [
+            Index(
+                fields=["cluster", "next_run_at"],
+                condition=Q(next_run_at__isnull=False, quarantine="", moving=""),
+                name="jobmaster_schedule_due",
+            ),
+            Index(
+                fields=["cluster"],
+                condition=Q(status="active", next_run_at__isnull=True, quarantine="", moving=""),
+                name="jobmaster_schedule_untimed",
+            ),
+            Index(fields=["cluster", "id"], condition=~Q(quarantine=""), name="jobmaster_schedule_quarantine"),
+            Index(fields=["cluster", "name"], condition=Q(from_code=True), name="jobmaster_schedule_code"),
+            Index(fields=["cluster", "retired_at"], condition=Q(status="retired"), name="jobmaster_schedule_retired"),
+            Index(fields=["cluster", "moving"], condition=~Q(moving=""), name="jobmaster_schedule_moving"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        """Validate, and write to the cluster's database, whatever `using` says."""
+        from jobmaster.store.schedules import saving
+
+        saving.save(self, kwargs.get("update_fields"))
+
+    def clean(self) -> None:
+        from jobmaster.store.schedules import saving
+
+        try:
+            saving.validate(self)
+        except InvalidSchedule as error:
+            raise ValidationError({error.field: error.cause} if error.field else error.cause) from None
+        except JobMasterError as error:
+            raise ValidationError(str(error)) from None
+
+    def pause(self) -> None:
+        from jobmaster.store.schedules import saving
+
+        saving.change_status(self, self.Status.PAUSED)
+
+    def resume(self) -> None:
+        """Activate a paused schedule or a draft, from now."""
+        from jobmaster.store.schedules import saving
+
+        saving.change_status(self, self.Status.ACTIVE)
+
+    def retire(self) -> None:
+        from jobmaster.store.schedules import saving
+
+        saving.change_status(self, self.Status.RETIRED)
+
+    def trigger(self) -> "Job":
+        """Run it once now, outside its timing."""
+        from jobmaster.store.schedules import manual_runs
+
+        return manual_runs.trigger(self)
+
+    def backfill(self, start: datetime, end: datetime) -> list["Job"]:
+        """Run each past instant from `start` to `end`, both included, that has no job yet."""
+        from jobmaster.store.schedules import manual_runs
+
+        return manual_runs.backfill(self, start, end)
+
+    def upcoming(self, count: int = 5, after: datetime | None = None) -> list[datetime]:
+        """The next instants of its timing, in UTC."""
+        from jobmaster.store.schedules import timings
+
+        return timings.upcoming(self, count, after)
+
+    def describe(self) -> str:
+        """Its timing in plain English."""
+        from jobmaster.store.schedules import timings
+
+        return timings.describe(self)
+
+
+class Declaration(models.Model):
+    """One version of a code schedule, kept while some live process declares it."""
+
+    cluster = cluster_field()
+    name = models.CharField(max_length=bounds.NAME_LENGTH)
+    digest = models.CharField(max_length=64)
+    fields = payload_field()
+    appeared_at = models.DateTimeField()
+    declared_until = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["cluster", "digest"], name="jobmaster_declaration_digest")]
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,1 @@
+"""The read layer of the admin, the command and the agent. Nothing here writes."""

@@ -1,0 +1,105 @@
+"""All that is known of one job."""
+
+from uuid import UUID
+
+from jobmaster.models import Dependency, Failure, Job, Log, Schedule, Worker
+from jobmaster.queries import jobs, logs
+from jobmaster.queries.payloads import Masking
+from jobmaster.queries.reading import Data, iso
+from jobmaster.store.cluster import clusters
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db import clock
+from jobmaster.store.db.transactions import table
+from jobmaster.store.limits import keys
+from jobmaster.values import bounds
+
+MOST_RELATED = 50
+
+
+def detail(job: Job, *, payloads: bool = False) -> Data:
+    """Without `payloads` it has no arguments, result, keys, error messages, tracebacks or logs."""
+    cluster = clusters.get(job.cluster)
+    db = cluster.database
+    now = clock.now(db)
+    worker = table(Worker, db).filter(pk=job.worker_id).first() if job.worker_id else None
+    is_orphan = job.status in Job.ACTIVE and not (worker and worker.lease_until > now)
+    schedule = table(Schedule, db).filter(pk=job.schedule_id).values("name").first() if job.schedule_id else None
+    failures = list(table(Failure, db).filter(job_id=job.pk).order_by("-id")[: MOST_RELATED + 1])
+    links = table(Dependency, db)
+    # Pending first, so that a long list shows what is still waited for.
+    parents = links.filter(job_id=job.pk).order_by("-pending").values_list("parent_id", flat=True)
+    dependants = links.filter(parent_id=job.pk).order_by("-pending").values_list("job_id", flat=True)
+    data = jobs.summary(job, payloads=payloads) | {
+        "timeout_seconds": job.timeout.total_seconds(),
+        "max_retries": job.max_retries,
+        "retries_used": job.retries_used,
+        "on_failure": job.on_failure,
+        "worker": str(worker) if worker else None,
+        "worker_vanished": is_orphan,
+        "slot_held_until": iso(job.slot_held_until),
+        "schedule": {"id": str(job.schedule_id), "name": schedule["name"]} if schedule else None,
+        "failures": [_failure(failure, payloads) for failure in reversed(failures[:MOST_RELATED])],
+        "more_failures": len(failures) > MOST_RELATED,
+        "dependencies": _related(db, list(parents[: MOST_RELATED + 1])),
+        "dependants": _related(db, list(dependants[: MOST_RELATED + 1])),
+        "holders": _related(db, _holders(cluster, job)),
+        "operations": [] if cluster.is_archived else _operations(job, is_orphan, job.run_after > now),
+    }
+    return data | _payload(db, job) if payloads else data
+
+
+def _failure(failure: Failure, payloads: bool) -> Data:
+    return {
+        "attempt": failure.attempt,
+        "kind": failure.kind,
+        "description": str(failure.get_kind_display()),
+        "started_at": iso(failure.started_at),
+        "finished_at": iso(failure.finished_at),
+        "run_seconds": (failure.finished_at - failure.started_at).total_seconds(),
+        "error": failure.error if payloads else None,
+        "traceback": failure.traceback if payloads else None,
+    }
+
+
+def _related(db: str, ids: list[UUID]) -> Data:
+    shown = ids[:MOST_RELATED]
+    found = {job.pk: job for job in table(Job, db).filter(pk__in=shown).only(*jobs.SUMMARY_FIELDS)}
+    return {
+        "jobs": [jobs.summary(found[pk]) for pk in shown if pk in found],
+        # Moved to another database, or purged.
+        "elsewhere": [str(pk) for pk in shown if pk not in found],
+        "more": len(ids) > MOST_RELATED,
+    }
+
+
+def _holders(cluster: ClusterConfig, job: Job) -> list[UUID]:
+    """The running jobs that have the slots which it waits for."""
+    kind = (job.blocked_on or "").partition(":")[0]
+    if job.status != Job.Status.BLOCKED or kind not in (keys.SINGLETON, keys.CONCURRENCY):
+        return []
+    running = keys.unfinished(cluster, keys.Gate.parse(str(job.blocked_on))).filter(status=Job.Status.RUNNING)
+    return list(running.values_list("pk", flat=True)[: MOST_RELATED + 1])
+
+
+def _operations(job: Job, is_orphan: bool, is_early: bool) -> list[str]:
+    """Those worth offering. The store has the last word."""
+    is_record = job.status == Job.Status.SKIPPED and job.scheduled_for is None
+    offered = {
+        "retry": job.is_finished and job.status != Job.Status.SUCCEEDED and not is_record,
+        "run_now": job.status in (Job.Status.HELD, Job.Status.QUEUED) and is_early,
+        "cancel": not job.is_finished and not job.cancel_requested,
+        "release": is_orphan,
+    }
+    return [name for name, applies in offered.items() if applies]
+
+
+def _payload(db: str, job: Job) -> Data:
+    masking = Masking(job.name, job)
+    limit_keys = {kind: key for kind in ("unique", *keys.KINDS) if (key := getattr(job, f"{kind}_key"))}
+    lines = table(Log, db).filter(job_id=job.pk).order_by("id")[: bounds.LOG_LINES + 1]
+    return masking.call() | {
+        "result": masking.value(job.result),
+        "progress": masking.value(job.progress),
+        "limit_keys": masking.value(limit_keys),
+        "logs": [logs.summary(line) for line in lines],
+    }

@@ -1,0 +1,79 @@
+"""Reading tables of any size at a bounded cost: capped counts, pages by cursor, and a time limit."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import OperationalError, connections, transaction
+from django.db.models import Q, QuerySet
+from django.utils.http import urlsafe_base64_decode, urlsafe_base64_encode
+from psycopg.errors import QueryCanceled
+
+from jobmaster.exceptions import InvalidOption, JobMasterError
+from jobmaster.store.db.transactions import Row, is_postgresql
+
+Data = dict[str, Any]
+
+COUNT_CAP = 10_000
+MOST_TAKEN = 1000
+SEARCH_SECONDS = 5.0
+
+
+class SearchTooSlow(JobMasterError):
+    """No index serves this mix of filters, and the table is too large to read through."""
+
+
+def iso(moment: datetime | None) -> str | None:
+    return moment.astimezone(UTC).isoformat() if moment else None
+
+
+def count_up_to(rows: QuerySet[Any], cap: int, order: Sequence[str]) -> Data:
+    """`order` is an index's own, which keeps the planner from betting on a scan of the table."""
+    count = rows.order_by(*order).values_list(order[0].lstrip("-"))[: cap + 1].count()
+    return {"count": min(count, cap), "capped": count > cap}
+
+
+def page(rows: QuerySet[Row], order: Sequence[str], take: int, cursor: str | None) -> tuple[list[Row], str | None]:
+    """The rows after the cursor, and the next cursor if there are more. `order` ends in a unique column."""
+    if not 1 <= take <= MOST_TAKEN:
+        raise InvalidOption(f"take: must be from 1 to {MOST_TAKEN}")
+    if cursor:
+        try:
+            rows = rows.filter(_after(order, json.loads(urlsafe_base64_decode(cursor))))
+        except (ValueError, TypeError, LookupError, ValidationError):
+            raise InvalidOption("cursor: is not one that this list gave") from None
+    with time_limit(rows.db):
+        found = list(rows.order_by(*order)[: take + 1])
+    if len(found) <= take:
+        return found, None
+    last = [str(getattr(found[take - 1], column.lstrip("-"))) for column in order]
+    return found[:take], urlsafe_base64_encode(json.dumps(last).encode())
+
+
+def _after(order: Sequence[str], values: list[str]) -> Q:
+    name, beyond = order[0].lstrip("-"), "lt" if order[0].startswith("-") else "gt"
+    past = Q(**{f"{name}__{beyond}": values[0]})
+    if len(order) == 1:
+        return past
+    return Q(**{f"{name}__{beyond}e": values[0]}) & (past | _after(order[1:], values[1:]))
+
+
+@contextmanager
+def time_limit(db: str) -> Iterator[None]:
+    """For reads only: they are rolled back, so that the limit does not outlive them in a caller's transaction."""
+    if not is_postgresql(db):
+        yield
+        return
+    try:
+        with transaction.atomic(using=db):
+            with connections[db].cursor() as cursor:
+                cursor.execute(f"SET LOCAL statement_timeout = {SEARCH_SECONDS * 1000:.0f}")
+            yield
+            transaction.set_rollback(True, using=db)
+    except OperationalError as error:
+        if not isinstance(error.__cause__, QueryCanceled):
+            raise
+        raise SearchTooSlow(f"This search was stopped after {SEARCH_SECONDS:g} seconds. Narrow it down.") from None

@@ -1,0 +1,112 @@
+"""Finding, listing and showing schedules."""
+
+from datetime import datetime
+from uuid import UUID
+
+from django.db.models import OuterRef, Q, QuerySet, Subquery
+
+from jobmaster.cron import parse_zone
+from jobmaster.exceptions import InvalidSchedule, JobMasterError
+from jobmaster.models import Job, Schedule
+from jobmaster.queries import jobs
+from jobmaster.queries.payloads import Masking
+from jobmaster.queries.reading import Data, iso, page
+from jobmaster.store.cluster import clusters
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db.transactions import table
+from jobmaster.store.schedules import quarantine, timings
+
+# What a list can be filtered by.
+STATUSES = (*Schedule.Status.values, "quarantined")
+_HISTORY = 10
+_COMING = 5
+
+
+def of(cluster: ClusterConfig) -> QuerySet[Schedule]:
+    return table(Schedule, cluster.database).filter(cluster=cluster.name).defer("args", "kwargs", "metadata")
+
+
+def timed(cluster: ClusterConfig) -> QuerySet[Schedule]:
+    """Those that will fire, the soonest first."""
+    return of(cluster).filter(next_run_at__isnull=False, quarantine="", moving="").order_by("next_run_at")
+
+
+def coming(cluster: ClusterConfig) -> list[Data]:
+    return [summary(schedule, cluster) for schedule in timed(cluster)[:_COMING]]
+
+
+def by_id(schedule_id: UUID | str) -> Schedule | None:
+    try:
+        pk = UUID(str(schedule_id))
+    except ValueError:
+        return None
+    return next(filter(None, (table(Schedule, db).filter(pk=pk).first() for db in clusters.databases())), None)
+
+
+def by_name(name: str, cluster_name: str | None = None) -> Schedule:
+    """Without a cluster, in whichever has it. An archive's copy counts only when the archive is named."""
+    open_clusters = [cluster for cluster in clusters.every().values() if not cluster.is_archived]
+    scope = [clusters.get(cluster_name)] if cluster_name else open_clusters
+    found = [row for cluster in scope for row in of(cluster).defer(None).filter(name=name.strip())]
+    if not found:
+        raise InvalidSchedule(f"There is no schedule {name!r:.200} in {', '.join(cluster.name for cluster in scope)}.")
+    if len(found) > 1:
+        raise InvalidSchedule(f"{name!r} is in {' and '.join(row.cluster for row in found)}; name the cluster.")
+    return found[0]
+
+
+def listing(
+    cluster: ClusterConfig, *, status: str = "", search: str = "", take: int = 50, cursor: str | None = None
+) -> Data:
+    latest = Job.objects.filter(schedule_id=OuterRef("pk"), schedule__isnull=False).order_by("-id")
+    rows = of(cluster).annotate(last_status=Subquery(latest.values("status")[:1]))
+    if status:
+        rows = rows.exclude(quarantine="") if status == "quarantined" else rows.filter(status=status)
+    if search := search.strip():
+        rows = rows.filter(Q(name__icontains=search) | Q(job_name__icontains=search))
+    found, following = page(rows, ("name",), take, cursor)
+    return {
+        "schedules": [summary(row, cluster) | {"last_status": vars(row)["last_status"]} for row in found],
+        "cursor": following,
+    }
+
+
+def summary(schedule: Schedule, cluster: ClusterConfig) -> Data:
+    zone = timings.zone_of(schedule, cluster)
+    try:
+        words = timings.timing_of(schedule, zone, schedule.created_at or datetime.now().astimezone()).describe()
+    except JobMasterError:
+        words = None
+    return {
+        "id": str(schedule.pk),
+        "cluster": schedule.cluster,
+        "name": schedule.name,
+        "job_name": schedule.job_name,
+        "status": str(schedule.status),
+        "cron": schedule.cron or None,
+        "every": schedule.every or None,
+        "description": words,
+        "time_zone": zone,
+        "from_code": schedule.from_code,
+        "quarantine": quarantine.without_payload(schedule.quarantine) or None,
+        "next_run_at": iso(schedule.next_run_at),
+        "last_run_at": iso(schedule.last_run_at),
+    }
+
+
+def upcoming(schedule: Schedule, count: int = 5) -> list[str]:
+    """In the schedule's own zone."""
+    zone = parse_zone(timings.zone_of(schedule))
+    return [instant.astimezone(zone).isoformat() for instant in schedule.upcoming(count)]
+
+
+def detail(schedule: Schedule, *, payloads: bool = False) -> Data:
+    cluster = clusters.get(schedule.cluster)
+    data = summary(schedule, cluster)
+    runs = table(Job, cluster.database).filter(schedule_id=schedule.pk).only(*jobs.SUMMARY_FIELDS).order_by("-id")
+    data["upcoming"] = upcoming(schedule) if data["description"] and schedule.status != Schedule.Status.RETIRED else []
+    data["history"] = [jobs.summary(job, payloads=payloads) for job in runs[:_HISTORY]]
+    if not payloads:
+        return data
+    masking = Masking(schedule.job_name, schedule)
+    return data | masking.call() | {"quarantine": masking.value(schedule.quarantine) or None}

@@ -1,0 +1,31 @@
+"""Figures as people read them, alike in the admin and on a terminal."""
+
+from datetime import datetime
+
+from django.utils import timezone
+
+from jobmaster.queries.reading import Data
+from jobmaster.values.durations import format_duration
+
+
+def span(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    return (
+        f"{seconds:.2g}s" if 1 <= seconds < 10 else format_duration(round(seconds, 0 if seconds >= 10 else 3), parts=2)
+    )
+
+
+def relative(moment: str | None) -> str:
+    if not moment:
+        return ""
+    seconds = round((datetime.fromisoformat(moment) - timezone.now()).total_seconds())
+    text = format_duration(abs(seconds), parts=2 if abs(seconds) >= 3600 else 1)
+    return f"in {text}" if seconds > 0 else f"{text} ago" if seconds else "now"
+
+
+def count(counted: Data | float) -> str:
+    """A number, or the result of a capped count."""
+    if isinstance(counted, dict):
+        return f"{counted['count']:,}{'+' * counted['capped']}"
+    return f"{counted:,.0f}"

@@ -1,0 +1,1 @@
+"""Transactions, time, hints and paging. What differs between PostgreSQL and SQLite stays inside this package."""

@@ -1,0 +1,115 @@
+"""New jobs. A job exists exactly when the transaction that enqueued it commits."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
+from uuid import UUID
+
+from django.db import connections, transaction
+from django.utils import timezone
+
+from jobmaster.exceptions import InvalidPayload
+from jobmaster.models import Job
+from jobmaster.store.cluster import clusters, lookup
+from jobmaster.store.db import job_rows, notifications
+from jobmaster.store.db.job_rows import Columns
+from jobmaster.store.db.transactions import table
+from jobmaster.store.jobs import dependencies, uniqueness
+from jobmaster.store.jobs.recipes import Recipe, announced
+from jobmaster.values.ids import new_id_block
+from jobmaster.values.options import Options, merge
+from jobmaster.values.spec import JobSpec
+
+_ROWS_PER_STATEMENT = 2000
+
+
+def enqueue_one(spec: JobSpec, call_options: Options, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Job:
+    if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping):
+        raise InvalidPayload("args must be a list or a tuple, and kwargs a dict")
+    recipe, parents = _recipe(spec, call_options)
+    db = recipe.cluster.database
+    row = recipe.row(new_id_block(), args, dict(kwargs))
+    if _transaction_elsewhere(db):
+        _after_commit(db, partial(_insert_all, recipe, parents, [[row]]))
+        return job_rows.instance(db, recipe.shared | row, timezone.now())
+    if parents or "unique_key" in row:
+        (job_id,) = _insert_all(recipe, parents, [[row]])
+        # By now a migration may have taken it away.
+        return table(Job, db).filter(pk=job_id).first() or lookup.get_job(job_id)
+    created_at = job_rows.insert_one(db, recipe.shared, row)
+    notifications.send(db, recipe.cluster.name, recipe.hint)
+    return job_rows.instance(db, recipe.shared | row, created_at)
+
+
+def enqueue_many(spec: JobSpec, call_options: Options, items: Iterable[Any]) -> list[UUID]:
+    recipe, parents = _recipe(spec, call_options)
+    rows = _rows(recipe, items)
+    batches = iter(lambda: list(islice(rows, _ROWS_PER_STATEMENT)), [])
+    if not _transaction_elsewhere(recipe.cluster.database):
+        return _insert_all(recipe, parents, batches)
+    checked = list(batches)
+    _after_commit(recipe.cluster.database, partial(_insert_all, recipe, parents, checked))
+    return [UUID(row["id"]) for batch in checked for row in batch]
+
+
+def _recipe(spec: JobSpec, call_options: Options) -> tuple[Recipe, list[UUID]]:
+    options = announced(spec.name, merge(spec.options, call_options))
+    cluster = clusters.get(options.get("cluster"))
+    cluster.require_writable()
+    recipe = Recipe(spec, options, cluster)
+    cluster.require_priority(recipe.shared["priority"], f"The job {spec.name}")
+    parents = options.get("depends_on", [])
+    if parents:
+        recipe.shared |= {"status": Job.Status.BLOCKED.value, "blocked_on": Job.DEPENDENCIES}
+    return recipe, parents
+
+
+def _rows(recipe: Recipe, items: Iterable[Any]) -> Iterator[Columns]:
+    first_id = new_id_block()
+    for index, item in enumerate(items):
+        try:
+            if isinstance(item, tuple):
+                yield recipe.row(first_id + index, item, {})
+            elif isinstance(item, dict | Mapping):
+                yield recipe.row(first_id + index, (), dict(item))
+            else:
+                raise InvalidPayload(f"a {type(item).__name__} is neither a dict of kwargs nor a tuple of args")
+        except InvalidPayload as error:
+            raise type(error)(f"item {index}: {error}") from None
+
+
+def _insert_all(recipe: Recipe, parents: list[UUID], batches: Iterable[list[Columns]]) -> list[UUID]:
+    cluster = recipe.cluster
+    ids: list[UUID] = []
+    # Not database.atomic(), whose time limits are not for a transaction that runs the caller's generator.
+    with transaction.atomic(using=cluster.database):
+        if parents:
+            dependencies.require_parents(cluster, parents)
+        for rows in batches:
+            batch_ids = [UUID(row["id"]) for row in rows]
+            if "unique_key" in rows[0]:
+                batch_ids = uniqueness.insert_or_find(cluster.database, recipe.shared, rows)
+            else:
+                job_rows.insert(cluster.database, recipe.shared, rows)
+            if parents:
+                # A waiting job that absorbed a duplicate stays as it was.
+                own = {UUID(row["id"]) for row in rows}
+                dependencies.link(cluster, sorted(own.intersection(batch_ids)), parents)
+            ids += batch_ids
+        notifications.send(cluster.database, cluster.name, recipe.hint)
+    return ids
+
+
+def _transaction_elsewhere(db: str) -> str | None:
+    """The database whose commit the job must wait for, when the cluster's own has no transaction to join."""
+    if len(connections.settings) == 1 or connections[db].in_atomic_block:
+        return None
+    return next((other.alias for other in connections.all(initialized_only=True) if other.in_atomic_block), None)
+
+
+def _after_commit(db: str, insert: Callable[[], object]) -> None:
+    if other := _transaction_elsewhere(db):
+        transaction.on_commit(partial(_after_commit, db, insert), using=other)
+    else:
+        insert()

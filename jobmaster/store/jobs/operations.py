@@ -1,0 +1,139 @@
+"""What an operator can do to jobs: retry, cancel, run now and release."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from jobmaster.exceptions import InvalidTransition, UnknownJob
+from jobmaster.models import Job
+from jobmaster.store.cluster import clusters, lookup
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db import clock, notifications
+from jobmaster.store.db.notifications import Hint, Topic
+from jobmaster.store.db.paging import by_id
+from jobmaster.store.db.transactions import BATCH, atomic, table
+from jobmaster.store.jobs import dependencies, recover, transitions, waiting
+
+
+@dataclass(frozen=True)
+class Operation:
+    applies_to: Q
+    # Completes "Only ...".
+    rule: str
+    change: Callable[[ClusterConfig, list[Job], datetime], None]
+
+    def apply_to(self, job: Job) -> None:
+        """Raise `InvalidTransition` unless it applies. The instance is brought up to date either way."""
+        current = lookup.get_job(job.pk)
+        cluster = clusters.get(current.cluster)
+        cluster.require_writable()
+        changed = self._apply(cluster, table(Job, cluster.database).filter(pk=job.pk))
+        try:
+            job.refresh_from_db(using=cluster.database)
+        except Job.DoesNotExist:
+            if not changed:
+                raise UnknownJob(f"Job {job.pk} has just been moved or purged.") from None
+        if not changed:
+            state = "being moved to another database" if (job.blocked_on or "").startswith(Job.MOVING) else job.status
+            raise InvalidTransition(f"Job {job.pk} is {state}. Only {self.rule}.")
+
+    def apply_to_all(self, selected: QuerySet[Job]) -> int:
+        """One transaction for each batch. Archived jobs are passed over, or refused if there are no others."""
+        db = clusters.write_database(selected)
+        selected = selected.using(db)
+        if selected.query.is_sliced:
+            selected = table(Job, db).filter(pk__in=list(selected.values_list("pk", flat=True)))
+        changed, archived = 0, None
+        # In the order of their ids, so that parents come before their dependants, and no job comes twice.
+        for page in by_id(selected.filter(self.applies_to), BATCH):
+            for name in set(table(Job, db).filter(pk__in=page).values_list("cluster", flat=True)):
+                if (cluster := clusters.get(name)).is_archived:
+                    archived = cluster
+                else:
+                    changed += self._apply(cluster, selected.filter(pk__in=page, cluster=name))
+        if archived and not changed:
+            archived.require_writable()
+        return changed
+
+    def _apply(self, cluster: ClusterConfig, candidates: QuerySet[Job]) -> int:
+        db = cluster.database
+        with atomic(db):
+            rows = table(Job, db).filter(self.applies_to, pk__in=list(candidates.values_list("pk", flat=True)))
+            # It may have been archived while we waited for its lock.
+            rows = rows.exclude(cluster__in=clusters.archived_names())
+            jobs = list(rows.order_by("pk").select_for_update(no_key=True).only(*waiting.FIELDS))
+            if jobs:
+                self.change(cluster, jobs, clock.now(db))
+        return len(jobs)
+
+
+def _update(cluster: ClusterConfig, jobs: list[Job], **columns: Any) -> None:
+    table(Job, cluster.database).filter(pk__in=[job.pk for job in jobs]).update(**columns)
+
+
+def _retry(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
+    # Without its overlap policy an occurrence waits for its key, and is not skipped again.
+    _update(
+        cluster,
+        jobs,
+        status=Job.Status.BLOCKED,
+        blocked_on=Job.DEPENDENCIES,
+        run_after=now,
+        finished_at=None,
+        retries_used=0,
+        error="",
+        progress=None,
+        overlap=None,
+    )
+    dependants = dependencies.reopen(cluster.database, [job.pk for job in jobs])
+    for job in jobs:
+        job.run_after = now
+    waiting.let_wait(cluster.database, [job for job in jobs if job.pk not in dependants], now)
+
+
+def _cancel(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
+    db = cluster.database
+    unclaimed = [job for job in jobs if job.status in Job.WAITING]
+    waiting.finish(db, dict.fromkeys(unclaimed, transitions.CANCELLED), Job.Status.CANCELLED, now)
+    dependencies.parents_finished(db, [job.pk for job in unclaimed])
+    # These keep their slots until their worker has stopped them.
+    if claimed := [job for job in jobs if job.status in Job.ACTIVE]:
+        _update(cluster, claimed, cancel_requested=True)
+        notifications.send(db, cluster.name, Hint(Topic.CLAIMS))
+
+
+def _run_now(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
+    later = [job for job in jobs if job.run_after > now]
+    _update(cluster, later, run_after=now)
+    for job in later:
+        job.run_after = now
+    waiting.let_wait(cluster.database, later, now)
+
+
+def _release(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
+    recover.take_back(cluster, [job.pk for job in jobs], "An operator released it.")
+    notifications.send(cluster.database, cluster.name, Hint(Topic.CLAIMS))
+
+
+# A record of missed instants is the only skipped job with no instant of its own.
+_RECORD_OF_MISSED_INSTANTS = Q(status=Job.Status.SKIPPED, scheduled_for__isnull=True)
+
+RETRY = Operation(
+    Q(status__in=[Job.Status.FAILED, Job.Status.CANCELLED, Job.Status.SKIPPED], finished_at__isnull=False)
+    & ~_RECORD_OF_MISSED_INSTANTS,
+    "a failed, cancelled or skipped job can be retried, and not a record of missed instants",
+    _retry,
+)
+CANCEL = Operation(
+    (Q(status=Job.Status.HELD) | Q(status=Job.Status.QUEUED) | Q(status__in=Job.ACTIVE))
+    | (Q(status=Job.Status.BLOCKED) & ~Q(blocked_on__startswith=Job.MOVING)),
+    "an unfinished job can be cancelled",
+    _cancel,
+)
+RUN_NOW = Operation(
+    Q(status=Job.Status.HELD) | Q(status=Job.Status.QUEUED), "a held or queued job can be run now", _run_now
+)
+RELEASE = Operation(Q(status__in=Job.ACTIVE), "a claimed or running job can be released", _release)

@@ -1,0 +1,23 @@
+"""From held to queued, when a job comes within the cluster's look-ahead window."""
+
+from jobmaster.models import Job
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db import clock, notifications
+from jobmaster.store.db.transactions import BATCH, atomic, skipping_locked, table
+
+
+def promote(cluster: ClusterConfig) -> float | None:
+    """Promote one batch. Returns the seconds until there is more to do, if there is."""
+    db = cluster.database
+    held = table(Job, db).filter(status=Job.Status.HELD, cluster=cluster.name).order_by("run_after")
+    first = held.values_list("run_after", flat=True).first()
+    if first is None:
+        return None
+    horizon = clock.now(db) + cluster.transient_threshold
+    if first > horizon:
+        return (first - horizon).total_seconds()
+    with atomic(db):
+        ids = list(skipping_locked(held.filter(run_after__lte=horizon)).values_list("pk", flat=True)[:BATCH])
+        table(Job, db).filter(pk__in=ids).update(status=Job.Status.QUEUED)
+        notifications.send(db, cluster.name, notifications.Hint(notifications.Topic.BUCKETS))
+    return 0 if ids else None

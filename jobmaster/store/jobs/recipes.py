@@ -1,0 +1,106 @@
+"""From options and arguments to the columns of a new job. Every check is made here, before any job is written."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from jobmaster.exceptions import InvalidOption, InvalidPayload
+from jobmaster.models import Job
+from jobmaster.signals import before_enqueue
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db.job_rows import Columns
+from jobmaster.store.db.notifications import Hint, Topic
+from jobmaster.values import bounds, payload
+from jobmaster.values.options import Options, clean_job_options
+from jobmaster.values.priority import Priority
+from jobmaster.values.spec import KEY_OPTIONS, JobSpec
+from jobmaster.values.text import one_line
+
+NO_DELAY = timedelta(0)
+
+
+def waiting_status(cluster: ClusterConfig, due_in: timedelta) -> str:
+    """Where a job waits when nothing blocks it. A migrating cluster holds it, to be forwarded."""
+    return "held" if cluster.is_migrating or due_in > cluster.transient_threshold else "queued"
+
+
+def hint_for(cluster: ClusterConfig, lane: str, priority: int, due_in: timedelta) -> Hint:
+    if cluster.is_migrating:
+        return Hint(Topic.HOUSEKEEPING)
+    return Hint(Topic.DUE, lane, int(priority)) if due_in <= NO_DELAY else Hint(Topic.BUCKETS)
+
+
+def announced(name: str, options: Options) -> Options:
+    """The options, with what the receivers of `before_enqueue` have added to the metadata."""
+    if not before_enqueue.has_listeners(Job):
+        return options
+    metadata = payload.loads(payload.json_text(options.get("metadata", {})))
+    before_enqueue.send(Job, name=name, metadata=metadata)
+    return options | clean_job_options({"metadata": metadata})
+
+
+class Recipe:
+    """What the jobs of one call share, and how to make the rest from each one's arguments."""
+
+    def __init__(self, spec: JobSpec, options: Options, cluster: ClusterConfig) -> None:
+        self.spec = spec
+        self.cluster = cluster
+        run_after = options.get("run_after", NO_DELAY)
+        # This host's clock only chooses between held and queued. The database's decides when the job runs.
+        self.due_in = run_after - timezone.now() if isinstance(run_after, datetime) else run_after
+        self.shared: Columns = {
+            "cluster": cluster.name,
+            "name": spec.name,
+            "metadata": payload.json_text(options["metadata"]) if "metadata" in options else "{}",
+            "status": waiting_status(cluster, self.due_in),
+            "lane": options.get("lane", "default"),
+            "priority": int(options.get("priority", Priority.MEDIUM)),
+            "run_after": run_after,
+            "timeout": timedelta(seconds=options["timeout"]) if "timeout" in options else cluster.default_timeout,
+            "max_retries": options.get("max_retries", cluster.default_max_retries),
+        }
+        self._templates: dict[str, str] = {}
+        self._add_flow_control(options)
+
+    def _add_flow_control(self, options: Options) -> None:
+        shared = self.shared
+        for name in ("on_failure", "allow_failed_dependencies", "concurrency_limit"):
+            if name in options:
+                shared[name] = options[name]
+        if "retry_delay" in options:
+            shared["retry_delay"] = payload.json_text(options["retry_delay"])
+        if "rate_limit" in options:
+            shared["rate_limit"], seconds = options["rate_limit"]
+            shared["rate_period"] = timedelta(seconds=seconds)
+        if "unique_key" in options:
+            shared["absorbs_duplicates"] = True
+        for limit, key in (("concurrency_limit", "concurrency_key"), ("rate_limit", "rate_key")):
+            if limit in options:
+                shared[key] = self.spec.name
+            elif key in options:
+                raise InvalidOption(f"{key}: there is no {limit} for it to be the key of")
+        self._templates = {name: options[name] for name in KEY_OPTIONS if name in options}
+        if self._templates:
+            self.spec.check_keys(options)
+
+    @property
+    def hint(self) -> Hint:
+        return hint_for(self.cluster, self.shared["lane"], self.shared["priority"], self.due_in)
+
+    def row(self, job_id: int, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Columns:
+        row: Columns = {
+            "id": f"{job_id:032x}",
+            "args": payload.dumps(args, "args") if args else "[]",
+            "kwargs": payload.dumps(kwargs, "kwargs") if kwargs else "{}",
+            "shape": self.spec.shape(len(args), tuple(kwargs)),
+        }
+        text = row["args"] + row["kwargs"] + self.shared["metadata"]
+        payload.check_size(text, self.cluster.max_message_bytes, "the arguments and metadata")
+        for name, template in self._templates.items():
+            key = one_line(self.spec.fill_key(name, template, args, kwargs))
+            if not 0 < len(key) <= bounds.KEY_LENGTH:
+                raise InvalidPayload(f"{name}: a key must be 1 to {bounds.KEY_LENGTH} characters long, not {len(key)}")
+            row[name] = key
+        return row

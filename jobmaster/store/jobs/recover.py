@@ -1,0 +1,60 @@
+"""Taking back the jobs of workers that have vanished."""
+
+import logging
+from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+
+from jobmaster.models import Job
+from jobmaster.store.cluster import events
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.cluster.workers import live_workers
+from jobmaster.store.db import clock
+from jobmaster.store.db.transactions import BATCH, atomic, skipping_locked, table
+from jobmaster.store.jobs.claim import claims_of
+from jobmaster.store.jobs.progress import Timeline
+from jobmaster.store.jobs.settle import settle_portably
+from jobmaster.telemetry.failures import log_failed_attempt
+from jobmaster.values.attempts import Ending
+
+
+def orphans(cluster: ClusterConfig, now: datetime) -> QuerySet[Job]:
+    """The claimed and running jobs without a live owner, whether or not the owner's row is still there."""
+    active = table(Job, cluster.database).filter(status__in=Job.ACTIVE, cluster=cluster.name)
+    return active.exclude(worker_id__in=live_workers(cluster, now).values("pk"))
+
+
+def recover(cluster: ClusterConfig) -> int:
+    db = cluster.database
+    now = clock.now(db)
+    expired = orphans(cluster, now).filter(Q(slot_held_until__isnull=True) | Q(slot_held_until__lte=now))
+    if not expired.exists():
+        return 0
+    with atomic(db):
+        ids = list(skipping_locked(expired).values_list("pk", flat=True)[:BATCH])
+        if ids:
+            take_back(cluster, ids, "Its worker vanished.")
+            events.record(cluster, f"Recovered {len(ids)} job(s) from vanished workers.", logging.WARNING)
+    return len(ids)
+
+
+def take_back(cluster: ClusterConfig, locked: Sequence[UUID], why: str) -> None:
+    """A claimed job goes back at no cost, and a running one has lost an attempt.
+
+    Either may have begun, so its next start is recorded first: a job that kills whole hosts uses up its retries.
+    """
+    db = cluster.database
+    timeline = Timeline.of(db)
+    claims = claims_of(table(Job, db).filter(pk__in=locked, status__in=Job.ACTIVE), timeline.now)
+    for claim in claims:
+        if claim.started_at:
+            claim.end(Ending.LOST, timeline.monotonic, why)
+        else:
+            claim.end(Ending.UNSTARTED, timeline.monotonic)
+    for claim, (status, _) in settle_portably(cluster, claims, timeline, recovered=True).items():
+        if claim.ending == Ending.LOST:
+            transaction.on_commit(partial(log_failed_attempt, claim.job, why, is_final=status == "failed"), using=db)

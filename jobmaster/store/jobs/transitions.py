@@ -1,0 +1,48 @@
+"""The one function that turns the end of an attempt into a job's next state."""
+
+from datetime import datetime, timedelta
+
+from jobmaster.models import Job
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db.job_rows import Columns
+from jobmaster.store.jobs.progress import Timeline
+from jobmaster.values import backoff
+from jobmaster.values.attempts import Claim, Ending
+
+FIELDS = ("status", "run_after", "attempts", "retries_used", "max_retries", "retry_delay", "cancel_requested")
+CANCELLED = "Cancelled."
+
+
+def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timeline) -> Columns:
+    changes: Columns = {"claim": None, "slot_held_until": None, "cancel_requested": False}
+    ending, ended_at = claim.ending, timeline.at(claim.finished_at)
+    if ending not in Ending.NEVER_STARTED:
+        changes |= {"attempts": claim.job.attempt, "started_at": timeline.at(claim.started_at), "error": claim.error}
+    else:
+        # Undoes a start that was recorded, and then did not happen.
+        changes["attempts"] = claim.job.attempt - 1
+        changes |= {} if changes["attempts"] else {"started_at": None}
+        changes |= {"error": claim.error} if claim.error else {}
+
+    def finish(status: str, **more: object) -> Columns:
+        return changes | {"status": status, "finished_at": ended_at} | more
+
+    def wait_until(moment: datetime, **more: object) -> Columns:
+        # Even in a migrating cluster: what is in its buckets drains there.
+        is_far = moment - timeline.now > cluster.transient_threshold
+        return changes | {"status": "held" if is_far else "queued", "run_after": moment} | more
+
+    if ending == Ending.SUCCEEDED:
+        return finish("succeeded", result=claim.result)
+    if job.cancel_requested:
+        return finish("cancelled", error=CANCELLED)
+    if ending in Ending.NEVER_STARTED:
+        return wait_until(job.run_after)
+    if ending == Ending.SNOOZED:
+        return wait_until(ended_at + timedelta(seconds=claim.delay or 0))
+    if ending in (Ending.INTERRUPTED, Ending.CANCELLED) and job.max_retries:
+        return wait_until(job.run_after)
+    if ending in Ending.SPEND_A_RETRY and job.retries_used < job.max_retries:
+        delay = backoff.retry_delay(job.retries_used, job.retry_delay) if claim.delay is None else claim.delay
+        return wait_until(ended_at + timedelta(seconds=delay), retries_used=job.retries_used + 1)
+    return finish("failed")

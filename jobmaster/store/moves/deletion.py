@@ -1,0 +1,74 @@
+"""Taking jobs and schedules out of a database, and what keeps them in it.
+
+Django's collector is not used: it loads every row for the sake of signals, and would cascade into the project's tables.
+"""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+from uuid import UUID
+
+from django.db import connections, models, router
+from django.db.models import ForeignObjectRel, QuerySet
+
+from jobmaster.models import Dependency, Failure, Job, Log, Schedule
+from jobmaster.store.cluster import clusters, lookup
+from jobmaster.store.db.transactions import table
+
+Movable = type[Job] | type[Schedule]
+# The rows that are part of a job.
+PARTS = (Failure, Log, Dependency)
+# Django 6.1 adds the second.
+_SETS_NULL = (models.SET_NULL, getattr(models, "DB_SET_NULL", models.SET_NULL))
+
+
+def _referrers(model: Movable, db: str, ids: Collection[UUID], *, nullable: bool) -> Iterator[tuple[str, Any]]:
+    """The column and the rows of each of the project's foreign keys to these rows, hidden ones too."""
+    for relation in model._meta.get_fields(include_hidden=True):
+        if not isinstance(relation, ForeignObjectRel) or relation.many_to_many:
+            continue
+        referrer: Any = relation.related_model
+        if referrer._meta.app_label == model._meta.app_label or (relation.on_delete in _SETS_NULL) != nullable:
+            continue
+        home = router.db_for_write(referrer)
+        # Only a key without a constraint can point into another database.
+        places = set() if getattr(relation.field, "db_constraint", True) else {home}
+        if db == home or referrer._meta.db_table in connections[db].introspection.table_names():
+            places.add(db)
+        for place in places:
+            column = relation.field.attname
+            yield column, table(referrer, place).filter(**{f"{column}__in": ids}).order_by()
+
+
+def kept_by_project(model: Movable, db: str, ids: Collection[UUID]) -> set[UUID]:
+    keys = _referrers(model, db, ids, nullable=False)
+    return {pk for column, rows in keys for pk in rows.values_list(column, flat=True).distinct()}
+
+
+def kept_by_dependants(ids: Collection[UUID]) -> set[UUID]:
+    in_use = {cluster.database for cluster in clusters.every().values() if not cluster.is_archived}
+    kept: set[UUID] = set()
+    for db in lookup.places():
+        if db in in_use:
+            links = table(Dependency, db).filter(parent_id__in=ids, job__finished_at__isnull=True)
+            kept.update(links.values_list("parent_id", flat=True).distinct())
+    return kept
+
+
+def remove(model: Movable, db: str, ids: Collection[UUID]) -> None:
+    """The caller holds the rows' locks, and has left out those that are kept."""
+    for column, rows in _referrers(model, db, ids, nullable=True):
+        rows.update(**{column: None})
+    erase(model, db, ids)
+
+
+def erase(model: Movable, db: str, ids: Collection[UUID]) -> None:
+    """Delete rows with their parts, whatever refers to them."""
+    if model is Job:
+        for part in PARTS:
+            delete(table(part, db).filter(job_id__in=ids))
+    delete(table(model, db).filter(pk__in=ids))
+
+
+def delete(rows: QuerySet[Any]) -> None:
+    """One statement, and no signals."""
+    rows._raw_delete(rows.db)

@@ -1,0 +1,112 @@
+"""What changes in a job or schedule when it joins a cluster, and how it goes back to work there."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from django.db import IntegrityError, transaction
+from django.db.models import Q, QuerySet
+
+from jobmaster.models import Job, Log, Schedule
+from jobmaster.store.db import clock, notifications
+from jobmaster.store.db.transactions import BATCH, table
+from jobmaster.store.jobs import dependencies, waiting
+from jobmaster.store.moves import deletion
+from jobmaster.store.moves.deletion import Movable
+from jobmaster.values import bounds
+
+
+def reassign(model: Movable, db: str, ids: Collection[UUID], target: str) -> None:
+    """A move within one database. The caller holds the rows' locks."""
+    if model is Job:
+        table(Job, db).filter(pk__in=ids).update(cluster=target, absorbs_duplicates=False)
+        table(Log, db).filter(job_id__in=ids).update(cluster=target)
+    else:
+        schedules = list(table(Schedule, db).filter(pk__in=ids))
+        _rename_retired_namesakes(schedules, db, target)
+        for schedule in schedules:
+            table(Schedule, db).filter(pk=schedule.pk).update(cluster=target, name=schedule.name)
+    resume(model, db, ids, target)
+
+
+def insert_copies(model: Movable, rows: list[Any], source_db: str, db: str, target: str) -> None:
+    for row in rows:
+        row.cluster = target
+    if model is Schedule:
+        _rename_retired_namesakes(rows, db, target)
+        table(Schedule, db).bulk_create(rows)
+        return
+    _detach_repeated_instants(rows, db)
+    table(Job, db).bulk_create(rows)
+    for part in deletion.PARTS:
+        for copies in _pages(table(part, source_db).filter(job_id__in=[job.pk for job in rows])):
+            for copy in copies:
+                copy.pk = None
+                if part is Log:
+                    copy.cluster = target
+            table(part, db).bulk_create(copies)
+
+
+def _pages(parts: QuerySet[Any]) -> Iterator[list[Any]]:
+    """By job first: ordered by id alone, the planner might read the whole table."""
+    parts = rest = parts.order_by("job_id", "pk")
+    while page := list(rest[:BATCH]):
+        last = page[-1]
+        rest = parts.filter(Q(job_id__gt=last.job_id) | Q(pk__gt=last.pk), job_id__gte=last.job_id)
+        yield page
+
+
+def _rename_retired_namesakes(schedules: list[Schedule], db: str, target: str) -> None:
+    """A name may be used and retired many times, and an archive has to hold them all."""
+    namesakes = table(Schedule, db).filter(cluster=target, name__in=[schedule.name for schedule in schedules])
+    taken = set(namesakes.values_list("name", flat=True))
+    for schedule in schedules:
+        if schedule.name in taken and schedule.status == Schedule.Status.RETIRED:
+            schedule.name = f"{schedule.name[: bounds.NAME_LENGTH - 33]}~{schedule.pk.hex}"
+
+
+def _detach_repeated_instants(jobs: list[Job], db: str) -> None:
+    """Backfills in two databases at once can give one instant two jobs. The second must not jam every move."""
+    if occurrences := [job for job in jobs if job.schedule_id and job.scheduled_for]:
+        there = table(Job, db).filter(
+            schedule_id__in={str(job.schedule_id) for job in occurrences},
+            scheduled_for__in={job.scheduled_for for job in occurrences},
+        )
+        taken = set(there.values_list("schedule_id", "scheduled_for"))
+        for job in occurrences:
+            if (job.schedule_id, job.scheduled_for) in taken:
+                job.schedule_id = None
+
+
+def resume(model: Movable, db: str, ids: Collection[UUID], cluster: str) -> None:
+    """Let rows that stood still for a move go on, in the cluster that they are in now."""
+    if not ids:
+        return
+    if model is Schedule:
+        table(Schedule, db).filter(pk__in=ids).update(moving="")
+        notifications.send(db, cluster, notifications.Hint(notifications.Topic.SCHEDULES))
+        return
+    rows = table(Job, db).filter(pk__in=ids)
+    rows.filter(status__in=Job.FINISHED, blocked_on__isnull=False).update(blocked_on=None)
+    if jobs := list(rows.filter(status__in=Job.WAITING).only("unique_key", "attempts", *waiting.FIELDS)):
+        # A parent may have ended while its dependant stood still, so every link is reviewed again.
+        dependants = dependencies.reopen(db, [job.pk for job in jobs])
+        rows.filter(pk__in=dependants).update(status=Job.Status.BLOCKED, blocked_on=Job.DEPENDENCIES)
+        waiting.let_wait(db, [job for job in jobs if job.pk not in dependants], clock.now(db))
+        _absorb_duplicates_again(db, jobs, cluster)
+
+
+def _absorb_duplicates_again(db: str, jobs: Sequence[Job], cluster: str) -> None:
+    """Unless another job already does so for the key. Then both run."""
+    keyed = {(job.name, job.unique_key): job.pk for job in jobs if job.unique_key and not job.attempts}
+    if keyed:
+        absorbing = table(Job, db).filter(
+            absorbs_duplicates=True,
+            cluster=cluster,
+            name__in={name for name, _ in keyed},
+            unique_key__in={key for _, key in keyed},
+        )
+        free = keyed.keys() - set(absorbing.values_list("name", "unique_key"))
+        with suppress(IntegrityError), transaction.atomic(using=db):
+            table(Job, db).filter(pk__in=[keyed[key] for key in free]).update(absorbs_duplicates=True)

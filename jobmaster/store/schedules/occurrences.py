@@ -1,0 +1,167 @@
+"""The jobs that schedules give. One instant gives at most one: a unique index backs the cursor."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from jobmaster.conf import get_settings
+from jobmaster.cron import Dropped, parse_zone
+from jobmaster.exceptions import InvalidPayload
+from jobmaster.models import Job, Schedule
+from jobmaster.store.cluster import catalog, tallies
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db import job_rows, notifications
+from jobmaster.store.db.job_rows import Columns
+from jobmaster.store.db.transactions import BATCH, skipping_locked, table
+from jobmaster.store.jobs import dependencies, waiting
+from jobmaster.store.jobs.recipes import NO_DELAY, Recipe, announced, hint_for
+from jobmaster.store.jobs.start import KEY_IS_HELD
+from jobmaster.store.limits import waitlist
+from jobmaster.store.limits.keys import SINGLETON, Gate
+from jobmaster.store.schedules.timings import zone_of
+from jobmaster.values import payload
+from jobmaster.values.ids import new_id_block
+from jobmaster.values.options import Options, clean_job_options, merge
+from jobmaster.values.spec import ANY_ARGUMENTS, KEY_OPTIONS, JobSpec
+
+CRON_LANE = "cron"
+_OWN_OPTIONS = ("priority", "timeout", "max_retries", "retry_delay")
+
+
+def template(cluster: ClusterConfig, schedule: Schedule, spec: JobSpec) -> Columns:
+    """The columns that all of a schedule's occurrences have. Raises if there could be none."""
+    own = {name: getattr(schedule, name) for name in _OWN_OPTIONS}
+    own |= {"lane": schedule.lane or None, "metadata": schedule.metadata or None}
+    defaults = {"lane": CRON_LANE, "timeout": get_settings().cron.default_timeout.total_seconds()}
+    options: Options = merge(defaults | spec.options, clean_job_options(own))
+    options.pop("unique_key", None)
+    recipe = Recipe(spec, announced(spec.name, options), cluster)
+    cluster.require_priority(recipe.shared["priority"], f"The schedule {schedule.name}")
+    try:
+        row = recipe.row(0, schedule.args, schedule.kwargs)
+    except InvalidPayload:
+        if not schedule.from_code or spec.signature is ANY_ARGUMENTS:
+            raise
+        # The arguments fit the code that declared them. In a rolling deploy this process may have other code.
+        plain = {name: value for name, value in spec.options.items() if name not in KEY_OPTIONS}
+        return template(cluster, schedule, JobSpec(spec.name, plain, ANY_ARGUMENTS))
+    key = None if schedule.overlap == Schedule.Overlap.ALLOW else schedule.singleton_key or schedule.name
+    zone = zone_of(schedule, cluster)
+    return recipe.shared | row | {"schedule_id": schedule.pk.hex, "singleton_key": key, "scheduled_zone": zone}
+
+
+class _Due(NamedTuple):
+    rows: list[Columns]
+    # Whether they may be skipped or superseded. If not, they wait for their key.
+    replaceable: bool
+
+
+class Occurrences:
+    """Gathers the jobs of many schedules, to write them in a few statements. Use it inside one transaction."""
+
+    def __init__(self, cluster: ClusterConfig, now: datetime) -> None:
+        self._cluster = cluster
+        self._now = now
+        self._specs: dict[str, JobSpec] = {}
+        self._due: list[_Due] = []
+        self._records: list[Columns] = []
+        self._first_id = new_id_block()
+        self.count = 0
+
+    def _template(self, schedule: Schedule) -> Columns:
+        if schedule.job_name not in self._specs:
+            self._specs[schedule.job_name] = catalog.find_or_assume(schedule.job_name)
+        return template(self._cluster, schedule, self._specs[schedule.job_name])
+
+    def _new_id(self) -> str:
+        self.count += 1
+        return f"{self._first_id + self.count:032x}"
+
+    def add(self, schedule: Schedule, instants: Sequence[datetime], *, replaceable: bool) -> list[UUID]:
+        if not instants:
+            return []
+        shared = self._template(schedule) | {"overlap": str(schedule.overlap) if replaceable else None}
+        rows: list[Columns] = [shared | {"id": self._new_id(), "run_after": at, "scheduled_for": at} for at in instants]
+        self._due.append(_Due(rows, replaceable))
+        return [UUID(row["id"]) for row in rows]
+
+    def add_record(self, schedule: Schedule, dropped: Dropped) -> None:
+        row: Columns = self._template(schedule) | {"id": self._new_id(), "run_after": dropped.last}
+        first, last = (at.astimezone(parse_zone(row["scheduled_zone"])) for at in (dropped.first, dropped.last))
+        missed = {"count": dropped.count, "exact": dropped.exact, "first": dropped.first, "last": dropped.last}
+        row["metadata"] = payload.dumps(payload.loads(row["metadata"]) | {"missed": missed})
+        count = f"{'' if dropped.exact else 'at least '}{dropped.count}"
+        self._skip(row, f"Missed {count} instant(s), from {first.isoformat()} to {last.isoformat()}.")
+        self._records.append(row)
+
+    def _skip(self, row: Columns, reason: str) -> None:
+        row |= {"status": "skipped", "finished_at": self._now, "error": reason}
+
+    def write(self) -> None:
+        if not self._due and not self._records:
+            return
+        in_use, held = self._keys_in_use()
+        for due in self._due:
+            if due.rows[0]["overlap"] == Schedule.Overlap.SKIP and due.rows[0]["singleton_key"] in held:
+                for row in due.rows:
+                    self._skip(row, KEY_IS_HELD)
+        self._supersede([due.rows for due in self._due if due.replaceable and due.rows[0]["status"] != "skipped"])
+        rows = [row for due in self._due for row in due.rows]
+        self._line_up([row for row in rows if row["singleton_key"] and row["status"] == "queued"], in_use)
+        self._insert(self._records + rows)
+
+    def _keys_in_use(self) -> tuple[set[str], set[str]]:
+        """The singleton keys that unfinished jobs have, and those that running jobs hold."""
+        keys = {due.rows[0]["singleton_key"] for due in self._due} - {None}
+        unfinished = table(Job, self._cluster.database).filter(
+            cluster=self._cluster.name, singleton_key__in=keys, finished_at__isnull=True
+        )
+        found = list(unfinished.values_list("singleton_key", "status").distinct())
+        return {str(key) for key, _ in found}, {str(key) for key, status in found if status == Job.Status.RUNNING}
+
+    def _supersede(self, series: list[list[Columns]]) -> None:
+        """The newest occurrence of each schedule takes the place of those that have never started."""
+        db = self._cluster.database
+        newest = {UUID(rows[-1]["schedule_id"]): rows[-1] for rows in series}
+        for rows in series:
+            for row in rows[:-1]:
+                self._skip(row, _superseded_by(rows[-1]))
+        unstarted = table(Job, db).filter(
+            schedule_id__in=newest, overlap__isnull=False, finished_at__isnull=True, attempts=0, status__in=Job.WAITING
+        )
+        # A recovered job may have begun unrecorded, unless it has a key.
+        unstarted = unstarted.exclude(recovered=True, singleton_key__isnull=True)
+        reasons = {}
+        for job in skipping_locked(unstarted).only("schedule", *waiting.FIELDS):
+            if not (job.blocked_on or "").startswith(Job.MOVING) and job.schedule_id:
+                successor = newest[job.schedule_id]
+                successor["run_after"] = min(successor["run_after"], job.run_after)
+                reasons[job] = _superseded_by(successor)
+        waiting.finish(db, reasons, Job.Status.SKIPPED, self._now)
+        dependencies.parents_finished(db, [job.pk for job in reasons])
+
+    def _line_up(self, rows: list[Columns], in_use: set[str]) -> None:
+        """Jobs that must all run go through their key's line, which keeps them in order among any number of workers."""
+        for row in rows:
+            if row["overlap"] is None and row["singleton_key"] in in_use:
+                row |= {"status": "blocked", "blocked_on": str(Gate(SINGLETON, row["singleton_key"]))}
+            in_use.add(row["singleton_key"])
+
+    def _insert(self, rows: list[Columns]) -> None:
+        cluster, db = self._cluster, self._cluster.database
+        alike: dict[tuple[str, ...], list[Columns]] = {}
+        for row in rows:
+            alike.setdefault(tuple(row), []).append(row)
+        for group in alike.values():
+            for start in range(0, len(group), BATCH):
+                job_rows.insert(db, {}, group[start : start + BATCH], skip_conflicts=True)
+        skipped = (row for row in rows if row["status"] == "skipped")
+        tallies.record(db, self._now, [tallies.Entry(cluster.name, row["name"], "skipped") for row in skipped])
+        waitlist.advance(cluster, {Gate.parse(row["blocked_on"]) for row in rows if row["status"] == "blocked"})
+        for lane, priority in {(row["lane"], row["priority"]) for row in rows}:
+            notifications.send(db, cluster.name, hint_for(cluster, lane, priority, NO_DELAY))
+
+
+def _superseded_by(row: Columns) -> str:
+    return f"Superseded before it started by the occurrence of {row['scheduled_for'].isoformat()}."

@@ -1,0 +1,191 @@
+"""Saving a schedule. The cursor belongs to the stored row, so a stale instance can neither repeat nor drop a run."""
+
+import copy
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+
+from django.db import models
+
+from jobmaster.conf import get_settings
+from jobmaster.exceptions import (
+    InvalidOption,
+    InvalidPayload,
+    InvalidSchedule,
+    InvalidTransition,
+    JobMasterError,
+    SchedulerDisabled,
+    UnknownCluster,
+    UnknownJob,
+)
+from jobmaster.models import Schedule
+from jobmaster.store.cluster import catalog, clusters, lookup
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db import clock, notifications
+from jobmaster.store.db.transactions import atomic, table
+from jobmaster.store.schedules import cursors, occurrences
+from jobmaster.store.schedules.occurrences import Occurrences
+from jobmaster.store.schedules.timings import fingerprint, timing_of, zone_of
+from jobmaster.values.ids import new_id
+from jobmaster.values.schedule_fields import DEFINING_FIELDS, clean_fields, one_of
+
+Status = Schedule.Status
+_KEPT_BY_THE_STORE = (*(name for name in cursors.FIELDS if name != "status"), "created_at")
+
+
+def require_scheduler(action: str) -> None:
+    if not get_settings().cron.enabled:
+        raise SchedulerDisabled(f"Cannot {action}: JOBMASTER['CRON']['ENABLED'] is false in this process.")
+
+
+def current(schedule: Schedule) -> Schedule:
+    """Its row as it is now, in whichever cluster that is."""
+    found = lookup.find_schedule(schedule.pk)
+    if found and not found.moving:
+        return found
+    if found:
+        raise InvalidTransition(f"The schedule {schedule.name} is being moved to another database. Try again shortly.")
+    raise InvalidTransition(f"The schedule {schedule.name} is not saved, or has been deleted.")
+
+
+def validate(schedule: Schedule, *, importing: bool = False) -> ClusterConfig:
+    """Bring its fields to their clean form, or raise."""
+    _clean(schedule)
+    stored = None if schedule._state.adding or schedule.pk is None else current(schedule)
+    cluster = _cluster_of(schedule, stored)
+    timing_of(schedule, zone_of(schedule, cluster), clock.now(cluster.database))
+    changed = [name for name in DEFINING_FIELDS if not stored or getattr(stored, name) != getattr(schedule, name)]
+    if stored and stored.from_code and stored.code_digest and changed:
+        raise InvalidSchedule("the schedule is declared in code; change it there", changed[0])
+    if "name" in changed:
+        _require_free_name(cluster, schedule)
+    is_activated = schedule.status == Status.ACTIVE and not (stored and stored.status == Status.ACTIVE)
+    if is_activated and not importing:
+        require_scheduler(f"activate the schedule {schedule.name}")
+    if is_activated or (changed and schedule.status in (Status.ACTIVE, Status.PAUSED)):
+        _require_runnable(cluster, schedule)
+    return cluster
+
+
+def _clean(schedule: Schedule) -> None:
+    for name, value in clean_fields({name: getattr(schedule, name) for name in DEFINING_FIELDS}).items():
+        setattr(schedule, name, value)
+    try:
+        schedule.status = one_of(*Status.values)(schedule.status)
+    except ValueError as error:
+        raise InvalidSchedule(str(error), "status") from None
+
+
+def default_cluster(job_name: str) -> str:
+    return str(catalog.find_or_assume(job_name).options.get("cluster", get_settings().default_cluster))
+
+
+def _cluster_of(schedule: Schedule, stored: Schedule | None) -> ClusterConfig:
+    schedule.cluster = schedule.cluster or (stored.cluster if stored else default_cluster(schedule.job_name))
+    if stored and stored.cluster != schedule.cluster:
+        raise InvalidSchedule(f"the schedule is in {stored.cluster!r}, and only a migration moves it", "cluster")
+    try:
+        cluster = clusters.get(schedule.cluster)
+    except UnknownCluster as error:
+        raise InvalidSchedule(str(error), "cluster") from None
+    cluster.require_writable()
+    return cluster
+
+
+def _require_free_name(cluster: ClusterConfig, schedule: Schedule) -> None:
+    # In a migration the two clusters are as one: a second schedule of the name would double its runs.
+    for other in clusters.every().values():
+        if cluster.name in (other.name, other.migrate_to) or other.name == cluster.migrate_to:
+            namesakes = table(Schedule, other.database).filter(cluster=other.name, name=schedule.name)
+            if namesakes.exclude(pk=schedule.pk).exists():
+                raise InvalidSchedule(f"the cluster {other.name!r} already has a schedule {schedule.name!r}", "name")
+
+
+def _require_runnable(cluster: ClusterConfig, schedule: Schedule) -> None:
+    try:
+        occurrences.template(cluster, schedule, catalog.find(schedule.job_name))
+    except UnknownJob as error:
+        raise InvalidSchedule(str(error), "job_name") from None
+    except (InvalidPayload, InvalidOption) as error:
+        raise InvalidSchedule(str(error), "args" if schedule.args and not schedule.kwargs else "kwargs") from None
+
+
+def save(schedule: Schedule, only: Iterable[str] | None = None) -> None:
+    if schedule.pk is None:
+        schedule.pk, schedule._state.adding = new_id(), True
+    if schedule._state.adding:
+        schedule.from_code, schedule.code_digest, schedule.moving = False, "", ""
+    if only is None:
+        write(validate(schedule), schedule)
+        return
+    merged = current(schedule)
+    only = [name for name in only if name in (*DEFINING_FIELDS, "status")]
+    for name in only:
+        setattr(merged, name, getattr(schedule, name))
+    write(validate(merged), merged, only)
+    _copy(merged, schedule, [*only, *cursors.FIELDS])
+
+
+def change_status(schedule: Schedule, status: str) -> None:
+    row = current(schedule)
+    if status == Status.PAUSED and row.status not in (Status.ACTIVE, Status.PAUSED):
+        raise InvalidTransition(f"The schedule {row.name} is {row.status}; only an active one can be paused.")
+    if status == Status.ACTIVE and row.status == Status.RETIRED:
+        raise InvalidTransition(f"The schedule {row.name} is retired; only a paused one or a draft can be resumed.")
+    row.status = status
+    # A broken schedule can always be stopped.
+    cluster = validate(row) if status == Status.ACTIVE else _cluster_of(row, row)
+    write(cluster, row, ["status"])
+    _copy(row, schedule, [*cursors.FIELDS, "cluster"])
+    schedule._state.db = cluster.database
+
+
+def _copy(source: Schedule, target: Schedule, names: Iterable[str]) -> None:
+    for name in names:
+        setattr(target, name, getattr(source, name))
+
+
+def write(cluster: ClusterConfig, schedule: Schedule, only: Iterable[str] = (*DEFINING_FIELDS, "status")) -> None:
+    """Store a checked schedule. Fields outside `only` keep their stored values, which the instance is given too."""
+    db = cluster.database
+    with atomic(db):
+        stored = table(Schedule, db).select_for_update(no_key=True).filter(pk=schedule.pk).first()
+        if not schedule._state.adding and (not stored or stored.moving or stored.cluster != cluster.name):
+            raise InvalidTransition(f"The schedule {schedule.name} has just been moved or deleted.")
+        now = clock.now(db)
+        if stored:
+            untouched = {field.name for field in Schedule._meta.concrete_fields} - set(only)
+            _copy(stored, schedule, untouched - {"id"})
+            if any(getattr(stored, name) != getattr(schedule, name) for name in only):
+                _deal_with_due(cluster, stored, schedule, now)
+        else:
+            schedule.created_at, schedule.next_run_at, schedule.last_run_at = now, None, None
+        _place_cursor(cluster, schedule, now)
+        models.Model.save(schedule, using=db)
+        notifications.send(db, cluster.name, notifications.Hint(notifications.Topic.SCHEDULES))
+
+
+def _deal_with_due(cluster: ClusterConfig, stored: Schedule, schedule: Schedule, now: datetime) -> None:
+    """What fell due under the old definition is fired under it. A definition that is broken has nothing to fire."""
+    if stored.status != Status.ACTIVE:
+        schedule.next_run_at = None
+    elif stored.next_run_at and get_settings().cron.enabled:
+        before, due = copy.copy(stored), Occurrences(cluster, now)
+        with suppress(JobMasterError):
+            cursors.advance(cluster, before, now, due)
+            due.write()
+            _copy(before, schedule, _KEPT_BY_THE_STORE)
+
+
+def _place_cursor(cluster: ClusterConfig, schedule: Schedule, now: datetime) -> None:
+    """A cursor that still holds is left to the coordinator, so a save that retimes nothing fires nothing."""
+    holds = (
+        schedule.status == Status.ACTIVE and schedule.next_run_at and schedule.cursor_timing == fingerprint(schedule)
+    )
+    if holds and (cursors.is_current(cluster, schedule) or not get_settings().cron.enabled):
+        schedule.quarantine = ""
+    else:
+        due = Occurrences(cluster, now)
+        cursors.advance(cluster, schedule, now, due)
+        due.write()
+    schedule.retired_at = (schedule.retired_at or now) if schedule.status == Status.RETIRED else None

@@ -1,0 +1,1 @@
+"""What the project's own tools are told about jobs."""

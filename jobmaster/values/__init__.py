@@ -1,0 +1,1 @@
+"""Pure values and their checks. Nothing here touches a database."""

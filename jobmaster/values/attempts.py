@@ -1,0 +1,98 @@
+"""One attempt at a job, as the values that pass from the store to a runner and back."""
+
+from dataclasses import dataclass, field
+from typing import Any, Final, NamedTuple
+
+# How the `error` of a job begins while its arguments fit no worker that has tried it.
+LEFT_ALONE = "A worker left it alone"
+
+
+class Ending:
+    """How an attempt ended. Plain text, because it crosses a pipe for every job."""
+
+    SUCCEEDED: Final = "succeeded"
+    ERROR: Final = "error"
+    FATAL: Final = "fatal"  # an error that earns no retry
+    TIMEOUT: Final = "timeout"
+    CRASHED: Final = "crashed"  # its process died
+    LOST: Final = "lost"  # its worker vanished
+    SNOOZED: Final = "snoozed"
+    CANCELLED: Final = "cancelled"
+    INTERRUPTED: Final = "interrupted"  # stopped for the worker's own reasons
+    UNSTARTED: Final = "unstarted"
+    UNFIT: Final = "unfit"  # not started, because its arguments do not bind here
+
+    SPEND_A_RETRY: Final = (ERROR, TIMEOUT, CRASHED, LOST)
+    NEVER_STARTED: Final = (UNSTARTED, UNFIT)
+
+
+class Assignment(NamedTuple):
+    """A claimed job. Payloads stay JSON text until they reach the runner."""
+
+    id: str
+    name: str
+    args: str
+    kwargs: str
+    metadata: str
+    attempt: int
+    is_last_attempt: bool
+    timeout: float
+    scheduled_for: float | None
+    scheduled_zone: str | None
+    log_lines: int
+    shape: int
+    waited: float
+    limited: bool
+    recovered: bool
+
+    @property
+    def needs_recorded_start(self) -> bool:
+        """Whether it may not be repeated unseen."""
+        return self.is_last_attempt or self.limited or self.recovered
+
+
+class LogLine(NamedTuple):
+    at: float
+    level: int
+    logger: str
+    message: str
+
+
+class Outcome(NamedTuple):
+    """What a runner says of an attempt. It crosses the pipe as a plain tuple."""
+
+    ending: str
+    # JSON text.
+    result: str | None = None
+    error: str = ""
+    traceback: str = ""
+    # The seconds that the job asked to wait.
+    delay: float | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    """A worker's hold on a job, and what became of it. Times are on the host's monotonic clock."""
+
+    job: Assignment
+    token: str
+    lane: str
+    priority: int
+    claimed_at: float
+    started_at: float = 0.0
+    finished_at: float = 0.0
+    ending: str = ""
+    result: str | None = None
+    error: str = ""
+    traceback: str = ""
+    delay: float | None = None
+    progress: dict[str, Any] | None = None
+    logs: list[LogLine] = field(default_factory=list)
+
+    def end(self, ending: str, at: float, error: str = "") -> "Claim":
+        self.ending, self.finished_at, self.error = ending, at, error
+        return self
+
+    @property
+    def waited(self) -> float:
+        return max(0.0, self.job.waited + self.started_at - self.claimed_at)

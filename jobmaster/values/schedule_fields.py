@@ -1,0 +1,99 @@
+"""The fields that define a schedule, checked and brought to one form, wherever they come from."""
+
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any
+
+from django.utils.timezone import is_naive
+
+from jobmaster.cron import parse_zone
+from jobmaster.exceptions import InvalidPayload, InvalidSchedule
+from jobmaster.values import bounds, payload
+from jobmaster.values.durations import format_duration, parse_duration
+from jobmaster.values.options import clean_job_options, delays_in_seconds, timeout_seconds, whole_number
+from jobmaster.values.priority import Priority
+from jobmaster.values.text import clean_name
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def choose(value: Any) -> str:
+        choice = "_".join(str(value).lower().replace("-", " ").split())
+        if choice not in choices:
+            raise ValueError(f"{value!r:.60} is not one of {', '.join(choices)}")
+        return choice
+
+    return choose
+
+
+def _expression(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"must be text, not {type(value).__name__}")
+    return " ".join(value.lower().split())
+
+
+def _every(value: object) -> str:
+    return _expression(value) if isinstance(value, str) else format_duration(parse_duration(value))
+
+
+def _moment(value: object) -> datetime:
+    moment = datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
+    if not isinstance(moment, datetime) or is_naive(moment) or not 1900 < moment.year < 9000:
+        raise ValueError(f"{value!r:.60} is not a date and time with a zone")
+    return moment.astimezone(UTC)
+
+
+def _container(value: Any, accepted: Any, kind: type) -> Any:
+    if not isinstance(value, accepted):
+        raise ValueError(f"must be a {kind.__name__}, not {type(value).__name__}")
+    return payload.loads(payload.dumps(kind(value)))
+
+
+def _metadata(value: object) -> Any:
+    return payload.loads(payload.json_text(clean_job_options({"metadata": value})["metadata"]))
+
+
+REQUIRED = object()
+# Each field's cleaner, and what it is when left out.
+_FIELDS: dict[str, tuple[Callable[[Any], Any], Any]] = {
+    "name": (partial(clean_name, length=bounds.NAME_LENGTH), REQUIRED),
+    "job_name": (partial(clean_name, length=bounds.NAME_LENGTH), REQUIRED),
+    "cluster": (partial(clean_name, length=bounds.SHORT_NAME_LENGTH), ""),
+    "args": (partial(_container, accepted=list | tuple, kind=list), []),
+    "kwargs": (partial(_container, accepted=Mapping, kind=dict), {}),
+    "cron": (_expression, ""),
+    "every": (_every, ""),
+    "time_zone": (lambda value: parse_zone(str(value)).key, ""),
+    "start_at": (_moment, None),
+    "end_at": (_moment, None),
+    "misfire": (one_of("skip", "latest", "catch_up"), "latest"),
+    "max_catch_up": (partial(whole_number, lowest=0), None),
+    "overlap": (one_of("skip", "queue", "allow"), "skip"),
+    "singleton_key": (partial(clean_name, length=bounds.KEY_LENGTH), ""),
+    "lane": (partial(clean_name, length=bounds.SHORT_NAME_LENGTH), ""),
+    "priority": (Priority.parse, None),
+    "timeout": (lambda value: timedelta(seconds=timeout_seconds(value)), None),
+    "max_retries": (partial(whole_number, lowest=0), None),
+    "retry_delay": (delays_in_seconds, None),
+    "metadata": (_metadata, {}),
+}
+DEFINING_FIELDS = tuple(_FIELDS)
+
+
+def clean_field(name: str, value: Any) -> Any:
+    cleaner, default = _FIELDS[name]
+    if value is None or (isinstance(value, str) and not value.strip()):
+        if default is REQUIRED:
+            raise InvalidSchedule("is required", name)
+        return default.copy() if isinstance(default, list | dict) else default
+    try:
+        return cleaner(value)
+    except (ValueError, InvalidPayload) as error:
+        raise InvalidSchedule(str(error), name) from None
+
+
+def clean_fields(given: Mapping[str, Any]) -> dict[str, Any]:
+    fields = {name: clean_field(name, given.get(name)) for name in _FIELDS}
+    if fields["start_at"] and fields["end_at"] and fields["end_at"] < fields["start_at"]:
+        raise InvalidSchedule("is before start_at", "end_at")
+    return fields

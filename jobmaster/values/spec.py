@@ -1,0 +1,90 @@
+"""What enqueueing needs to know of a job, without its code: a name, options and a signature."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from inspect import Parameter, Signature
+from string import Formatter
+from typing import Any
+
+from jobmaster.exceptions import InvalidOption, InvalidPayload
+from jobmaster.values import payload
+from jobmaster.values.options import Options
+
+KEY_OPTIONS = ("unique_key", "concurrency_key", "rate_key")
+ANY_ARGUMENTS = Signature([Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)])
+_FIELD = re.compile(r"(\w+)(\[[^\]]+\])*")
+
+
+class JobSpec:
+    def __init__(self, name: str, options: Options, signature: Signature) -> None:
+        self.name = name
+        self.options = options
+        self.signature = signature
+        self.shape = lru_cache(maxsize=256)(self._shape)
+
+    def _shape(self, positional: int, keywords: tuple[str, ...]) -> int:
+        """Check that a call binds, and give the number that it shares with all calls that bind the same way."""
+        try:
+            self.signature.bind(*[None] * positional, **dict.fromkeys(keywords))
+        except TypeError as error:
+            raise InvalidPayload(f"the arguments do not fit {self.name}: {error}") from None
+        digest = hashlib.blake2b(ascii((self.name, positional, sorted(keywords))).encode(), digest_size=8)
+        return int.from_bytes(digest.digest(), signed=True)
+
+    @property
+    def positional_names(self) -> list[str]:
+        kinds = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+        return [name for name, parameter in self.signature.parameters.items() if parameter.kind in kinds]
+
+    def check_keys(self, options: Options) -> None:
+        """Templates may name arguments and index into them, and do nothing else."""
+        open_ended = any(p.kind is Parameter.VAR_KEYWORD for p in self.signature.parameters.values())
+        for option in KEY_OPTIONS:
+            try:
+                for _text, field, format_spec, conversion in Formatter().parse(options.get(option, "")):
+                    if field is None:
+                        continue
+                    match = _FIELD.fullmatch(field)
+                    if not match or format_spec or conversion:
+                        raise ValueError(f"{{{field}}} must be a plain argument name")
+                    if match[1] not in self.signature.parameters and not open_ended:
+                        raise ValueError(f"{self.name} has no argument {match[1]!r}")
+            except ValueError as error:
+                raise InvalidOption(f"{option}: {error} (write a literal brace twice)") from None
+
+    def fill_key(self, option: str, template: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+        defaults = {name: p.default for name, p in self.signature.parameters.items() if p.default is not p.empty}
+        try:
+            return template.format_map({**defaults, **dict(zip(self.positional_names, args, strict=False)), **kwargs})
+        except (LookupError, TypeError, ValueError) as error:
+            raise InvalidPayload(f"{option}: the arguments do not fill {template!r}: {error!r}") from None
+
+    def published_parameters(self) -> list[dict[str, Any]]:
+        """A default may be a secret, so only those that a key template needs are published."""
+        templates = " ".join(self.options.get(option, "") for option in KEY_OPTIONS)
+        parameters = []
+        for name, parameter in self.signature.parameters.items():
+            entry: dict[str, Any] = {"name": name, "kind": parameter.kind.name}
+            if parameter.default is not parameter.empty:
+                entry["default"] = None
+                if re.search(rf"\{{{name}\b", templates):
+                    with suppress(InvalidPayload):
+                        payload.to_json(parameter.default)
+                        entry["default"] = parameter.default
+            parameters.append(entry)
+        return parameters
+
+    @classmethod
+    def from_published(cls, name: str, options: Options, parameters: list[dict[str, Any]]) -> "JobSpec":
+        signature = Signature(
+            [
+                Parameter(
+                    entry["name"], getattr(Parameter, entry["kind"]), default=entry.get("default", Parameter.empty)
+                )
+                for entry in parameters
+            ]
+        )
+        return cls(name, options, signature)

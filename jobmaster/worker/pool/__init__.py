@@ -1,0 +1,1 @@
+"""The supervisor's side of the runners. Nothing here touches the database."""

@@ -1,0 +1,44 @@
+"""How fast a lane's jobs are finishing, and so how many are worth holding: only those that will start in a moment."""
+
+import math
+
+from jobmaster.values.attempts import Claim
+
+_HORIZON = 0.06
+_RUNNER_HORIZON = 0.015
+_DEEPEST_QUEUE = 250
+# What a runner spends around each job.
+_OVERHEAD = 10e-6
+# The mean follows about this many jobs.
+_MEMORY = 10
+
+
+class Prefetch:
+    def __init__(self) -> None:
+        self._mean = math.inf
+        self._recent = 0.0
+        self._recent_at = 0.0
+
+    def record(self, claims: list[Claim]) -> None:
+        mean = sum([claim.finished_at - claim.started_at for claim in claims]) / len(claims) + _OVERHEAD
+        # A long job counts for no more than it takes to stop looking ahead, so that short ones soon make up for it.
+        mean = min(mean, _HORIZON * _MEMORY)
+        kept = 0 if self._mean == math.inf else (1 - 1 / _MEMORY) ** len(claims)
+        self._mean = mean + (self._mean - mean) * kept if kept else mean
+        now = claims[-1].finished_at
+        self._recent, self._recent_at = self._recently_finished(now) + len(claims), max(now, self._recent_at)
+
+    def _recently_finished(self, now: float) -> float:
+        return self._recent * math.exp(min(self._recent_at - now, 0) / _HORIZON)
+
+    def look_ahead(self, runners: int, now: float) -> int:
+        """How many jobs to hold beyond one for each free runner."""
+        return int(min(runners * _HORIZON / self._mean, 2 * self._recently_finished(now)))
+
+    def time_for(self, jobs: int) -> float:
+        return jobs * self._mean if jobs > 0 and self._mean < math.inf else 0
+
+    @property
+    def queue_depth(self) -> int:
+        """How many jobs to give one runner at once."""
+        return min(1 + int(_RUNNER_HORIZON / self._mean), _DEEPEST_QUEUE)
