@@ -4,13 +4,17 @@ VENV ?= .venv
 DJANGO ?= django
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint soak bench
+.PHONY: demo test test-all lint soak bench
 
 demo: $(VENV)/.demo-installed
 	@exec $(BIN)/python manage.py demo $(ARGS)
 
 test: $(VENV)/.dev-installed
-	$(BIN)/python -m tests $(ARGS)
+	$(BIN)/python -m tests quick $(ARGS)
+
+# RUNS="sqlite pool" chooses among the runs that tests/__main__.py lists.
+test-all: $(VENV)/.dev-installed $(if $(RUNS),,test)
+	$(BIN)/python -m tests "$(or $(RUNS),matrix)" $(ARGS)
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

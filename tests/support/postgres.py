@@ -20,12 +20,12 @@ USUAL_FOLDERS = ("/usr/lib/postgresql/*/bin", "/opt/homebrew/opt/postgresql*/bin
 PATIENCE_SECONDS = 120
 
 
-def find_binaries() -> Path | None:
-    """The folder that holds initdb and postgres, or None if no server is installed."""
+def find_binaries(path: str | None = None) -> Path | None:
+    """The folder that holds initdb and postgres, or None if no server is installed. `path` stands for the PATH."""
     folders = []
-    if initdb := shutil.which("initdb"):
+    if initdb := shutil.which("initdb", path=path):
         folders.append(Path(initdb).resolve().parent)
-    if pg_config := shutil.which("pg_config"):
+    if pg_config := shutil.which("pg_config", path=path):
         answer = subprocess.run([pg_config, "--bindir"], capture_output=True, text=True)
         if answer.returncode == 0:
             folders.append(Path(answer.stdout.strip()))
