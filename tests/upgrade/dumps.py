@@ -45,7 +45,9 @@ def connect(database):
 
 def schema(database):
     with connect(database) as connection:
-        return sorted(line for (line,) in connection.execute(SCHEMA[vendor(database)]))
+        lines = [line for (line,) in connection.execute(SCHEMA[vendor(database)])]
+    # On SQLite, Django 6.1 spells an index's condition `"flag" = 1`, where 5.2 has `"flag"`.
+    return sorted(re.sub(r'(WHERE "\w+") = 1$', r"\1", line) for line in lines)
 
 
 def dump_rows(database):
