@@ -5,7 +5,7 @@ A value that JSON lacks is stored as {"$type": ..., "$value": ...}. The types ar
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -13,9 +13,11 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from django.db.models import Model
+from django.utils.functional import Promise
 
 from jobmaster.exceptions import InvalidPayload, PayloadTooLarge
 from jobmaster.values import bounds
+from jobmaster.values.subclasses import EXACT_TYPES, WouldLoseData, as_base_type
 from jobmaster.values.text import UNSTORABLE
 
 TYPE, VALUE = "$type", "$value"
@@ -38,7 +40,25 @@ def to_json(value: object, label: str = "value") -> Any:
         raise InvalidPayload(f"{label}{unfit.path[:200]} {unfit.cause}") from None
 
 
+def as_dict(mapping: Mapping[Any, Any], label: str) -> dict[Any, Any]:
+    """For keyword arguments and metadata, which may be any mapping that a dict can stand for."""
+    if type(mapping) is dict:
+        return mapping
+    try:
+        plain = dict(as_base_type(mapping))
+    except WouldLoseData as loss:
+        raise InvalidPayload(f"{label} {loss}") from None
+    if len(plain) < len(mapping.items()):
+        raise InvalidPayload(f"{label} is a {type(mapping).__name__} that repeats a key; convert it yourself")
+    return plain
+
+
 def _convert(value: Any, depth: int) -> Any:
+    if type(value) not in EXACT_TYPES:
+        try:
+            value = as_base_type(value)
+        except WouldLoseData as loss:
+            raise _Unfit(str(loss)) from None
     if isinstance(value, str):
         if (not value.isascii() or "\0" in value) and UNSTORABLE.search(value):
             raise _Unfit("has a NUL or a lone surrogate, which the database cannot store")
@@ -54,7 +74,7 @@ def _convert(value: Any, depth: int) -> Any:
     if isinstance(value, float):
         if not math.isfinite(value):
             raise _Unfit(f"is {value} (NaN and infinity are not JSON)")
-        return value if abs(value) < _LARGE_FLOAT else {TYPE: "float", VALUE: float.__repr__(value)}
+        return value if abs(value) < _LARGE_FLOAT else {TYPE: "float", VALUE: repr(value)}
     kind, stored = _tag(value)
     return {TYPE: kind, VALUE: stored}
 
@@ -71,7 +91,7 @@ def _convert_container(value: dict[Any, Any] | list[Any] | tuple[Any, ...], dept
             return items
         mapping = {}
         for key, item in value.items():
-            if not isinstance(key, str):
+            if not isinstance(key, str) and not isinstance(key, Promise):
                 raise _Unfit("has a key that is not text, and it would come back as text")
             mapping[_convert(key, depth)] = _convert(item, depth)
     except _Unfit as unfit:
@@ -94,6 +114,8 @@ def _tag(value: object) -> tuple[str, Any]:
         if value.is_nan():
             raise _Unfit("is NaN, which would not come back equal")
         return "decimal", str(value)
+    if isinstance(value, Promise):
+        raise _Unfit("is a lazy string; use str() on it, in the language that you want")
     if isinstance(value, Model):
         raise _Unfit(f"is a model instance ({type(value).__name__}); pass its primary key")
     raise _Unfit(

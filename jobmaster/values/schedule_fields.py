@@ -46,7 +46,7 @@ def _moment(value: object) -> datetime:
 def _container(value: Any, accepted: Any, kind: type) -> Any:
     if not isinstance(value, accepted):
         raise ValueError(f"must be a {kind.__name__}, not {type(value).__name__}")
-    return payload.loads(payload.dumps(kind(value)))
+    return payload.loads(payload.dumps(payload.as_dict(value, "value") if kind is dict else value))
 
 
 def _metadata(value: object) -> Any:

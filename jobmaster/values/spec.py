@@ -15,6 +15,8 @@ from jobmaster.values.options import Options
 
 KEY_OPTIONS = ("unique_key", "concurrency_key", "rate_key")
 ANY_ARGUMENTS = Signature([Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)])
+# The default of a parameter that a decorator may fill in.
+MAYBE_SUPPLIED = ...
 _FIELD = re.compile(r"(\w+)(\[[^\]]+\])*")
 
 
@@ -40,7 +42,7 @@ class JobSpec:
         return [name for name, parameter in self.signature.parameters.items() if parameter.kind in kinds]
 
     def check_keys(self, options: Options) -> None:
-        """Templates may name arguments and index into them, and do nothing else."""
+        """Templates may name arguments and index into them or into the metadata, and do nothing else."""
         open_ended = any(p.kind is Parameter.VAR_KEYWORD for p in self.signature.parameters.values())
         for option in KEY_OPTIONS:
             try:
@@ -50,17 +52,26 @@ class JobSpec:
                     match = _FIELD.fullmatch(field)
                     if not match or format_spec or conversion:
                         raise ValueError(f"{{{field}}} must be a plain argument name")
-                    if match[1] not in self.signature.parameters and not open_ended:
+                    is_metadata = match[1] == "metadata" and match[2]
+                    if match[1] not in self.signature.parameters and not open_ended and not is_metadata:
                         raise ValueError(f"{self.name} has no argument {match[1]!r}")
             except ValueError as error:
                 raise InvalidOption(f"{option}: {error} (write a literal brace twice)") from None
 
-    def fill_key(self, option: str, template: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
-        defaults = {name: p.default for name, p in self.signature.parameters.items() if p.default is not p.empty}
+    def fill_key(
+        self, option: str, template: str, args: Sequence[Any], kwargs: Mapping[str, Any], metadata: str = "{}"
+    ) -> str:
+        """`metadata` is the job's, as stored. An argument of that name hides it."""
+        values = {"metadata": payload.loads(metadata)} if "{metadata[" in template else {}
+        for name, parameter in self.signature.parameters.items():
+            if parameter.default is not parameter.empty and parameter.default is not MAYBE_SUPPLIED:
+                values[name] = parameter.default
         try:
-            return template.format_map({**defaults, **dict(zip(self.positional_names, args, strict=False)), **kwargs})
+            return template.format_map({**values, **dict(zip(self.positional_names, args, strict=False)), **kwargs})
         except (LookupError, TypeError, ValueError) as error:
-            raise InvalidPayload(f"{option}: the arguments do not fill {template!r}: {error!r}") from None
+            raise InvalidPayload(
+                f"{option}: the metadata and the arguments do not fill {template!r}: {error!r}"
+            ) from None
 
     def published_parameters(self) -> list[dict[str, Any]]:
         """A default may be a secret, so only those that a key template needs are published."""

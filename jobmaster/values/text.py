@@ -2,6 +2,8 @@
 
 import re
 
+from django.utils.functional import Promise
+
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -25,7 +27,8 @@ def one_line(text: str) -> str:
 
 def clean_name(value: object, length: int) -> str:
     if not isinstance(value, str):
-        raise ValueError(f"must be text, not {type(value).__name__}")
+        kind = "a lazy string; use str() on it" if isinstance(value, Promise) else type(value).__name__
+        raise ValueError(f"must be text, not {kind}")
     name = value.strip()
     if not name:
         raise ValueError("must not be blank")
