@@ -23,4 +23,4 @@ class JobMasterConfig(AppConfig):
 
         checks.register(check_project)
         post_migrate.connect(clusters.create_declared, sender=self)
-        connection_created.connect(clusters.make_sqlite_writers_wait)
+        connection_created.connect(clusters.set_up_connection)

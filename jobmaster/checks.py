@@ -9,6 +9,7 @@ from django.db import connections
 from jobmaster.api import registry
 from jobmaster.conf import get_settings
 from jobmaster.store.cluster import catalog, clusters
+from jobmaster.store.db import dialects
 
 
 def check_project(**kwargs: Any) -> list[CheckMessage]:
@@ -16,7 +17,7 @@ def check_project(**kwargs: Any) -> list[CheckMessage]:
     if not settings.USE_TZ:
         errors.append(Error("jobmaster needs aware datetimes.", hint="Set USE_TZ = True.", id="jobmaster.E001"))
     for alias in clusters.databases():
-        if connections[alias].vendor not in ("postgresql", "sqlite"):
+        if not dialects.of(alias).can_hold_jobs:
             errors.append(
                 Error(
                     f"jobmaster cannot use the database {alias!r}: it is {connections[alias].vendor}.",

@@ -2,7 +2,7 @@ from jobmaster.models.agents import Agent, AgentRequest, AppliedChange
 from jobmaster.models.clusters import Cluster, Lane, Move, Problem, PublishedJob, Purge, Worker
 from jobmaster.models.history import Failure, Log, Tally
 from jobmaster.models.jobs import Dependency, Job
-from jobmaster.models.limits import Line, RateUse
+from jobmaster.models.limits import RateUse, Waitlist
 from jobmaster.models.schedules import Declaration, Schedule
 
 __all__ = [
@@ -15,7 +15,6 @@ __all__ = [
     "Failure",
     "Job",
     "Lane",
-    "Line",
     "Log",
     "Move",
     "Problem",
@@ -24,5 +23,6 @@ __all__ = [
     "RateUse",
     "Schedule",
     "Tally",
+    "Waitlist",
     "Worker",
 ]

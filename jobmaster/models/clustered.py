@@ -81,3 +81,14 @@ class Clustered(models.Model):
             if not self._state.adding:
                 stored: Any = models.QuerySet(type(self), using=using or self._state.db).filter(pk=self.pk)
                 clusters.refuse_archived_rows(stored)
+
+
+class Movable(Clustered):
+    """A job or a schedule. While it is on its way to another database, it neither runs nor changes."""
+
+    move_id = models.UUIDField(null=True, blank=True, editable=False)
+    # The row at the move's target, which is inert until the original has gone.
+    is_copy = models.BooleanField(default=False, db_default=False, editable=False)
+
+    class Meta:
+        abstract = True

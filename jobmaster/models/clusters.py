@@ -93,6 +93,10 @@ class Worker(models.Model):
     cron_enabled = models.BooleanField(default=True)
     # Processes by lane. The key "*" stands for each lane not named.
     lanes = models.JSONField(default=dict, blank=True)
+    # The cap on its runners over all lanes and clusters.
+    max_processes = models.IntegerField(null=True, blank=True)
+    # What holds it up, for health: each a code, a message and perhaps a lane. None quotes a payload.
+    troubles = models.JSONField(default=list, blank=True)
     job_names = models.JSONField(default=list, blank=True)
     started_at = models.DateTimeField()
     heartbeat_at = models.DateTimeField()
@@ -123,6 +127,8 @@ class PublishedJob(models.Model):
     canonical_name = models.CharField(max_length=bounds.NAME_LENGTH)
     options = models.JSONField()
     parameters = payload_field()
+    # When a live worker last had it.
+    seen_at = models.DateTimeField(null=True)
 
     class Meta:
         default_permissions = ()
@@ -168,9 +174,6 @@ class Purge(models.Model):
 
 class Move(models.Model):
     """A batch of jobs or schedules on its way to another database. The row is kept at the source until it arrives."""
-
-    # The marks of an original and of its inert copy. The move's id follows.
-    OUT, IN = "out:", "in:"
 
     id = models.UUIDField(primary_key=True, default=new_id)
     cluster = cluster_field()

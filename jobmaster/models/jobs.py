@@ -5,11 +5,12 @@ from django.db.models import Index, Q, UniqueConstraint
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from jobmaster.models.clustered import Clustered, ClusteredQuerySet
+from jobmaster.models.clustered import ClusteredQuerySet, Movable
 from jobmaster.models.fields import DurationField, PriorityField, cluster_field, key_field, payload_field
 from jobmaster.models.relations import ScheduleKey
 from jobmaster.values import bounds
 from jobmaster.values.ids import new_id
+from jobmaster.values.options import STOP_GRACE
 from jobmaster.values.priority import Priority
 
 
@@ -42,7 +43,7 @@ def _key_index(kind: str) -> Index:
     return Index(fields=["cluster", f"{kind}_key", "status"], condition=unfinished, name=f"jobmaster_job_{kind}")
 
 
-class Job(Clustered):
+class Job(Movable):
     class Status(models.TextChoices):
         HELD = "held", _("held")
         BLOCKED = "blocked", _("blocked")
@@ -54,12 +55,16 @@ class Job(Clustered):
         CANCELLED = "cancelled", _("cancelled")
         SKIPPED = "skipped", _("skipped")
 
+    class BlockedOn(models.TextChoices):
+        DEPENDENCIES = "dependencies", _("its dependencies")
+        SINGLETON = "singleton", _("the job that holds its singleton key")
+        CONCURRENCY = "concurrency", _("room under its concurrency limit")
+        RATE = "rate", _("its rate limit")
+        MOVE = "move", _("its move to another database")
+
     WAITING = (Status.HELD, Status.BLOCKED, Status.QUEUED)
     ACTIVE = (Status.CLAIMED, Status.RUNNING)
     FINISHED = (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED, Status.SKIPPED)
-    # Values of `blocked_on`, beside a limit's "<kind>:<key>". MOVING is the prefix of a job between two databases.
-    DEPENDENCIES = "dependencies"
-    MOVING = "moving:"
 
     id = models.UUIDField(primary_key=True, default=new_id, editable=False)
     cluster = cluster_field()
@@ -69,12 +74,15 @@ class Job(Clustered):
     metadata = payload_field(default=dict)
     # Equal for calls that bind alike, so that a worker can leave alone those that do not fit its code.
     shape = models.BigIntegerField(default=0)
+    # Its arguments have fitted no worker that has tried it.
+    unfit = models.BooleanField(default=False, db_default=False)
 
     status = models.CharField(max_length=9, choices=Status, default=Status.QUEUED)
     lane = models.CharField(max_length=bounds.SHORT_NAME_LENGTH, default="default")
     priority = PriorityField(choices=Priority, default=Priority.MEDIUM)
     run_after = models.DateTimeField(default=timezone.now)
     timeout = DurationField(default=60)
+    stop_grace = DurationField(default=STOP_GRACE, db_default=STOP_GRACE)
     max_retries = models.IntegerField(default=0)
     retry_delay = models.JSONField(null=True, blank=True)
     on_failure = models.CharField(max_length=bounds.NAME_LENGTH, null=True, blank=True)
@@ -109,7 +117,9 @@ class Job(Clustered):
     rate_limit = models.IntegerField(null=True, blank=True)
     rate_period = DurationField(null=True, blank=True)
     allow_failed_dependencies = models.BooleanField(default=False)
-    blocked_on = models.CharField(max_length=bounds.KEY_LENGTH + 20, null=True, blank=True)
+    # Set exactly when the status is BLOCKED, with the key if it is a limit. Narrowing it would rewrite the table.
+    blocked_on = models.CharField(max_length=275, choices=BlockedOn, null=True, blank=True)
+    blocked_key = models.CharField(max_length=bounds.KEY_LENGTH, blank=True, default="", db_default="")
 
     schedule = ScheduleKey(
         "jobmaster.Schedule", models.SET_NULL, "jobs", null=True, blank=True, db_constraint=False, db_index=False
@@ -138,9 +148,9 @@ class Job(Clustered):
             ),
             Index(fields=["cluster", "run_after"], condition=Q(status="held"), name="jobmaster_job_held"),
             Index(
-                fields=["cluster", "blocked_on", "-priority", "run_after", "id"],
+                fields=["cluster", "blocked_on", "blocked_key", "-priority", "run_after", "id"],
                 condition=Q(status="blocked"),
-                name="jobmaster_job_blocked",
+                name="jobmaster_job_waitlist",
             ),
             Index(fields=["worker_id"], condition=Q(status__in=["claimed", "running"]), name="jobmaster_job_active"),
             Index(

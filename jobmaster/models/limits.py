@@ -4,20 +4,21 @@ from jobmaster.models.fields import cluster_field
 from jobmaster.values import bounds
 
 
-class Line(models.Model):
+class Waitlist(models.Model):
     """A limit behind which jobs are blocked, and when the coordinator should look at it again."""
 
     cluster = cluster_field()
-    name = models.CharField(max_length=bounds.KEY_LENGTH + 20)
+    kind = models.CharField(max_length=11)
+    key = models.CharField(max_length=bounds.KEY_LENGTH)
     check_at = models.DateTimeField()
 
     class Meta:
         default_permissions = ()
-        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="jobmaster_line_name")]
-        indexes = [models.Index(fields=["cluster", "check_at"], name="jobmaster_line_due")]
+        constraints = [models.UniqueConstraint(fields=["cluster", "kind", "key"], name="jobmaster_waitlist_key")]
+        indexes = [models.Index(fields=["cluster", "check_at"], name="jobmaster_waitlist_due")]
 
     def __str__(self) -> str:
-        return self.name
+        return f"{self.kind} {self.key}"
 
 
 class RateUse(models.Model):

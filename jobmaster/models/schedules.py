@@ -7,7 +7,7 @@ from django.db.models import Index, Q
 from django.utils.translation import gettext_lazy as _
 
 from jobmaster.exceptions import InvalidSchedule, JobMasterError
-from jobmaster.models.clustered import Clustered, ClusteredQuerySet
+from jobmaster.models.clustered import ClusteredQuerySet, Movable
 from jobmaster.models.fields import DurationField, PriorityField, cluster_field, payload_field
 from jobmaster.values import bounds
 from jobmaster.values.ids import new_id
@@ -21,7 +21,7 @@ class ScheduleQuerySet(ClusteredQuerySet["Schedule"]):
     pass
 
 
-class Schedule(Clustered):
+class Schedule(Movable):
     class Status(models.TextChoices):
         DRAFT = "draft", _("draft")
         ACTIVE = "active", _("active")
@@ -76,8 +76,6 @@ class Schedule(Clustered):
     quarantine = models.TextField(blank=True, editable=False)
     from_code = models.BooleanField(default=False, editable=False)
     code_digest = models.CharField(max_length=64, blank=True, editable=False)
-    # Set while the row is on its way to another database; it neither fires nor changes meanwhile.
-    moving = models.CharField(max_length=bounds.SHORT_NAME_LENGTH + 10, blank=True, editable=False)
 
     objects = ScheduleQuerySet.as_manager()
 
@@ -87,18 +85,18 @@ class Schedule(Clustered):
         indexes = [
             Index(
                 fields=["cluster", "next_run_at"],
-                condition=Q(next_run_at__isnull=False, quarantine="", moving=""),
+                condition=Q(next_run_at__isnull=False, quarantine="", move_id__isnull=True),
                 name="jobmaster_schedule_due",
             ),
             Index(
                 fields=["cluster"],
-                condition=Q(status="active", next_run_at__isnull=True, quarantine="", moving=""),
+                condition=Q(status="active", next_run_at__isnull=True, quarantine="", move_id__isnull=True),
                 name="jobmaster_schedule_untimed",
             ),
             Index(fields=["cluster", "id"], condition=~Q(quarantine=""), name="jobmaster_schedule_quarantine"),
             Index(fields=["cluster", "name"], condition=Q(from_code=True), name="jobmaster_schedule_code"),
             Index(fields=["cluster", "retired_at"], condition=Q(status="retired"), name="jobmaster_schedule_retired"),
-            Index(fields=["cluster", "moving"], condition=~Q(moving=""), name="jobmaster_schedule_moving"),
+            Index(fields=["cluster", "move_id"], condition=Q(move_id__isnull=False), name="jobmaster_schedule_moving"),
         ]
 
     def __str__(self) -> str:

@@ -13,8 +13,8 @@ from jobmaster.queries import jobs, schedules
 from jobmaster.queries.reading import Data
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.cluster.workers import live_workers
-from jobmaster.store.db import clock
-from jobmaster.store.db.transactions import is_postgresql, table
+from jobmaster.store.db import clock, dialects
+from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import recover
 from jobmaster.store.schedules.quarantine import without_payload
 from jobmaster.store.schedules.saving import default_cluster
@@ -24,13 +24,6 @@ from jobmaster.values.durations import format_duration
 OLD_TRANSACTION = timedelta(minutes=10)
 _MOST_LISTED = 100
 _MOST_TOLD = 5
-_OLDEST_TRANSACTION = """
-    SELECT pid, statement_timestamp() - xact_start FROM pg_stat_activity
-    WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
-        AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)
-        AND xact_start < statement_timestamp() - make_interval(secs => %s)
-    ORDER BY xact_start LIMIT 1
-"""
 
 
 def problem(component: str, code: str, message: str, **subject: str) -> Data:
@@ -81,8 +74,12 @@ def _coordinator(cluster: ClusterConfig, now: datetime, workers: list[Worker]) -
 def _workers(cluster: ClusterConfig, now: datetime, workers: list[Worker]) -> Iterator[Data]:
     if not any(worker.runs_jobs for worker in workers):
         yield problem("workers", "no_worker", "No worker is live, so no job runs. Start jobmaster_worker.")
-    for code, lane, message in overdue.causes(cluster, now, workers):
-        yield problem("workers", code, message, lane=lane)
+    for worker in workers:
+        for trouble in worker.troubles:
+            lane = {"lane": trouble["lane"]} if trouble.get("lane") else {}
+            yield problem("workers", trouble["code"], f"The worker {worker}: {trouble['message']}", **lane)
+    for code, name, message in overdue.causes(cluster, now, workers):
+        yield problem("workers", code, message, lane=name)
     orphans = recover.orphans(cluster, now)
     for pk, name, until in orphans.filter(slot_held_until__gt=now).values_list("pk", "name", "slot_held_until")[
         :_MOST_TOLD
@@ -136,12 +133,9 @@ def _cron(cluster: ClusterConfig, now: datetime, workers: list[Worker], quaranti
 
 
 def _old_transaction(db: str) -> Iterator[Data]:
-    if is_postgresql(db):
-        with connections[db].cursor() as cursor:
-            cursor.execute(_OLDEST_TRANSACTION, [OLD_TRANSACTION.total_seconds()])
-            for pid, age in cursor.fetchall():
-                message = (
-                    f"A transaction (backend pid {pid}) has been open for {_for(age)}. "
-                    "It holds back vacuum, and claiming slows down until it ends."
-                )
-                yield problem("database", "old_transaction", message)
+    if found := dialects.of(db).oldest_transaction(connections[db], OLD_TRANSACTION):
+        message = (
+            f"A transaction (backend pid {found[0]}) has been open for {_for(found[1])}. "
+            "It holds back vacuum, and claiming slows down until it ends."
+        )
+        yield problem("database", "old_transaction", message)

@@ -1,8 +1,6 @@
 """Database connections for jobmaster's own threads: outside any pool, and never able to hang for ever."""
 
 import logging
-import os
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -10,17 +8,16 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakSet
 
-import psycopg
 from django.db import DatabaseError, InterfaceError, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from jobmaster.conf import get_settings
+from jobmaster.store.db import dialects
 from jobmaster.values.text import one_line
 
 logger = logging.getLogger("jobmaster")
 
 DATABASE_ERRORS = (DatabaseError, InterfaceError)
-_POSTGRESQL_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 15, "keepalives_interval": 5, "keepalives_count": 3}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _COMPLAIN_EVERY = 30.0
 _WATCH_INTERVAL = 0.25
@@ -40,8 +37,7 @@ def close_everything() -> None:
     """Before a fork. `close_all()` alone would leave Django's pool open, for the children to share."""
     connections.close_all()
     for connection in connections.all(initialized_only=True):
-        if connection.vendor == "postgresql":
-            connection.close_pool()  # type: ignore[attr-defined]
+        dialects.of_connection(connection).close_pool(connection)
 
 
 class ThreadConnections:
@@ -59,8 +55,7 @@ class ThreadConnections:
         self._pause = 0.0
         self._connections = []
         for alias in connections:
-            extra = _POSTGRESQL_OPTIONS if connections[alias].vendor == "postgresql" else {}
-            self._connections.append(without_pool(alias, **extra))
+            self._connections.append(without_pool(alias, **dialects.of(alias).own_connection_options))
             connections[alias].execute_wrappers.append(self._restart_clock)
         _watchdog.watch(self)
 
@@ -101,9 +96,7 @@ class ThreadConnections:
             if self._deadline is None or time.monotonic() < self._deadline:
                 return
             for connection in self._connections:
-                if connection.vendor == "postgresql" and (raw := connection.connection):
-                    with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(raw.fileno())) as duplicate:
-                        duplicate.shutdown(socket.SHUT_RDWR)
+                dialects.of_connection(connection).cut(connection)
 
 
 class _Watchdog:

@@ -13,6 +13,7 @@ from jobmaster.conf import get_settings
 from jobmaster.models import Worker
 from jobmaster.store.cluster import catalog, clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db import dialects
 from jobmaster.store.schedules import from_code
 
 
@@ -26,10 +27,7 @@ def prepare(cluster_name: str | None) -> None:
     catalog.check_priorities(clusters.every())
     from_code.check_clusters()
     for alias in clusters.databases():
-        if connections[alias].vendor == "sqlite" and not connections[alias].in_atomic_block:
-            # Otherwise one long read, such as an export's, would stop every heartbeat and every request that writes.
-            with connections[alias].cursor() as cursor:
-                cursor.execute("PRAGMA journal_mode = WAL")
+        dialects.of(alias).prepare_for_workers(connections[alias])
     catalog.publish()
 
 

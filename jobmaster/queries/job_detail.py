@@ -74,10 +74,11 @@ def _related(db: str, ids: list[UUID]) -> Data:
 
 def _holders(cluster: ClusterConfig, job: Job) -> list[UUID]:
     """The running jobs that have the slots which it waits for."""
-    kind = (job.blocked_on or "").partition(":")[0]
-    if job.status != Job.Status.BLOCKED or kind not in (keys.SINGLETON, keys.CONCURRENCY):
+    if job.blocked_on not in (keys.SINGLETON, keys.CONCURRENCY):
         return []
-    running = keys.unfinished(cluster, keys.Gate.parse(str(job.blocked_on))).filter(status=Job.Status.RUNNING)
+    running = keys.unfinished(cluster, keys.Gate(str(job.blocked_on), job.blocked_key)).filter(
+        status=Job.Status.RUNNING
+    )
     return list(running.values_list("pk", flat=True)[: MOST_RELATED + 1])
 
 

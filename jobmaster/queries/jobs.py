@@ -11,7 +11,6 @@ from jobmaster.queries.reading import COUNT_CAP, Data, count_up_to, iso, page
 from jobmaster.store.cluster import catalog, clusters, folding
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.transactions import BATCH, table
-from jobmaster.store.limits import keys
 from jobmaster.values.priority import Priority
 from jobmaster.values.spec import JobSpec
 
@@ -19,7 +18,7 @@ Status = Job.Status
 
 _ORDERS: dict[str, tuple[str, ...]] = {
     Status.HELD: ("run_after", "id"),
-    Status.BLOCKED: ("blocked_on", "-priority", "run_after", "id"),
+    Status.BLOCKED: ("blocked_on", "blocked_key", "-priority", "run_after", "id"),
     Status.QUEUED: ("lane", "priority", "run_after", "id"),
     **dict.fromkeys(Job.FINISHED, ("-finished_at", "-id")),
 }
@@ -36,13 +35,6 @@ SUMMARY_FIELDS = (
     *("cluster", "name", "status", "lane", "priority", "attempts", "error", "progress", "blocked_on"),
     *("cancel_requested", "created_at", "run_after", "started_at", "finished_at", "scheduled_for"),
 )
-_WAITS_FOR = {
-    Job.DEPENDENCIES: "its dependencies",
-    keys.SINGLETON: "the job that holds its singleton key",
-    keys.CONCURRENCY: "room under its concurrency limit",
-    keys.RATE: "its rate limit",
-    Job.MOVING.rstrip(":"): "its move to another database",
-}
 
 
 @dataclass(frozen=True)
@@ -125,7 +117,7 @@ def summary(job: Job, *, payloads: bool = False) -> Data:
         "attempts": job.attempts,
         "error": job.error if payloads or job.status in (Status.SKIPPED, Status.CANCELLED) else None,
         "progress": {"done": progress.get("done"), "total": progress.get("total")} if progress else None,
-        "waits_for": _WAITS_FOR.get((job.blocked_on or "").partition(":")[0]) if job.status == Status.BLOCKED else None,
+        "waits_for": str(job.get_blocked_on_display()) if job.blocked_on else None,
         "cancel_requested": job.cancel_requested,
         "created_at": iso(job.created_at),
         "run_after": iso(job.run_after),

@@ -7,13 +7,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.db import OperationalError, connections, transaction
+from django.db import connections
 from django.db.models import Q, QuerySet
 from django.utils.http import urlsafe_base64_decode, urlsafe_base64_encode
-from psycopg.errors import QueryCanceled
 
 from jobmaster.exceptions import InvalidOption, JobMasterError
-from jobmaster.store.db.transactions import Row, is_postgresql
+from jobmaster.store.db import dialects
+from jobmaster.store.db.dialects.base import TimeLimitReached
+from jobmaster.store.db.transactions import Row
 
 Data = dict[str, Any]
 
@@ -63,17 +64,9 @@ def _after(order: Sequence[str], values: list[str]) -> Q:
 
 @contextmanager
 def time_limit(db: str) -> Iterator[None]:
-    """For reads only: they are rolled back, so that the limit does not outlive them in a caller's transaction."""
-    if not is_postgresql(db):
-        yield
-        return
+    """For reads only."""
     try:
-        with transaction.atomic(using=db):
-            with connections[db].cursor() as cursor:
-                cursor.execute(f"SET LOCAL statement_timeout = {SEARCH_SECONDS * 1000:.0f}")
+        with dialects.of(db).time_limit(connections[db], SEARCH_SECONDS):
             yield
-            transaction.set_rollback(True, using=db)
-    except OperationalError as error:
-        if not isinstance(error.__cause__, QueryCanceled):
-            raise
+    except TimeLimitReached:
         raise SearchTooSlow(f"This search was stopped after {SEARCH_SECONDS:g} seconds. Narrow it down.") from None

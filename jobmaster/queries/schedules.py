@@ -28,7 +28,7 @@ def of(cluster: ClusterConfig) -> QuerySet[Schedule]:
 
 def timed(cluster: ClusterConfig) -> QuerySet[Schedule]:
     """Those that will fire, the soonest first."""
-    return of(cluster).filter(next_run_at__isnull=False, quarantine="", moving="").order_by("next_run_at")
+    return of(cluster).filter(next_run_at__isnull=False, quarantine="", move_id__isnull=True).order_by("next_run_at")
 
 
 def coming(cluster: ClusterConfig) -> list[Data]:

@@ -26,14 +26,13 @@ from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import claim
-from jobmaster.store.jobs.claim import Claimant
 from jobmaster.store.jobs.settle import settle
 from jobmaster.store.jobs.start import start
 from jobmaster.store.limits import waitlist
 from jobmaster.testing.commit_callbacks import run_commit_callbacks
 from jobmaster.testing.lifetime import while_this_test_lasts
 from jobmaster.testing.transactions import is_open_to_the_test, lent_to_a_job
-from jobmaster.values.attempts import Claim, Ending
+from jobmaster.values.attempts import Claim, Claimant, Ending
 from jobmaster.values.durations import Duration, parse_duration
 from jobmaster.worker.runner.attempt import Attempt
 from jobmaster.worker.runner.log_capture import LogCapture
@@ -76,7 +75,7 @@ def _run_due(cluster: ClusterConfig, raise_errors: bool) -> Iterator[Job]:
     for duty in (FIRING, DEPENDENCIES):
         exhaust(duty, cluster)
     exhaust(PROMOTING, replace(cluster, mode="active"))
-    waitlist.advance_due(cluster, every_line=True)
+    waitlist.advance_due(cluster, every_one=True)
     run_commit_callbacks()
     claimant = Claimant(uuid4(), frozenset(registry.definitions), get_settings().cron.enabled)
     while taken := _claim_next(cluster, claimant):

@@ -8,6 +8,8 @@ from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.transaction import Atomic, TransactionManagementError
 
+from jobmaster.store.db import dialects
+
 
 def is_open_to_the_test(alias: str) -> bool:
     try:
@@ -61,6 +63,5 @@ def _require_intact(depths: dict[BaseDatabaseWrapper, int]) -> None:
 
 def _is_broken(connection: BaseDatabaseWrapper) -> bool:
     return connection.in_atomic_block and (
-        connection.needs_rollback
-        or (connection.vendor == "postgresql" and connection.connection.info.transaction_status.name == "INERROR")
+        connection.needs_rollback or dialects.of_connection(connection).is_in_failed_transaction(connection)
     )

@@ -1,10 +1,9 @@
 """One attempt at a job, as the values that pass from the store to a runner and back."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Final, NamedTuple
-
-# How the `error` of a job begins while its arguments fit no worker that has tried it.
-LEFT_ALONE = "A worker left it alone"
+from uuid import UUID
 
 
 class Ending:
@@ -27,7 +26,7 @@ class Ending:
 
 
 class Assignment(NamedTuple):
-    """A claimed job. Payloads stay JSON text until they reach the runner."""
+    """A claimed job. A field named for a column is filled from it: times as seconds, ids and payloads as text."""
 
     id: str
     name: str
@@ -37,6 +36,7 @@ class Assignment(NamedTuple):
     attempt: int
     is_last_attempt: bool
     timeout: float
+    stop_grace: float
     scheduled_for: float | None
     scheduled_zone: str | None
     log_lines: int
@@ -96,3 +96,23 @@ class Claim:
     @property
     def waited(self) -> float:
         return max(0.0, self.job.waited + self.started_at - self.claimed_at)
+
+
+# A job's place in its bucket: its `run_after` and id.
+Place = tuple[datetime, str]
+
+
+@dataclass(frozen=True)
+class Claimant:
+    """A worker, and what it can run."""
+
+    worker_id: UUID
+    names: frozenset[str]
+    runs_occurrences: bool = True
+    unfit_shapes: frozenset[int] = frozenset()
+
+
+class Batch(NamedTuple):
+    claims: list[Claim]
+    # For each priority, the place of the last job taken.
+    reached: dict[int, Place]

@@ -1,5 +1,6 @@
 """The options of a definition or a call, checked and brought to one form.
 
+`JobOptions` and `CallOptions` are the one table of them: it types the keywords, checks them and fills a job's columns.
 A definition's clean options are plain JSON, so that workers can publish them.
 """
 
@@ -7,40 +8,23 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, TypedDict
+from typing import Annotated, Any, NamedTuple, TypedDict, get_type_hints
 from uuid import UUID
 
 from django.utils.timezone import is_naive
 
 from jobmaster.exceptions import InvalidOption
 from jobmaster.values import bounds, payload
-from jobmaster.values.durations import Duration, parse_duration
+from jobmaster.values.durations import LONGEST, Duration, parse_duration
 from jobmaster.values.priority import Priority
 from jobmaster.values.text import clean_name
 
 Options = dict[str, Any]
 
 
-class JobOptions(TypedDict, total=False):
-    cluster: str | None
-    lane: str | None
-    priority: Priority | str | None
-    timeout: Duration | None
-    max_retries: int | None
-    retry_delay: Duration | Sequence[Duration] | None
-    metadata: Mapping[str, Any] | None
-    unique_key: str | None
-    concurrency_limit: int | None
-    concurrency_key: str | None
-    rate_limit: str | None
-    rate_key: str | None
-    allow_failed_dependencies: bool | None
-    on_failure: Callable[..., Any] | str | None
-
-
-class CallOptions(JobOptions, total=False):
-    run_after: datetime | Duration | None
-    depends_on: Any
+# A timeout of "never" is stored as the longest duration there is.
+NEVER = LONGEST.total_seconds()
+STOP_GRACE = timedelta(seconds=1)
 
 
 def whole_number(value: object, lowest: int, highest: int = bounds.COUNT) -> int:
@@ -50,7 +34,15 @@ def whole_number(value: object, lowest: int, highest: int = bounds.COUNT) -> int
 
 
 def timeout_seconds(value: object) -> float:
-    if not (seconds := parse_duration(value).total_seconds()):
+    return NEVER if isinstance(value, str) and value.strip().lower() == "never" else _positive_seconds(value)
+
+
+def _seconds(value: object) -> float:
+    return parse_duration(value).total_seconds()
+
+
+def _positive_seconds(value: object) -> float:
+    if not (seconds := _seconds(value)):
         raise ValueError("must be longer than zero")
     return seconds
 
@@ -59,7 +51,7 @@ def delays_in_seconds(value: object) -> list[float]:
     delays = value if isinstance(value, list | tuple) else [value]
     if not 1 <= len(delays) <= bounds.RETRY_DELAYS:
         raise ValueError(f"must list 1 to {bounds.RETRY_DELAYS} durations")
-    return [parse_duration(delay).total_seconds() for delay in delays]
+    return [_seconds(delay) for delay in delays]
 
 
 _PERIOD_WORDS = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hour": "h", "day": "d", "week": "w"}
@@ -70,7 +62,10 @@ def _rate(value: object) -> list[float]:
     if not match:
         raise ValueError(f'{value!r:.60} is not a rate such as "100/m" or "5/10s"')
     period = _PERIOD_WORDS.get(match[2], match[2])
-    return [whole_number(int(match[1]), 1, bounds.RATE), timeout_seconds(f"1{period}" if period.isalpha() else period)]
+    return [
+        whole_number(int(match[1]), 1, bounds.RATE),
+        _positive_seconds(f"1{period}" if period.isalpha() else period),
+    ]
 
 
 def _run_after(value: object) -> datetime | timedelta:
@@ -112,44 +107,91 @@ def _job_name(value: object) -> str:
 
 _short_name = partial(clean_name, length=bounds.SHORT_NAME_LENGTH)
 _key = partial(clean_name, length=bounds.KEY_LENGTH)
-_JOB_CLEANERS: dict[str, Callable[[Any], Any]] = {
-    "cluster": _short_name,
-    "lane": _short_name,
-    "priority": lambda value: Priority.parse(value).value,
-    "timeout": timeout_seconds,
-    "max_retries": partial(whole_number, lowest=0),
-    "retry_delay": delays_in_seconds,
-    "metadata": _metadata,
-    "unique_key": _key,
-    "concurrency_limit": partial(whole_number, lowest=1),
-    "concurrency_key": _key,
-    "rate_limit": _rate,
-    "rate_key": _key,
-    "allow_failed_dependencies": bool,
-    "on_failure": _job_name,
-}
-_CALL_CLEANERS = _JOB_CLEANERS | {"run_after": _run_after, "depends_on": _job_ids}
 
 
-def _clean(given: Mapping[str, object], cleaners: Mapping[str, Callable[[Any], Any]]) -> Options:
+class Option(NamedTuple):
+    clean: Callable[[Any], Any]
+    # From its name and clean value to a job's columns.
+    columns: Callable[[str, Any], dict[str, Any]] = lambda name, value: {name: value}
+    # A template, which each call's arguments fill.
+    is_key: bool = False
+
+
+def _no_columns(name: str, value: Any) -> dict[str, Any]:
+    return {}
+
+
+def _as_duration(name: str, seconds: float) -> dict[str, Any]:
+    return {name: timedelta(seconds=seconds)}
+
+
+def _as_json(name: str, value: Any) -> dict[str, Any]:
+    return {name: payload.json_text(value)}
+
+
+def _as_rate(name: str, rate: list[float]) -> dict[str, Any]:
+    return {name: rate[0]} | _as_duration("rate_period", rate[1])
+
+
+class JobOptions(TypedDict, total=False):
+    cluster: Annotated[str | None, Option(_short_name, _no_columns)]
+    lane: Annotated[str | None, Option(_short_name)]
+    priority: Annotated[Priority | str | None, Option(lambda value: Priority.parse(value).value)]
+    timeout: Annotated[Duration | None, Option(timeout_seconds, _as_duration)]
+    stop_grace: Annotated[Duration | None, Option(_seconds, _as_duration)]
+    max_retries: Annotated[int | None, Option(partial(whole_number, lowest=0))]
+    retry_delay: Annotated[Duration | Sequence[Duration] | None, Option(delays_in_seconds, _as_json)]
+    metadata: Annotated[Mapping[str, Any] | None, Option(_metadata, _as_json)]
+    unique_key: Annotated[str | None, Option(_key, lambda *_: {"absorbs_duplicates": True}, is_key=True)]
+    concurrency_limit: Annotated[int | None, Option(partial(whole_number, lowest=1))]
+    concurrency_key: Annotated[str | None, Option(_key, _no_columns, is_key=True)]
+    rate_limit: Annotated[str | None, Option(_rate, _as_rate)]
+    rate_key: Annotated[str | None, Option(_key, _no_columns, is_key=True)]
+    allow_failed_dependencies: Annotated[bool | None, Option(bool)]
+    on_failure: Annotated[Callable[..., Any] | str | None, Option(_job_name)]
+
+
+class CallOptions(JobOptions, total=False):
+    run_after: Annotated[datetime | Duration | None, Option(_run_after)]
+    depends_on: Annotated[Any, Option(_job_ids, _no_columns)]
+
+
+def _table(kind: type) -> dict[str, Option]:
+    return {name: hint.__metadata__[0] for name, hint in get_type_hints(kind, include_extras=True).items()}
+
+
+_JOB_OPTIONS, _CALL_OPTIONS = _table(JobOptions), _table(CallOptions)
+KEY_OPTIONS = tuple(name for name, option in _CALL_OPTIONS.items() if option.is_key)
+
+
+def _clean(given: Mapping[str, object], known: Mapping[str, Option]) -> Options:
     options = {}
     for name, value in given.items():
-        if name not in cleaners:
-            raise InvalidOption(f"{name} is not an option here; the options are {', '.join(cleaners)}")
+        if name not in known:
+            raise InvalidOption(f"{name} is not an option here; the options are {', '.join(known)}")
         try:
             if value is not None:
-                options[name] = cleaners[name](value)
+                options[name] = known[name].clean(value)
         except ValueError as error:
             raise InvalidOption(f"{name}: {error}") from None
     return options
 
 
 def clean_job_options(given: Mapping[str, object]) -> Options:
-    return _clean(given, _JOB_CLEANERS)
+    return _clean(given, _JOB_OPTIONS)
 
 
 def clean_call_options(given: Mapping[str, object]) -> Options:
-    return _clean(given, _CALL_CLEANERS)
+    return _clean(given, _CALL_OPTIONS)
+
+
+def columns_of(options: Options) -> dict[str, Any]:
+    """One that only a newer worker knows, and has published, is left out."""
+    columns: dict[str, Any] = {}
+    for name, value in options.items():
+        if option := _CALL_OPTIONS.get(name):
+            columns |= option.columns(name, value)
+    return columns
 
 
 def merge(farther: Options, nearer: Options) -> Options:

@@ -10,13 +10,12 @@ from jobmaster.api import registry
 from jobmaster.conf import get_settings
 from jobmaster.process.presence import Presence
 from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db import dialects
 from jobmaster.store.db.notifications import Hint, Topic
-from jobmaster.store.db.transactions import is_postgresql
 from jobmaster.store.jobs import claim as claiming
-from jobmaster.store.jobs.claim import Batch, Claimant
 from jobmaster.store.jobs.settle import Settlement
 from jobmaster.store.schedules.occurrences import CRON_LANE
-from jobmaster.values.attempts import Claim, Ending
+from jobmaster.values.attempts import Batch, Claim, Claimant, Ending
 from jobmaster.worker.console import ConsoleThread
 from jobmaster.worker.database.claimer import Claimer
 from jobmaster.worker.database.outbox import Outbox
@@ -60,7 +59,7 @@ class ClusterWorker:
         worker = self._settings.worker
         self._lease_margin = min(BACKSTOP, (worker.claim_lease - worker.heartbeat_interval).total_seconds() / 2)
         # On SQLite a renewal fails only while someone, often a job, holds the write lock; nobody can take over then.
-        self._can_be_cut_off = is_postgresql(cluster.database)
+        self._can_be_cut_off = dialects.of(cluster.database).can_be_cut_off
         self._lane("default")
         presence.subscribers.append(lambda hint: loop.post(partial(self._hear, hint)))
 

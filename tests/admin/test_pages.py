@@ -139,7 +139,7 @@ def test_a_blocked_job_says_what_it_waits_for_and_links_both_ways(admin_client):
 
     limited = jobs.nothing.using(concurrency_limit=1, concurrency_key="printer")
     holder = forced(limited.enqueue(), status="running")
-    html = page(forced(limited.enqueue(), status="blocked", blocked_on="concurrency:printer"))
+    html = page(forced(limited.enqueue(), status="blocked", blocked_on="concurrency", blocked_key="printer"))
     assert "room under its concurrency limit" in html and "printer" in html and f"job/{holder.pk}/change/" in html
 
 

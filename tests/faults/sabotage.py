@@ -4,7 +4,7 @@ import os
 
 from jobmaster.models import Job
 from jobmaster.store.db.transactions import table
-from jobmaster.store.jobs import plain_successes, recover, settle, start
+from jobmaster.store.jobs import recover, settle, start
 
 
 def _lock_whoever_holds_them(db, claims, fields):
@@ -20,7 +20,7 @@ def _replace(module, name, replacement):
 
 match os.environ["LAB_DISABLED"]:
     case "fencing":
-        _replace(plain_successes, "is_plain", lambda claim: False)
+        _replace(settle, "_is_plain_success", lambda claim: False)
         _replace(settle, "lock_current", _lock_whoever_holds_them)
     case "recovery":
         _replace(recover, "recover", lambda cluster: 0)

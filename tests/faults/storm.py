@@ -35,11 +35,13 @@ _AGE = """
         SELECT id FROM jobmaster_job WHERE finished_at BETWEEN now() - interval '10 min' AND now() - interval '2 s'
         FOR UPDATE SKIP LOCKED)
 """
-_PAUSE = "UPDATE jobmaster_schedule SET status = 'paused' WHERE status = 'active' AND next_run_at > %s AND moving = ''"
+_PAUSE = (
+    "UPDATE jobmaster_schedule SET status = 'paused' WHERE status = 'active' AND next_run_at > %s AND move_id IS NULL"
+)
 _WORK_LEFT = """
-    SELECT concat_ws(' ', 'job', id, cluster, status, blocked_on, finished_at) FROM jobmaster_job
+    SELECT concat_ws(' ', 'job', id, cluster, status, blocked_on, move_id, finished_at) FROM jobmaster_job
         WHERE finished_at IS NULL OR finished_at < now() - interval '10 min'
-    UNION ALL SELECT concat_ws(' ', 'schedule', name, cluster, status, next_run_at, moving, quarantine)
+    UNION ALL SELECT concat_ws(' ', 'schedule', name, cluster, status, next_run_at, move_id, quarantine)
         FROM jobmaster_schedule WHERE status = 'active' OR cluster = %s
     UNION ALL SELECT concat_ws(' ', 'move', id, model_name, cluster, target) FROM jobmaster_move
 """

@@ -29,7 +29,7 @@ def test_pages_give_each_job_once_even_when_times_are_equal(status):
     for n in range(9):
         columns = {"status": status or "queued", "lane": "ab"[n % 2], "priority": 1 + n % 3, "run_after": times[n // 5]}
         columns["finished_at"] = times[n % 2] if status in Job.FINISHED else None
-        forced(jobs.nothing.enqueue(), blocked_on="rate:k" if status == "blocked" else None, **columns)
+        forced(jobs.nothing.enqueue(), blocked_on="rate" if status == "blocked" else None, **columns)
     assert ids(JobFilter(status), take=2) == ids(JobFilter(status))
     assert len(set(ids(JobFilter(status)))) == 9
 

@@ -12,7 +12,7 @@ from hypothesis.stateful import run_state_machine_as_test as run
 
 from jobmaster import Priority
 from jobmaster.exceptions import InvalidTransition
-from jobmaster.models import Dependency, Failure, Job, Line, RateUse, Worker
+from jobmaster.models import Dependency, Failure, Job, RateUse, Waitlist, Worker
 from jobmaster.process import startup
 from jobmaster.store.cluster import clusters, workers
 from jobmaster.store.db import clock
@@ -63,7 +63,7 @@ class Expected:
 class Store(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        for model in (Failure, Dependency, Job, Line, RateUse, Worker):
+        for model in (Failure, Dependency, Job, Waitlist, RateUse, Worker):
             deletion.delete(table(model, "default"))
         self.cluster, self.jobs, self.claims = clusters.get(), {}, []
         self.minute, self.rated_starts = 0, []

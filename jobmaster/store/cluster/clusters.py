@@ -18,6 +18,7 @@ from jobmaster.conf import get_settings
 from jobmaster.conf.sections import ClusterSettings
 from jobmaster.exceptions import ClusterArchived, PriorityDisabled, UnknownCluster
 from jobmaster.models import Cluster, Job
+from jobmaster.store.db import dialects
 from jobmaster.store.db.transactions import is_inside_a_test_case, table
 from jobmaster.values.priority import Priority
 
@@ -174,15 +175,6 @@ def create_declared(*, using: str, apps: Any = global_apps, **kwargs: Any) -> No
         forget()
 
 
-def make_sqlite_writers_wait(*, connection: BaseDatabaseWrapper, **kwargs: Any) -> None:
-    """Keep "database is locked" from a project that has chosen no `transaction_mode` or `timeout` of its own.
-
-    By default, a transaction that reads and then writes fails at once if a worker has written in between. And waiting
-    writers take no turns, so beside a busy worker five seconds may not be enough.
-    """
-    if connection.vendor == "sqlite" and connection.alias in databases():
-        options = connection.settings_dict["OPTIONS"]
-        if "transaction_mode" not in options:
-            connection.transaction_mode = "IMMEDIATE"  # type: ignore[attr-defined]
-        if "timeout" not in options:
-            connection.connection.execute("PRAGMA busy_timeout = 30000")
+def set_up_connection(*, connection: BaseDatabaseWrapper, **kwargs: Any) -> None:
+    if connection.alias in databases():
+        dialects.of_connection(connection).on_connect(connection)

@@ -1,9 +1,8 @@
 """Which buckets have work, and pausing lanes."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
-from django.db import connections
 from django.db.models import QuerySet
 
 from jobmaster.exceptions import InvalidOption
@@ -11,30 +10,10 @@ from jobmaster.models import Lane
 from jobmaster.store.cluster import events
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import notifications
+from jobmaster.store.db.dialects import portable_sql
 from jobmaster.store.db.transactions import atomic, table
 from jobmaster.values import bounds
-from jobmaster.values.priority import Priority
 from jobmaster.values.text import clean_name
-
-MOST_LANES = 1000
-
-# Steps through the index from lane to lane, so that the cost does not grow with the number of jobs. Backwards, because
-# the entries of finished jobs, which an old snapshot keeps from being cleaned up, are at the front.
-_QUEUED = "FROM jobmaster_job WHERE status = 'queued' AND cluster = %(cluster)s"
-_IN_BUCKET = f"SELECT run_after {_QUEUED} AND lane = lanes.name AND priority = priorities.column1"
-_SURVEY = f"""
-    WITH RECURSIVE lanes(name, position) AS (
-        SELECT (SELECT lane {_QUEUED} ORDER BY lane DESC LIMIT 1), 1
-        UNION ALL
-        SELECT (SELECT lane {_QUEUED} AND lane < lanes.name ORDER BY lane DESC LIMIT 1), position + 1
-        FROM lanes WHERE name IS NOT NULL AND position < {MOST_LANES}
-    )
-    SELECT name, column1,
-        ({_IN_BUCKET} AND run_after <= %(now)s ORDER BY run_after {{direction}} LIMIT 1),
-        ({_IN_BUCKET} AND run_after > %(now)s ORDER BY run_after LIMIT 1)
-    FROM lanes, (VALUES {", ".join(f"({value})" for value in Priority.values)}) AS priorities
-    WHERE name IS NOT NULL
-"""
 
 
 class Bucket(NamedTuple):
@@ -47,23 +26,8 @@ class Bucket(NamedTuple):
 
 def survey(cluster: ClusterConfig, now: datetime, *, any_due_job: bool = False) -> list[Bucket]:
     """Every bucket with a queued job. With `any_due_job`, `first_at` only tells whether one is due: it is cheaper."""
-    connection = connections[cluster.database]
-
-    def moment(value: datetime | str) -> datetime:
-        parsed = datetime.fromisoformat(value) if isinstance(value, str) else value
-        return (parsed if parsed.tzinfo else parsed.replace(tzinfo=connection.timezone)).astimezone(UTC)
-
-    with connection.cursor() as cursor:
-        cursor.execute(
-            _SURVEY.format(direction="DESC" if any_due_job else "ASC"),
-            {"cluster": cluster.name, "now": connection.ops.adapt_datetimefield_value(now)},
-        )
-        rows = sorted(cursor.fetchall())
-    return [
-        Bucket(lane, priority, moment(due or later), later and moment(later))
-        for lane, priority, due, later in rows
-        if due or later
-    ]
+    rows = portable_sql.survey_buckets(cluster.database, cluster.name, now, newest_first=any_due_job)
+    return [Bucket(lane, priority, first, later) for lane, priority, due, later in rows if (first := due or later)]
 
 
 def paused(cluster: ClusterConfig) -> "QuerySet[Lane, str]":

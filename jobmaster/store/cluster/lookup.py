@@ -6,11 +6,12 @@ from uuid import UUID
 from django.db.models import Exists, OuterRef
 
 from jobmaster.exceptions import UnknownJob
-from jobmaster.models import Dependency, Job, Move, Schedule
+from jobmaster.models import Dependency, Job, Schedule
 from jobmaster.models.jobs import JobQuerySet
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db.guests import with_guests
-from jobmaster.store.db.transactions import BATCH, table
+from jobmaster.store.db.paging import batches
+from jobmaster.store.db.transactions import table
 
 
 def places() -> Iterator[str]:
@@ -28,26 +29,22 @@ def get_job(job_id: UUID | str) -> Job:
     in_transit = None
     for db in places():
         if job := table(Job, db).filter(pk=pk).first():
-            if not (job.blocked_on or "").startswith(Job.MOVING):
+            if not job.move_id:
                 return job
             # Until the original has gone, it is the job.
-            if in_transit is None or _is_original(job):
+            if in_transit is None or not job.is_copy:
                 in_transit = job
     if in_transit is None:
         raise UnknownJob(f"There is no job {pk}.")
     return in_transit
 
 
-def _is_original(job: Job) -> bool:
-    return str(job.blocked_on).startswith(Job.MOVING + Move.OUT)
-
-
 def find_schedule(pk: UUID) -> Schedule | None:
-    """One that is between two databases has its `moving` set."""
+    """One that is between two databases has its `move_id` set."""
     found = None
     for db in places():
         found = table(Schedule, db).filter(pk=pk).first() or found
-        if found and not found.moving:
+        if found and not found.move_id:
             break
     return found
 
@@ -64,19 +61,15 @@ def dependencies_of(job_id: UUID) -> JobQuerySet:
     if len(found) == 1 and not local.exists():
         ((db, ids),) = found.items()
         return Job.objects.using(db).filter(pk__in=ids)
-    guests = (job for db, ids in found.items() for page in _pages(ids) for job in table(Job, db).filter(pk__in=page))
+    guests = (job for db, ids in found.items() for page in batches(ids) for job in table(Job, db).filter(pk__in=page))
     return with_guests(local, guests) if found else local
 
 
 def _find(missing: set[UUID], home: str) -> dict[str, list[UUID]]:
     found: dict[str, list[UUID]] = {}
     for db in places():
-        for page in _pages(sorted(missing)) if db != home else ():
+        for page in batches(sorted(missing)) if db != home else ():
             if there := list(table(Job, db).filter(pk__in=page).values_list("pk", flat=True)):
                 found.setdefault(db, []).extend(there)
                 missing.difference_update(there)
     return found
-
-
-def _pages(ids: list[UUID]) -> Iterator[list[UUID]]:
-    return (ids[start : start + BATCH] for start in range(0, len(ids), BATCH))

@@ -25,7 +25,7 @@ def renew(db: str, worker: Worker) -> bool:
     worker.started_at = worker.started_at or now
     worker.heartbeat_at, worker.lease_until = now, now + get_settings().worker.claim_lease
     row = table(Worker, db).filter(pk=worker.pk)
-    if not row.update(heartbeat_at=worker.heartbeat_at, lease_until=worker.lease_until):
+    if not row.update(heartbeat_at=worker.heartbeat_at, lease_until=worker.lease_until, troubles=worker.troubles):
         table(Worker, db).bulk_create([worker], ignore_conflicts=True)
     return stop_is_requested(db, worker)
 

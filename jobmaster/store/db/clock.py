@@ -1,10 +1,11 @@
 """The database's clock, which alone decides what is due and whose lease is over."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from django.db import connections
-from django.utils import timezone
+
+from jobmaster.store.db import dialects
 
 _NOT_AHEAD = timedelta(0)
 _set_ahead: tuple[timedelta, Callable[[], bool]] | None = None
@@ -12,19 +13,7 @@ _set_ahead: tuple[timedelta, Callable[[], bool]] | None = None
 
 def now(db: str) -> datetime:
     connection = connections[db]
-    if connection.vendor == "sqlite":
-        # SQLite runs in this process, so this is its clock.
-        return timezone.now() + ahead()
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT {now_sql()}")
-        moment: datetime = cursor.fetchone()[0]
-    return moment.astimezone(UTC)
-
-
-def now_sql() -> str:
-    """The same in PostgreSQL's SQL. Not now(), which stands still for the length of the caller's transaction."""
-    by = ahead()
-    return f"(statement_timestamp() + interval '{by.total_seconds():f} s')" if by else "statement_timestamp()"
+    return dialects.of_connection(connection).now(connection, ahead())
 
 
 def set_ahead(by: timedelta, for_as_long_as: Callable[[], bool]) -> None:

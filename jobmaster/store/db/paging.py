@@ -1,19 +1,29 @@
-"""Going through rows in the order of an indexed time, where most leave the selection and some stay in it."""
+"""Going through any number of rows or items, a batch at a time."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime, timedelta
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 from uuid import UUID
 
 from django.db.models import QuerySet
 
+from jobmaster.store.db.transactions import BATCH
+
+T = TypeVar("T")
 # Is given a page of ids, and returns those that have left.
 Act = Callable[[list[UUID]], Collection[UUID]]
 
 
-class Walk:
-    """Remembers its place, so that rows which stay are passed over once, however many there are.
+def batches(items: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])
 
+
+class Walk:
+    """Goes through rows in the order of an indexed time, where most leave the selection and some stay in it.
+
+    It remembers its place, so that rows which stay are passed over once, however many there are.
     Rows of one instant are sorted by id only when some of them stay: the index does not have that order.
     """
 

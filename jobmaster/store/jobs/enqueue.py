@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice
 from typing import Any
 from uuid import UUID
 
@@ -13,7 +12,8 @@ from jobmaster.exceptions import InvalidPayload
 from jobmaster.models import Job
 from jobmaster.store.cluster import clusters, lookup
 from jobmaster.store.db import job_rows, notifications
-from jobmaster.store.db.job_rows import Columns
+from jobmaster.store.db.job_columns import Columns
+from jobmaster.store.db.paging import batches
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import dependencies, uniqueness
 from jobmaster.store.jobs.recipes import Recipe, announced
@@ -44,11 +44,10 @@ def enqueue_one(spec: JobSpec, call_options: Options, args: Sequence[Any], kwarg
 
 def enqueue_many(spec: JobSpec, call_options: Options, items: Iterable[Any]) -> list[UUID]:
     recipe, parents = _recipe(spec, call_options)
-    rows = _rows(recipe, items)
-    batches = iter(lambda: list(islice(rows, _ROWS_PER_STATEMENT)), [])
+    pages = batches(_rows(recipe, items), _ROWS_PER_STATEMENT)
     if not _transaction_elsewhere(recipe.cluster.database):
-        return _insert_all(recipe, parents, batches)
-    checked = list(batches)
+        return _insert_all(recipe, parents, pages)
+    checked = list(pages)
     _after_commit(recipe.cluster.database, partial(_insert_all, recipe, parents, checked))
     return [UUID(row["id"]) for batch in checked for row in batch]
 
@@ -61,7 +60,7 @@ def _recipe(spec: JobSpec, call_options: Options) -> tuple[Recipe, list[UUID]]:
     cluster.require_priority(recipe.shared["priority"], f"The job {spec.name}")
     parents = options.get("depends_on", [])
     if parents:
-        recipe.shared |= {"status": Job.Status.BLOCKED.value, "blocked_on": Job.DEPENDENCIES}
+        recipe.shared |= {"status": Job.Status.BLOCKED.value, "blocked_on": Job.BlockedOn.DEPENDENCIES.value}
     return recipe, parents
 
 
@@ -79,14 +78,14 @@ def _rows(recipe: Recipe, items: Iterable[Any]) -> Iterator[Columns]:
             raise type(error)(f"item {index}: {error}") from None
 
 
-def _insert_all(recipe: Recipe, parents: list[UUID], batches: Iterable[list[Columns]]) -> list[UUID]:
+def _insert_all(recipe: Recipe, parents: list[UUID], pages: Iterable[list[Columns]]) -> list[UUID]:
     cluster = recipe.cluster
     ids: list[UUID] = []
     # Not database.atomic(), whose time limits are not for a transaction that runs the caller's generator.
     with transaction.atomic(using=cluster.database):
         if parents:
             dependencies.require_parents(cluster, parents)
-        for rows in batches:
+        for rows in pages:
             batch_ids = [UUID(row["id"]) for row in rows]
             if "unique_key" in rows[0]:
                 batch_ids = uniqueness.insert_or_find(cluster.database, recipe.shared, rows)

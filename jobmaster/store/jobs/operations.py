@@ -15,7 +15,7 @@ from jobmaster.store.db import clock, notifications
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.paging import by_id
 from jobmaster.store.db.transactions import BATCH, atomic, table
-from jobmaster.store.jobs import dependencies, recover, transitions, waiting
+from jobmaster.store.jobs import dependencies, finish, recover, transitions, waiting
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Operation:
             if not changed:
                 raise UnknownJob(f"Job {job.pk} has just been moved or purged.") from None
         if not changed:
-            state = "being moved to another database" if (job.blocked_on or "").startswith(Job.MOVING) else job.status
+            state = "being moved to another database" if job.move_id else job.status
             raise InvalidTransition(f"Job {job.pk} is {state}. Only {self.rule}.")
 
     def apply_to_all(self, selected: QuerySet[Job]) -> int:
@@ -80,13 +80,16 @@ def _retry(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
         cluster,
         jobs,
         status=Job.Status.BLOCKED,
-        blocked_on=Job.DEPENDENCIES,
+        blocked_on=Job.BlockedOn.DEPENDENCIES,
         run_after=now,
         finished_at=None,
         retries_used=0,
         error="",
         progress=None,
         overlap=None,
+        unfit=False,
+        # It stays here, if it was on its way to an archive.
+        move_id=None,
     )
     dependants = dependencies.reopen(cluster.database, [job.pk for job in jobs])
     for job in jobs:
@@ -97,8 +100,7 @@ def _retry(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
 def _cancel(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
     db = cluster.database
     unclaimed = [job for job in jobs if job.status in Job.WAITING]
-    waiting.finish(db, dict.fromkeys(unclaimed, transitions.CANCELLED), Job.Status.CANCELLED, now)
-    dependencies.parents_finished(db, [job.pk for job in unclaimed])
+    finish.without_running(db, dict.fromkeys(unclaimed, transitions.CANCELLED), Job.Status.CANCELLED, now)
     # These keep their slots until their worker has stopped them.
     if claimed := [job for job in jobs if job.status in Job.ACTIVE]:
         _update(cluster, claimed, cancel_requested=True)
@@ -129,7 +131,7 @@ RETRY = Operation(
 )
 CANCEL = Operation(
     (Q(status=Job.Status.HELD) | Q(status=Job.Status.QUEUED) | Q(status__in=Job.ACTIVE))
-    | (Q(status=Job.Status.BLOCKED) & ~Q(blocked_on__startswith=Job.MOVING)),
+    | (Q(status=Job.Status.BLOCKED) & ~Q(blocked_on=Job.BlockedOn.MOVE)),
     "an unfinished job can be cancelled",
     _cancel,
 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from jobmaster.models import Log
+from jobmaster.models import Job, Log
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, job_rows
 from jobmaster.store.db.transactions import BATCH, atomic, table
@@ -56,7 +56,7 @@ def store_news(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
             lines = new_logs(cluster, claim, job.log_lines, timeline)
             logs += lines
             changes[job.pk] = {
-                "status": "running",
+                "status": Job.Status.RUNNING,
                 "attempts": claim.job.attempt,
                 "started_at": timeline.at(claim.started_at),
                 "progress": claim.progress and payload.json_text(claim.progress),

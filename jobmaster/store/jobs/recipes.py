@@ -10,12 +10,12 @@ from jobmaster.exceptions import InvalidOption, InvalidPayload
 from jobmaster.models import Job
 from jobmaster.signals import before_enqueue
 from jobmaster.store.cluster.clusters import ClusterConfig
-from jobmaster.store.db.job_rows import Columns
+from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.values import bounds, payload
-from jobmaster.values.options import Options, clean_job_options
+from jobmaster.values.options import KEY_OPTIONS, Options, clean_job_options, columns_of
 from jobmaster.values.priority import Priority
-from jobmaster.values.spec import KEY_OPTIONS, JobSpec
+from jobmaster.values.spec import JobSpec
 from jobmaster.values.text import one_line
 
 NO_DELAY = timedelta(0)
@@ -23,7 +23,8 @@ NO_DELAY = timedelta(0)
 
 def waiting_status(cluster: ClusterConfig, due_in: timedelta) -> str:
     """Where a job waits when nothing blocks it. A migrating cluster holds it, to be forwarded."""
-    return "held" if cluster.is_migrating or due_in > cluster.transient_threshold else "queued"
+    is_held = cluster.is_migrating or due_in > cluster.transient_threshold
+    return (Job.Status.HELD if is_held else Job.Status.QUEUED).value
 
 
 def hint_for(cluster: ClusterConfig, lane: str, priority: int, due_in: timedelta) -> Hint:
@@ -53,37 +54,22 @@ class Recipe:
         self.shared: Columns = {
             "cluster": cluster.name,
             "name": spec.name,
-            "metadata": payload.json_text(options["metadata"]) if "metadata" in options else "{}",
+            "metadata": "{}",
             "status": waiting_status(cluster, self.due_in),
-            "lane": options.get("lane", "default"),
-            "priority": int(options.get("priority", Priority.MEDIUM)),
+            "lane": "default",
+            "priority": Priority.MEDIUM.value,
             "run_after": run_after,
-            "timeout": timedelta(seconds=options["timeout"]) if "timeout" in options else cluster.default_timeout,
-            "max_retries": options.get("max_retries", cluster.default_max_retries),
-        }
-        self._templates: dict[str, str] = {}
-        self._add_flow_control(options)
-
-    def _add_flow_control(self, options: Options) -> None:
-        shared = self.shared
-        for name in ("on_failure", "allow_failed_dependencies", "concurrency_limit"):
-            if name in options:
-                shared[name] = options[name]
-        if "retry_delay" in options:
-            shared["retry_delay"] = payload.json_text(options["retry_delay"])
-        if "rate_limit" in options:
-            shared["rate_limit"], seconds = options["rate_limit"]
-            shared["rate_period"] = timedelta(seconds=seconds)
-        if "unique_key" in options:
-            shared["absorbs_duplicates"] = True
+            "timeout": cluster.default_timeout,
+            "max_retries": cluster.default_max_retries,
+        } | columns_of(options)
         for limit, key in (("concurrency_limit", "concurrency_key"), ("rate_limit", "rate_key")):
             if limit in options:
-                shared[key] = self.spec.name
+                self.shared[key] = spec.name
             elif key in options:
                 raise InvalidOption(f"{key}: there is no {limit} for it to be the key of")
-        self._templates = {name: options[name] for name in KEY_OPTIONS if name in options}
+        self._templates: dict[str, str] = {name: options[name] for name in KEY_OPTIONS if name in options}
         if self._templates:
-            self.spec.check_keys(options)
+            spec.check_keys(options)
 
     @property
     def hint(self) -> Hint:

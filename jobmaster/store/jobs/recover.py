@@ -57,4 +57,6 @@ def take_back(cluster: ClusterConfig, locked: Sequence[UUID], why: str) -> None:
             claim.end(Ending.UNSTARTED, timeline.monotonic)
     for claim, (status, _) in settle_portably(cluster, claims, timeline, recovered=True).items():
         if claim.ending == Ending.LOST:
-            transaction.on_commit(partial(log_failed_attempt, claim.job, why, is_final=status == "failed"), using=db)
+            transaction.on_commit(
+                partial(log_failed_attempt, claim.job, why, is_final=status == Job.Status.FAILED), using=db
+            )

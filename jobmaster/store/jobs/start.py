@@ -3,33 +3,32 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from django.db import connections
-
 from jobmaster.conf import get_settings
-from jobmaster.models import Job, RateUse
+from jobmaster.models import Job, RateUse, Schedule
 from jobmaster.store.cluster.clusters import ClusterConfig
-from jobmaster.store.db import clock, job_rows
-from jobmaster.store.db.transactions import atomic, is_postgresql, table
-from jobmaster.store.jobs import dependencies, waiting
+from jobmaster.store.db import clock, dialects, job_rows
+from jobmaster.store.db.dialects import postgresql_jobs
+from jobmaster.store.db.transactions import atomic, table
+from jobmaster.store.jobs import finish, waiting
 from jobmaster.store.jobs.claim import lock_current
 from jobmaster.store.limits import keys, waitlist
 from jobmaster.store.limits.keys import Gate
 from jobmaster.values.attempts import Claim
 
 _SHORTEST_MARGIN = timedelta(seconds=3)
-_FIELDS = (*waiting.FIELDS, *keys.FIELDS, "attempts", "timeout", "overlap", "cancel_requested")
+_FIELDS = (*waiting.FIELDS, *keys.FIELDS, "attempts", "timeout", "stop_grace", "overlap", "cancel_requested")
 KEY_IS_HELD = "Skipped: a running job holds its singleton key."
 
 
 def slot_margin() -> timedelta:
-    """How long a slot is held beyond its job's timeout. The job must begin, and at worst be killed, within it."""
+    """How long a slot is held beyond its job's timeout and grace. The job must begin within it, with time to spare."""
     return max(get_settings().worker.heartbeat_interval, _SHORTEST_MARGIN)
 
 
 def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
     """Record the starts that may go ahead. Settle the other claims as unstarted: most are void already."""
-    if is_postgresql(cluster.database) and not any(claim.job.limited for claim in claims):
-        return _start_in_one_statement(cluster.database, claims)
+    if dialects.of(cluster.database).has_job_statements and not any(claim.job.limited for claim in claims):
+        return postgresql_jobs.start(cluster.database, claims)
     db = cluster.database
     with atomic(db):
         current = [(claim, job) for claim, job in lock_current(db, claims, _FIELDS) if not job.cancel_requested]
@@ -42,18 +41,22 @@ def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
         started, full, skipped = [], set(), {}
         for claim, job in current:
             if gate := _closed_gate(job, used, heads):
-                if gate.kind == keys.SINGLETON and job.overlap == "skip" and not job.attempts and used[gate]:
+                if (
+                    gate.kind == keys.SINGLETON
+                    and job.overlap == Schedule.Overlap.SKIP
+                    and not job.attempts
+                    and used[gate]
+                ):
                     skipped[job] = KEY_IS_HELD
                 else:
                     full.add(gate)
-                    job_rows.update(db, {job.pk: {"status": "blocked", "blocked_on": str(gate), "claim": None}})
+                    job_rows.update(db, {job.pk: gate.blocks | {"claim": None}})
             else:
                 started.append((claim, job))
                 for passed in keys.gates_of(job):
                     used[passed] += 1
         _record(cluster, started, now)
-        waiting.finish(db, skipped, Job.Status.SKIPPED, now)
-        dependencies.parents_finished(db, [job.pk for job in skipped])
+        finish.without_running(db, skipped, Job.Status.SKIPPED, now)
         for gate in sorted(full):
             head = heads[gate]
             waitlist.block_backlog(cluster, gate, now, head if head and used[gate] < gate.limit_of(head) else None)
@@ -62,23 +65,6 @@ def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
         for gate in sorted(passed_up):
             waitlist.admit(cluster, gate, now)
     return [claim for claim, _ in started]
-
-
-def _start_in_one_statement(db: str, claims: Sequence[Claim]) -> list[Claim]:
-    """With no limit to check, there is only the fence. A repeat finds the job running, and starts nothing."""
-    with connections[db].cursor() as cursor:
-        cursor.execute(
-            f"""UPDATE jobmaster_job
-            SET status = 'running', attempts = attempts + 1, started_at = {clock.now_sql()}, progress = NULL, error = ''
-            WHERE NOT cancel_requested AND status <> 'running' AND ctid = ANY(ARRAY(
-                SELECT ctid FROM jobmaster_job
-                WHERE id = ANY(%s::uuid[]) AND id::text || claim::text = ANY(%s::text[])
-                FOR NO KEY UPDATE SKIP LOCKED))
-            RETURNING id::text, claim::text""",
-            [[claim.job.id for claim in claims], [claim.job.id + claim.token for claim in claims]],
-        )
-        started = set(cursor.fetchall())
-    return [claim for claim in claims if (claim.job.id, claim.token) in started]
 
 
 def _closed_gate(job: Job, used: dict[Gate, int], heads: dict[Gate, Job | None]) -> Gate | None:
@@ -92,9 +78,9 @@ def _closed_gate(job: Job, used: dict[Gate, int], heads: dict[Gate, Job | None])
 def _record(cluster: ClusterConfig, started: list[tuple[Claim, Job]], now: datetime) -> None:
     changes, uses = {}, []
     for claim, job in started:
-        hold = max(get_settings().worker.claim_lease, job.timeout + slot_margin())
+        hold = max(get_settings().worker.claim_lease, job.timeout + job.stop_grace + slot_margin())
         changes[job.pk] = {
-            "status": "running",
+            "status": Job.Status.RUNNING,
             "attempts": claim.job.attempt,
             "started_at": now,
             "progress": None,

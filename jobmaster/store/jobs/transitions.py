@@ -4,10 +4,12 @@ from datetime import datetime, timedelta
 
 from jobmaster.models import Job
 from jobmaster.store.cluster.clusters import ClusterConfig
-from jobmaster.store.db.job_rows import Columns
+from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.jobs.progress import Timeline
 from jobmaster.values import backoff
 from jobmaster.values.attempts import Claim, Ending
+
+Status = Job.Status
 
 FIELDS = ("status", "run_after", "attempts", "retries_used", "max_retries", "retry_delay", "cancel_requested")
 CANCELLED = "Cancelled."
@@ -18,11 +20,12 @@ def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timelin
     ending, ended_at = claim.ending, timeline.at(claim.finished_at)
     if ending not in Ending.NEVER_STARTED:
         changes |= {"attempts": claim.job.attempt, "started_at": timeline.at(claim.started_at), "error": claim.error}
+        changes["unfit"] = False
     else:
         # Undoes a start that was recorded, and then did not happen.
         changes["attempts"] = claim.job.attempt - 1
         changes |= {} if changes["attempts"] else {"started_at": None}
-        changes |= {"error": claim.error} if claim.error else {}
+        changes |= {"error": claim.error, "unfit": True} if ending == Ending.UNFIT else {}
 
     def finish(status: str, **more: object) -> Columns:
         return changes | {"status": status, "finished_at": ended_at} | more
@@ -30,12 +33,12 @@ def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timelin
     def wait_until(moment: datetime, **more: object) -> Columns:
         # Even in a migrating cluster: what is in its buckets drains there.
         is_far = moment - timeline.now > cluster.transient_threshold
-        return changes | {"status": "held" if is_far else "queued", "run_after": moment} | more
+        return changes | {"status": Status.HELD if is_far else Status.QUEUED, "run_after": moment} | more
 
     if ending == Ending.SUCCEEDED:
-        return finish("succeeded", result=claim.result)
+        return finish(Status.SUCCEEDED, result=claim.result)
     if job.cancel_requested:
-        return finish("cancelled", error=CANCELLED)
+        return finish(Status.CANCELLED, error=CANCELLED)
     if ending in Ending.NEVER_STARTED:
         return wait_until(job.run_after)
     if ending == Ending.SNOOZED:
@@ -45,4 +48,4 @@ def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timelin
     if ending in Ending.SPEND_A_RETRY and job.retries_used < job.max_retries:
         delay = backoff.retry_delay(job.retries_used, job.retry_delay) if claim.delay is None else claim.delay
         return wait_until(ended_at + timedelta(seconds=delay), retries_used=job.retries_used + 1)
-    return finish("failed")
+    return finish(Status.FAILED)

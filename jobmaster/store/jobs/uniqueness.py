@@ -7,11 +7,9 @@ start before it can see the caller's changes, and callers do not wait for each o
 from collections.abc import Sequence
 from uuid import UUID
 
-from django.db import connections
-
 from jobmaster.store.db import job_rows
-from jobmaster.store.db.job_rows import Columns
-from jobmaster.store.db.transactions import is_postgresql
+from jobmaster.store.db.dialects import portable_sql
+from jobmaster.store.db.job_columns import Columns
 
 
 def insert_or_find(db: str, shared: Columns, rows: Sequence[Columns]) -> list[UUID]:
@@ -21,15 +19,5 @@ def insert_or_find(db: str, shared: Columns, rows: Sequence[Columns]) -> list[UU
     # The job that was in the way may be claimed before it is locked; then the key is free, and we insert again.
     while missing := sorted(first_with_key.keys() - ids.keys()):
         job_rows.insert(db, shared, [first_with_key[key] for key in missing], skip_conflicts=True)
-        ids |= _lock_waiting(db, shared, missing)
+        ids |= portable_sql.lock_absorbing_jobs(db, shared["cluster"], shared["name"], missing)
     return [ids[row["unique_key"]] for row in rows]
-
-
-def _lock_waiting(db: str, shared: Columns, keys: list[str]) -> dict[str, UUID]:
-    with connections[db].cursor() as cursor:
-        cursor.execute(
-            "SELECT unique_key, id FROM jobmaster_job WHERE absorbs_duplicates AND cluster = %s AND name = %s "
-            f"AND unique_key IN ({', '.join(['%s'] * len(keys))}){' FOR SHARE' if is_postgresql(db) else ''}",
-            [shared["cluster"], shared["name"], *keys],
-        )
-        return {key: UUID(str(job_id)) for key, job_id in cursor.fetchall()}

@@ -1,19 +1,19 @@
-"""The two ways on for a job that no worker holds: into its bucket, or to an end without running.
+"""Putting jobs that nothing blocks any more into their buckets.
 
 The caller holds the rows' locks, and has loaded at least FIELDS.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime
 
 from jobmaster.models import Job
-from jobmaster.store.cluster import clusters, tallies
-from jobmaster.store.db import job_rows, notifications
+from jobmaster.store.cluster import clusters
+from jobmaster.store.db import notifications
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs.recipes import hint_for, waiting_status
 
 FIELDS = ("cluster", "name", "status", "lane", "priority", "run_after", "blocked_on", "allow_failed_dependencies")
-FINISHED = {"claim": None, "blocked_on": None, "absorbs_duplicates": False, "cancel_requested": False}
+UNBLOCKED = {"blocked_on": None, "blocked_key": ""}
 
 
 def let_wait(db: str, jobs: Iterable[Job], now: datetime) -> None:
@@ -26,13 +26,6 @@ def let_wait(db: str, jobs: Iterable[Job], now: datetime) -> None:
         by_status.setdefault(waiting_status(cluster, job.run_after - now), []).append(job)
         hints.add((job.cluster, hint_for(cluster, job.lane, job.priority, job.run_after - now)))
     for status, alike in by_status.items():
-        table(Job, db).filter(pk__in=[job.pk for job in alike]).update(status=status, blocked_on=None)
+        table(Job, db).filter(pk__in=[job.pk for job in alike]).update(status=status, **UNBLOCKED)
     for name, hint in hints:
         notifications.send(db, name, hint)
-
-
-def finish(db: str, reasons: Mapping[Job, str], status: str, now: datetime) -> None:
-    """The caller tells the dependants."""
-    ending = FINISHED | {"status": str(status), "finished_at": now}
-    job_rows.update(db, {job.pk: ending | {"error": reason} for job, reason in reasons.items()})
-    tallies.record(db, now, [tallies.Entry(job.cluster, job.name, status) for job in reasons])

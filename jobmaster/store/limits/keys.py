@@ -15,7 +15,11 @@ from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock
 from jobmaster.store.db.transactions import BATCH, lock_names, table
 
-SINGLETON, CONCURRENCY, RATE = KINDS = ("singleton", "concurrency", "rate")
+SINGLETON, CONCURRENCY, RATE = KINDS = (
+    Job.BlockedOn.SINGLETON.value,
+    Job.BlockedOn.CONCURRENCY.value,
+    Job.BlockedOn.RATE.value,
+)
 FIELDS = ("singleton_key", "concurrency_key", "concurrency_limit", "rate_key", "rate_limit", "rate_period")
 
 
@@ -23,13 +27,10 @@ class Gate(NamedTuple):
     kind: str
     key: str
 
-    def __str__(self) -> str:
-        """As in `Job.blocked_on` and `Line.name`."""
-        return f"{self.kind}:{self.key}"
-
-    @classmethod
-    def parse(cls, name: str) -> "Gate":
-        return cls(*name.split(":", 1))
+    @property
+    def blocks(self) -> dict[str, str]:
+        """The columns of a job in its waitlist."""
+        return {"status": Job.Status.BLOCKED.value, "blocked_on": self.kind, "blocked_key": self.key}
 
     def limit_of(self, job: Job) -> int:
         return 1 if self.kind == SINGLETON else int(getattr(job, f"{self.kind}_limit"))
@@ -40,7 +41,7 @@ def gates_of(job: Job) -> list[Gate]:
 
 
 def lock(cluster: ClusterConfig, gates: Iterable[Gate]) -> None:
-    lock_names(cluster.database, (f"{cluster.name} {gate}" for gate in gates))
+    lock_names(cluster.database, (f"{cluster.name} {gate.kind}:{gate.key}" for gate in gates))
 
 
 def unfinished(cluster: ClusterConfig, gate: Gate) -> QuerySet[Job]:

@@ -1,7 +1,7 @@
-"""The line behind a full limit.
+"""The waitlist behind a full limit.
 
-Every due job of a full key is blocked, out of the way of claims. The line is let back into the buckets as room appears:
-by priority, then in order. Whoever changes a line holds its gate's lock.
+Every due job of a full key is blocked, out of the way of claims. They are let back into the buckets as room appears: by
+priority, then in order. Whoever changes a waitlist holds its gate's lock.
 """
 
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from jobmaster.models import Job, Line
+from jobmaster.models import Job, Schedule, Waitlist
 from jobmaster.store.cluster import lanes
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.cluster.workers import live_workers
@@ -19,28 +19,27 @@ from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.transactions import BATCH, atomic, is_own_transaction, skipping_locked, table
 from jobmaster.store.limits import keys
 from jobmaster.store.limits.keys import Gate
-from jobmaster.values.attempts import LEFT_ALONE
 
 _ORDER = ("-priority", "run_after", "pk")
 _BLOCK_AT_ONCE = 5000
-_LINES_AT_ONCE = 100
-# A line moves when a job of its key ends. Looking again covers the rest, such as a job cancelled after it was let in.
+_WAITLISTS_AT_ONCE = 100
+# A waitlist advances when a job of its key ends. Looking again covers the rest, such as a cancellation.
 _LOOK_AGAIN = timedelta(seconds=2)
-_FITS_NO_WORKER = Q(error__startswith=LEFT_ALONE)
+_FITS_NO_WORKER = Q(unfit=True)
 
 
 def rank(job: Job) -> tuple[int, datetime, int]:
     return -job.priority, job.run_after, job.pk.int
 
 
-def _line(cluster: ClusterConfig, gate: Gate) -> QuerySet[Job]:
-    blocked = table(Job, cluster.database).filter(status=Job.Status.BLOCKED, cluster=cluster.name, blocked_on=str(gate))
+def _waiting(cluster: ClusterConfig, gate: Gate) -> QuerySet[Job]:
+    blocked = table(Job, cluster.database).filter(**gate.blocks, cluster=cluster.name)
     return blocked.order_by(*_ORDER).only("name", "lane", "priority", "run_after", *keys.FIELDS)
 
 
 def _on_their_way(cluster: ClusterConfig, gate: Gate, now: datetime) -> QuerySet[Job]:
-    waiting = [Job.Status.QUEUED, Job.Status.CLAIMED]
-    return keys.unfinished(cluster, gate).filter(status__in=waiting, run_after__lte=now).exclude(_FITS_NO_WORKER)
+    statuses = [Job.Status.QUEUED, Job.Status.CLAIMED]
+    return keys.unfinished(cluster, gate).filter(status__in=statuses, run_after__lte=now).exclude(_FITS_NO_WORKER)
 
 
 def _runnable(cluster: ClusterConfig, now: datetime) -> Q:
@@ -53,16 +52,16 @@ def _runnable(cluster: ClusterConfig, now: datetime) -> Q:
 
 
 def head(cluster: ClusterConfig, gate: Gate, now: datetime, *, before: Job) -> Job | None:
-    """The job to which all behind it must yield. None if the whole line is behind `before`."""
-    line = _line(cluster, gate)
-    first = line.first()
-    return line.filter(_runnable(cluster, now)).first() if first and rank(first) < rank(before) else None
+    """The job to which all behind it must yield. None if the whole waitlist is behind `before`."""
+    waiting = _waiting(cluster, gate)
+    first = waiting.first()
+    return waiting.filter(_runnable(cluster, now)).first() if first and rank(first) < rank(before) else None
 
 
 def block_backlog(cluster: ClusterConfig, gate: Gate, now: datetime, behind: Job | None = None) -> None:
-    """Put the key's due jobs in line. Claimed ones too: they cannot have started, and would jump the line.
+    """Put the key's due jobs on its waitlist. Claimed ones too: they cannot have started, and would jump the others.
 
-    While there is room, pass the line's head as `behind`, or each newcomer would send back the jobs just admitted.
+    While there is room, pass the waitlist's head as `behind`, or each newcomer would send back the jobs just admitted.
     """
     backlog = _on_their_way(cluster, gate, now).filter(cancel_requested=False)
     if behind:
@@ -70,34 +69,36 @@ def block_backlog(cluster: ClusterConfig, gate: Gate, now: datetime, behind: Job
         backlog = backlog.filter(Q(priority__lt=behind.priority) | Q(later, priority=behind.priority))
     if gate.kind == keys.SINGLETON:
         # These are skipped, not blocked, if the key is still held when their turn comes.
-        backlog = backlog.exclude(overlap="skip", attempts=0)
+        backlog = backlog.exclude(overlap=Schedule.Overlap.SKIP, attempts=0)
     table(Job, cluster.database).filter(pk__in=skipping_locked(backlog).values("pk")[:_BLOCK_AT_ONCE]).update(
-        status=Job.Status.BLOCKED, blocked_on=str(gate), claim=None
+        **gate.blocks, claim=None
     )
 
 
 def admit(cluster: ClusterConfig, gate: Gate, now: datetime) -> None:
-    """Queue as many of the line as there is room for."""
-    db, line = cluster.database, _line(cluster, gate)
-    row = Line(cluster=cluster.name, name=str(gate), check_at=now + _LOOK_AGAIN)
-    if not (first := line.first()):
-        table(Line, db).filter(cluster=row.cluster, name=row.name).delete()
+    """Queue as many of the waitlist as there is room for."""
+    db, waiting = cluster.database, _waiting(cluster, gate)
+    row = Waitlist(cluster=cluster.name, kind=gate.kind, key=gate.key, check_at=now + _LOOK_AGAIN)
+    if not (first := waiting.first()):
+        table(Waitlist, db).filter(cluster=row.cluster, **gate._asdict()).delete()
         return
     runnable = _runnable(cluster, now)
     # If nobody can run any of them, the first goes to its bucket all the same, where health sees it.
-    first, counted = (able, runnable) if (able := line.filter(runnable).first()) else (first, Q())
+    first, counted = (able, runnable) if (able := waiting.filter(runnable).first()) else (first, Q())
     if (room := gate.limit_of(first) - keys.usage(cluster, gate, now)) > 0:
         room -= _on_their_way(cluster, gate, now).filter(counted)[:room].count()
     if room > 0:
-        admitted = list(skipping_locked(line.filter(counted))[: min(room, BATCH)])
-        table(Job, db).filter(pk__in=[job.pk for job in admitted]).update(status=Job.Status.QUEUED, blocked_on=None)
+        admitted = list(skipping_locked(waiting.filter(counted))[: min(room, BATCH)])
+        table(Job, db).filter(pk__in=[job.pk for job in admitted]).update(
+            status=Job.Status.QUEUED, blocked_on=None, blocked_key=""
+        )
         for lane, priority in {(job.lane, job.priority) for job in admitted}:
             notifications.send(db, cluster.name, Hint(Topic.RETURNED, lane, priority))
     if gate.kind == keys.RATE:
         row.check_at = min(row.check_at, keys.next_expiry(cluster, gate, now) or row.check_at)
         notifications.send(db, cluster.name, Hint(Topic.WAITLISTS))
-    table(Line, db).bulk_create(
-        [row], update_conflicts=True, unique_fields=["cluster", "name"], update_fields=["check_at"]
+    table(Waitlist, db).bulk_create(
+        [row], update_conflicts=True, unique_fields=["cluster", "kind", "key"], update_fields=["check_at"]
     )
 
 
@@ -120,37 +121,42 @@ def advance(cluster: ClusterConfig, gates: Collection[Gate]) -> None:
         transaction.on_commit(on_its_own, using=cluster.database, robust=True)
 
 
-def _advance_now(cluster: ClusterConfig, line: str) -> None:
+def _advance_now(cluster: ClusterConfig, gate: Gate) -> None:
     """A coordinator must hear of a failure, to report it and to wait before it tries again."""
     with atomic(cluster.database):
-        advance(cluster, [Gate.parse(line)])
+        advance(cluster, [gate])
 
 
-def advance_due(cluster: ClusterConfig, *, every_line: bool = False) -> float | None:
-    """Look at the lines whose time has come. Returns the seconds until the next one's."""
+def advance_due(cluster: ClusterConfig, *, every_one: bool = False) -> float | None:
+    """Look at the waitlists whose time has come. Returns the seconds until the next one's."""
     db = cluster.database
-    lines = table(Line, db).filter(cluster=cluster.name).order_by("check_at")
-    first = lines.values_list("check_at", flat=True).first()
+    waitlists = table(Waitlist, db).filter(cluster=cluster.name).order_by("check_at")
+    first = waitlists.values_list("check_at", flat=True).first()
     if first is None:
         return None
     now = clock.now(db)
-    if first > now and not every_line:
+    if first > now and not every_one:
         return (first - now).total_seconds()
-    due = lines if every_line else lines.filter(check_at__lte=now)[:_LINES_AT_ONCE]
-    for name in due.values_list("name", flat=True):
-        _advance_now(cluster, name)
+    due = waitlists if every_one else waitlists.filter(check_at__lte=now)[:_WAITLISTS_AT_ONCE]
+    for kind, key in due.values_list("kind", "key"):
+        _advance_now(cluster, Gate(kind, key))
     return 0
 
 
-def find_unwatched(cluster: ClusterConfig, after: str | None) -> str | None:
-    """Move lines that have no row, as when a process died just after its commit. Returns where to go on, if at all."""
+def find_unwatched(cluster: ClusterConfig, after: Gate | None) -> Gate | None:
+    """Advance those that have no row, as when a process died just after its commit. Returns where to go on."""
     db = cluster.database
-    blocked = table(Job, db).filter(status=Job.Status.BLOCKED, cluster=cluster.name).order_by("blocked_on")
-    for _ in range(_LINES_AT_ONCE):
-        after = blocked.filter(blocked_on__gt=after or "").values_list("blocked_on", flat=True).first() or ""
-        if not after:
-            break
-        is_a_line = after.partition(":")[0] in keys.KINDS
-        if is_a_line and not table(Line, db).filter(cluster=cluster.name, name=after).exists():
-            _advance_now(cluster, after)
-    return after
+    blocked = table(Job, db).filter(status=Job.Status.BLOCKED, cluster=cluster.name).order_by("blocked_key")
+    kinds = iter(keys.KINDS[keys.KINDS.index(after.kind) if after else 0 :])
+    gate = Gate(next(kinds), after.key if after else "")
+    for _ in range(_WAITLISTS_AT_ONCE):
+        later = blocked.filter(blocked_on=gate.kind, blocked_key__gt=gate.key)
+        if key := later.values_list("blocked_key", flat=True).first():
+            gate = Gate(gate.kind, key)
+            if not table(Waitlist, db).filter(cluster=cluster.name, **gate._asdict()).exists():
+                _advance_now(cluster, gate)
+        elif kind := next(kinds, None):
+            gate = Gate(kind, "")
+        else:
+            return None
+    return gate

@@ -83,16 +83,15 @@ def resume(model: Movable, db: str, ids: Collection[UUID], cluster: str) -> None
     """Let rows that stood still for a move go on, in the cluster that they are in now."""
     if not ids:
         return
+    table(model, db).filter(pk__in=ids, move_id__isnull=False).update(move_id=None, is_copy=False)
     if model is Schedule:
-        table(Schedule, db).filter(pk__in=ids).update(moving="")
         notifications.send(db, cluster, notifications.Hint(notifications.Topic.SCHEDULES))
         return
     rows = table(Job, db).filter(pk__in=ids)
-    rows.filter(status__in=Job.FINISHED, blocked_on__isnull=False).update(blocked_on=None)
     if jobs := list(rows.filter(status__in=Job.WAITING).only("unique_key", "attempts", *waiting.FIELDS)):
         # A parent may have ended while its dependant stood still, so every link is reviewed again.
         dependants = dependencies.reopen(db, [job.pk for job in jobs])
-        rows.filter(pk__in=dependants).update(status=Job.Status.BLOCKED, blocked_on=Job.DEPENDENCIES)
+        rows.filter(pk__in=dependants).update(status=Job.Status.BLOCKED, blocked_on=Job.BlockedOn.DEPENDENCIES)
         waiting.let_wait(db, [job for job in jobs if job.pk not in dependants], clock.now(db))
         _absorb_duplicates_again(db, jobs, cluster)
 

@@ -25,7 +25,7 @@ _DATABASE_TROUBLE = (OperationalError, InterfaceError, InternalError)
 
 
 def _schedules(cluster: ClusterConfig) -> QuerySet[Schedule]:
-    return table(Schedule, cluster.database).filter(cluster=cluster.name, moving="")
+    return table(Schedule, cluster.database).filter(cluster=cluster.name, move_id__isnull=True)
 
 
 def fire_due(cluster: ClusterConfig) -> float | None:

@@ -95,7 +95,7 @@ def _has_left(cluster: ClusterConfig, name: str) -> bool:
 def _apply(cluster: ClusterConfig, declaration: Declaration) -> None:
     rows = table(Schedule, cluster.database).filter(cluster=cluster.name, name=declaration.name)
     schedule = rows.select_for_update(no_key=True).first() or Schedule()
-    if schedule.moving or schedule.code_digest == declaration.digest:
+    if schedule.move_id or schedule.code_digest == declaration.digest:
         return
     # A new definition revives one that had run out or been dropped. Only a pause is the operator's to end.
     if schedule.status != Schedule.Status.PAUSED:
@@ -113,7 +113,9 @@ def retire_undeclared(cluster: ClusterConfig) -> None:
     db = cluster.database
     now = clock.now(db)
     declarations = table(Declaration, db).filter(cluster=cluster.name)
-    in_code = table(Schedule, db).filter(cluster=cluster.name, from_code=True, moving="").exclude(code_digest="")
+    in_code = (
+        table(Schedule, db).filter(cluster=cluster.name, from_code=True, move_id__isnull=True).exclude(code_digest="")
+    )
     lapsed = declarations.filter(declared_until__lte=now)
     undeclared = in_code.exclude(name__in=declarations.filter(declared_until__gt=now).values("name"))
     settled = workers.live_workers(cluster, now).filter(started_at__lte=now - get_settings().worker.claim_lease)
@@ -152,7 +154,7 @@ def _hand_over(cluster: ClusterConfig, home: ClusterConfig, unwanted: dict[str, 
     if home.database != db:
         ids -= deletion.kept_by_project(Schedule, db, ids)
     with atomic(db):
-        rows = table(Schedule, db).filter(pk__in=ids, name__in=welcome, cluster=cluster.name, moving="")
+        rows = table(Schedule, db).filter(pk__in=ids, name__in=welcome, cluster=cluster.name, move_id__isnull=True)
         moving = dict(skipping_locked(rows).values_list("pk", "name"))
         move = protocol.begin(Schedule, cluster, home, list(moving))
         for name in moving.values():

@@ -10,7 +10,8 @@ from jobmaster.models import Job, Schedule
 from jobmaster.store.cluster import catalog, clusters, lookup
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock
-from jobmaster.store.db.transactions import BATCH, atomic, table
+from jobmaster.store.db.paging import batches
+from jobmaster.store.db.transactions import atomic, table
 from jobmaster.store.schedules import saving
 from jobmaster.store.schedules.occurrences import Occurrences
 from jobmaster.store.schedules.timings import timing_of, zone_of
@@ -56,5 +57,4 @@ def _run(cluster: ClusterConfig, schedule: Schedule, instants: list[datetime]) -
         occurrences = Occurrences(cluster, clock.now(db))
         ids = occurrences.add(schedule, instants, replaceable=False)
         occurrences.write()
-        pages = (ids[start : start + BATCH] for start in range(0, len(ids), BATCH))
-        return [job for page in pages for job in table(Job, db).filter(pk__in=page).order_by("pk")]
+        return [job for page in batches(ids) for job in table(Job, db).filter(pk__in=page).order_by("pk")]

@@ -9,12 +9,13 @@ from jobmaster.conf import get_settings
 from jobmaster.cron import Dropped, parse_zone
 from jobmaster.exceptions import InvalidPayload
 from jobmaster.models import Job, Schedule
-from jobmaster.store.cluster import catalog, tallies
+from jobmaster.store.cluster import catalog
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import job_rows, notifications
-from jobmaster.store.db.job_rows import Columns
-from jobmaster.store.db.transactions import BATCH, skipping_locked, table
-from jobmaster.store.jobs import dependencies, waiting
+from jobmaster.store.db.job_columns import Columns
+from jobmaster.store.db.paging import batches
+from jobmaster.store.db.transactions import skipping_locked, table
+from jobmaster.store.jobs import finish, waiting
 from jobmaster.store.jobs.recipes import NO_DELAY, Recipe, announced, hint_for
 from jobmaster.store.jobs.start import KEY_IS_HELD
 from jobmaster.store.limits import waitlist
@@ -22,8 +23,8 @@ from jobmaster.store.limits.keys import SINGLETON, Gate
 from jobmaster.store.schedules.timings import zone_of
 from jobmaster.values import payload
 from jobmaster.values.ids import new_id_block
-from jobmaster.values.options import Options, clean_job_options, merge
-from jobmaster.values.spec import ANY_ARGUMENTS, KEY_OPTIONS, JobSpec
+from jobmaster.values.options import KEY_OPTIONS, Options, clean_job_options, merge
+from jobmaster.values.spec import ANY_ARGUMENTS, JobSpec
 
 CRON_LANE = "cron"
 _OWN_OPTIONS = ("priority", "timeout", "max_retries", "retry_delay")
@@ -66,6 +67,8 @@ class Occurrences:
         self._specs: dict[str, JobSpec] = {}
         self._due: list[_Due] = []
         self._records: list[Columns] = []
+        # Why each of those that are written only to be skipped is, by id.
+        self._skipped: dict[str, str] = {}
         self._first_id = new_id_block()
         self.count = 0
 
@@ -96,7 +99,7 @@ class Occurrences:
         self._records.append(row)
 
     def _skip(self, row: Columns, reason: str) -> None:
-        row |= {"status": "skipped", "finished_at": self._now, "error": reason}
+        self._skipped[row["id"]] = reason
 
     def write(self) -> None:
         if not self._due and not self._records:
@@ -106,9 +109,10 @@ class Occurrences:
             if due.rows[0]["overlap"] == Schedule.Overlap.SKIP and due.rows[0]["singleton_key"] in held:
                 for row in due.rows:
                     self._skip(row, KEY_IS_HELD)
-        self._supersede([due.rows for due in self._due if due.replaceable and due.rows[0]["status"] != "skipped"])
+        self._supersede([due.rows for due in self._due if due.replaceable and due.rows[0]["id"] not in self._skipped])
         rows = [row for due in self._due for row in due.rows]
-        self._line_up([row for row in rows if row["singleton_key"] and row["status"] == "queued"], in_use)
+        queued = [row for row in rows if row["status"] == Job.Status.QUEUED and row["id"] not in self._skipped]
+        self._keep_in_order([row for row in queued if row["singleton_key"]], in_use)
         self._insert(self._records + rows)
 
     def _keys_in_use(self) -> tuple[set[str], set[str]]:
@@ -134,18 +138,17 @@ class Occurrences:
         unstarted = unstarted.exclude(recovered=True, singleton_key__isnull=True)
         reasons = {}
         for job in skipping_locked(unstarted).only("schedule", *waiting.FIELDS):
-            if not (job.blocked_on or "").startswith(Job.MOVING) and job.schedule_id:
+            if job.blocked_on != Job.BlockedOn.MOVE and job.schedule_id:
                 successor = newest[job.schedule_id]
                 successor["run_after"] = min(successor["run_after"], job.run_after)
                 reasons[job] = _superseded_by(successor)
-        waiting.finish(db, reasons, Job.Status.SKIPPED, self._now)
-        dependencies.parents_finished(db, [job.pk for job in reasons])
+        finish.without_running(db, reasons, Job.Status.SKIPPED, self._now)
 
-    def _line_up(self, rows: list[Columns], in_use: set[str]) -> None:
-        """Jobs that must all run go through their key's line, which keeps them in order among any number of workers."""
+    def _keep_in_order(self, rows: list[Columns], in_use: set[str]) -> None:
+        """Jobs that must all run go through their key's waitlist, which holds for any number of workers."""
         for row in rows:
             if row["overlap"] is None and row["singleton_key"] in in_use:
-                row |= {"status": "blocked", "blocked_on": str(Gate(SINGLETON, row["singleton_key"]))}
+                row |= Gate(SINGLETON, row["singleton_key"]).blocks
             in_use.add(row["singleton_key"])
 
     def _insert(self, rows: list[Columns]) -> None:
@@ -154,11 +157,15 @@ class Occurrences:
         for row in rows:
             alike.setdefault(tuple(row), []).append(row)
         for group in alike.values():
-            for start in range(0, len(group), BATCH):
-                job_rows.insert(db, {}, group[start : start + BATCH], skip_conflicts=True)
-        skipped = (row for row in rows if row["status"] == "skipped")
-        tallies.record(db, self._now, [tallies.Entry(cluster.name, row["name"], "skipped") for row in skipped])
-        waitlist.advance(cluster, {Gate.parse(row["blocked_on"]) for row in rows if row["status"] == "blocked"})
+            for batch in batches(group):
+                job_rows.insert(db, {}, batch, skip_conflicts=True)
+        skipped = {
+            Job(pk=UUID(row["id"]), cluster=cluster.name, name=row["name"]): self._skipped[row["id"]]
+            for row in rows
+            if row["id"] in self._skipped
+        }
+        finish.without_running(db, skipped, Job.Status.SKIPPED, self._now)
+        waitlist.advance(cluster, {Gate(SINGLETON, row["blocked_key"]) for row in rows if "blocked_key" in row})
         for lane, priority in {(row["lane"], row["priority"]) for row in rows}:
             notifications.send(db, cluster.name, hint_for(cluster, lane, priority, NO_DELAY))
 

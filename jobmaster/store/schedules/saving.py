@@ -41,7 +41,7 @@ def require_scheduler(action: str) -> None:
 def current(schedule: Schedule) -> Schedule:
     """Its row as it is now, in whichever cluster that is."""
     found = lookup.find_schedule(schedule.pk)
-    if found and not found.moving:
+    if found and not found.move_id:
         return found
     if found:
         raise InvalidTransition(f"The schedule {schedule.name} is being moved to another database. Try again shortly.")
@@ -114,7 +114,7 @@ def save(schedule: Schedule, only: Iterable[str] | None = None) -> None:
     if schedule.pk is None:
         schedule.pk, schedule._state.adding = new_id(), True
     if schedule._state.adding:
-        schedule.from_code, schedule.code_digest, schedule.moving = False, "", ""
+        schedule.from_code, schedule.code_digest, schedule.move_id, schedule.is_copy = False, "", None, False
     if only is None:
         write(validate(schedule), schedule)
         return
@@ -150,7 +150,7 @@ def write(cluster: ClusterConfig, schedule: Schedule, only: Iterable[str] = (*DE
     db = cluster.database
     with atomic(db):
         stored = table(Schedule, db).select_for_update(no_key=True).filter(pk=schedule.pk).first()
-        if not schedule._state.adding and (not stored or stored.moving or stored.cluster != cluster.name):
+        if not schedule._state.adding and (not stored or stored.move_id or stored.cluster != cluster.name):
             raise InvalidTransition(f"The schedule {schedule.name} has just been moved or deleted.")
         now = clock.now(db)
         if stored:

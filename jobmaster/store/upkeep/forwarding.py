@@ -1,6 +1,6 @@
 """Forwarding a migrating cluster's waiting jobs and schedules to its target, while its buckets drain.
 
-A singleton, concurrency or rate key passes to the target only when nothing at the source holds it or is in line for it.
+A singleton, concurrency or rate key passes to the target only when nothing at the source holds it or waits for it.
 Coordinators decide one at a time, so that a key is never given to both clusters.
 """
 
@@ -28,8 +28,9 @@ from jobmaster.store.schedules import from_code, occurrences
 _MOST_COUNTED = 100_000
 # Jobs due within this time are forwarded beside the later ones, and not behind them.
 _SOON = timedelta(minutes=1)
-_MOVING = Q(status=Job.Status.BLOCKED, blocked_on__startswith=Job.MOVING)
-_AFTER_PARENTS = Q(status=Job.Status.BLOCKED, blocked_on=Job.DEPENDENCIES)
+_MOVING = Q(status=Job.Status.BLOCKED, blocked_on=Job.BlockedOn.MOVE)
+_AT_A_LIMIT = Q(status=Job.Status.BLOCKED, blocked_on__in=KINDS)
+_AFTER_PARENTS = Q(status=Job.Status.BLOCKED, blocked_on=Job.BlockedOn.DEPENDENCIES)
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,15 @@ def remaining(cluster: ClusterConfig) -> Remaining:
         return rows.values("cluster")[:_MOST_COUNTED].count()
 
     def draining() -> list[int]:
-        in_line = jobs.filter(status=Job.Status.BLOCKED).exclude(_MOVING).exclude(_AFTER_PARENTS)
-        return [*map(bounded, (in_line, jobs.filter(status=Job.Status.QUEUED), jobs.filter(status__in=Job.ACTIVE)))]
+        return [
+            *map(
+                bounded,
+                (jobs.filter(_AT_A_LIMIT), jobs.filter(status=Job.Status.QUEUED), jobs.filter(status__in=Job.ACTIVE)),
+            )
+        ]
 
     jobs = _jobs(cluster)
-    schedules = bounded(table(Schedule, cluster.database).filter(cluster=cluster.name, moving=""))
+    schedules = bounded(table(Schedule, cluster.database).filter(cluster=cluster.name, move_id__isnull=True))
     # A retry takes a job from running back to queued, against the order of counting.
     in_buckets = counts if any(counts := draining()) else draining()
     waiting = [bounded(jobs.filter(_AFTER_PARENTS)), bounded(jobs.filter(status=Job.Status.HELD))]
@@ -142,8 +147,7 @@ def _keys_at_work(cluster: ClusterConfig, gates: set[Gate], now: datetime) -> se
     for _, jobs in _with_keys(cluster, gates):
         not_due = skipping_locked(jobs.filter(status=Job.Status.QUEUED, run_after__gt=now))
         _jobs(cluster).filter(pk__in=list(not_due.values_list("pk", flat=True)[:BATCH])).update(status=Job.Status.HELD)
-    in_line = Q(status=Job.Status.BLOCKED) & ~_MOVING & ~_AFTER_PARENTS
-    yet_to_start = Q(status__in=[Job.Status.QUEUED, Job.Status.CLAIMED]) | in_line
+    yet_to_start = Q(status__in=[Job.Status.QUEUED, Job.Status.CLAIMED]) | _AT_A_LIMIT
     # A rate counts starts, so a job that has started no longer holds its key.
     rates = {gate for gate in gates if gate.kind == RATE}
     slots = _keys_of(cluster, gates - rates, yet_to_start | Q(status=Job.Status.RUNNING))
@@ -163,7 +167,7 @@ def _queue_at_source(cluster: ClusterConfig, target: ClusterConfig, jobs: list[J
 def forward_schedules(cluster: ClusterConfig) -> Iterator[int]:
     """Raises at the end if some can never go. They go on firing here, and their jobs are forwarded."""
     stuck: list[str] = []
-    for page in by_id(table(Schedule, cluster.database).filter(cluster=cluster.name, moving=""), MOVE_BATCH):
+    for page in by_id(table(Schedule, cluster.database).filter(cluster=cluster.name, move_id__isnull=True), MOVE_BATCH):
         # A turn that ends well clears the problem on record, so none ends just before the problem is raised again.
         if (forwarded := _forward_schedules(cluster, page, stuck)) or len(page) == MOVE_BATCH:
             yield len(forwarded)
@@ -178,7 +182,9 @@ def _forward_schedules(cluster: ClusterConfig, ids: list[UUID], stuck: list[str]
     from_code.declare(target)
     with atomic(db):
         lock_names(db, [f"{cluster.name} forwarding"])
-        schedules = list(skipping_locked(table(Schedule, db).filter(pk__in=ids, cluster=cluster.name, moving="")))
+        schedules = list(
+            skipping_locked(table(Schedule, db).filter(pk__in=ids, cluster=cluster.name, move_id__isnull=True))
+        )
         pinned = deletion.kept_by_project(Schedule, db, ids) if target.database != db else set()
         namesakes = table(Schedule, target.database).filter(cluster=target.name, name__in=[s.name for s in schedules])
         taken = set(namesakes.exclude(pk__in=ids).values_list("name", flat=True))

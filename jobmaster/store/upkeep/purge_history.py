@@ -21,7 +21,11 @@ _REQUESTS_ARE_KEPT = timedelta(days=7)
 def purge_schedules(cluster: ClusterConfig, before: datetime) -> Iterator[int]:
     # One that code still declares is the only record that an operator retired it. Without it, it would be made anew.
     retired = table(Schedule, cluster.database).filter(
-        cluster=cluster.name, status=Schedule.Status.RETIRED, retired_at__lt=before, code_digest="", moving=""
+        cluster=cluster.name,
+        status=Schedule.Status.RETIRED,
+        retired_at__lt=before,
+        code_digest="",
+        move_id__isnull=True,
     )
     return Walk("retired_at").steps(retired, partial(_purge_schedules, cluster, retired), protocol.MOVE_BATCH)
 

@@ -126,10 +126,10 @@ def _purge_batch(cluster: ClusterConfig, before: datetime, progress: Progress, i
         rows = table(Job, db).filter(pk__in=unneeded).select_for_update(skip_locked=True)
         statuses = {
             pk: status
-            for pk, status, name, finished_at, blocked_on in rows.values_list(
-                "pk", "status", "cluster", "finished_at", "blocked_on"
+            for pk, status, name, finished_at, move_id in rows.values_list(
+                "pk", "status", "cluster", "finished_at", "move_id"
             )
-            if name == cluster.name and finished_at and finished_at < before and not blocked_on
+            if name == cluster.name and finished_at and finished_at < before and not move_id
         }
         unneeded -= deletion.kept_by_project(Job, db, unneeded)
         leaving = statuses.keys() & unneeded

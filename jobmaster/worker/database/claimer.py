@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from jobmaster.store.jobs.claim import Batch, Place
+from jobmaster.values.attempts import Batch, Place
 from jobmaster.worker.database.shares import Shares
 
 # Under an old snapshot, a search from a bucket's start reads the entry of every job that has finished since. So in a

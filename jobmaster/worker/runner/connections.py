@@ -1,7 +1,5 @@
 """A runner's database connections. They are kept between jobs, but no job inherits another's trouble."""
 
-import select
-import sqlite3
 from contextlib import suppress
 
 from django.db import connections
@@ -9,10 +7,10 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.transaction import TransactionManagementError
 
 from jobmaster.process.connections import without_pool
+from jobmaster.store.db import dialects
 
 # A connection that a firewall has forgotten gives no sign, so one that has been idle this long is not trusted.
 _TRUSTED_IDLE = 30.0
-_IDLE_STATUS = 0
 
 
 class JobConnections:
@@ -55,25 +53,8 @@ class JobConnections:
 
 
 def _in_transaction(connection: BaseDatabaseWrapper) -> bool:
-    if connection.in_atomic_block:
-        return True
-    if connection.vendor == "postgresql":
-        return not connection.connection.closed and connection.connection.pgconn.transaction_status != _IDLE_STATUS
-    return connection.vendor == "sqlite" and not _is_gone(connection) and connection.connection.in_transaction
+    return connection.in_atomic_block or dialects.of_connection(connection).is_in_transaction(connection)
 
 
 def _is_gone(connection: BaseDatabaseWrapper) -> bool:
-    raw = connection.connection
-    if connection.vendor == "postgresql":
-        if raw.closed:
-            return True
-        # An idle connection has something to read only when the server is saying goodbye.
-        poller = select.poll()
-        poller.register(raw.pgconn.socket, select.POLLIN)
-        return bool(poller.poll(0))
-    if connection.vendor == "sqlite":
-        try:
-            raw.cursor()
-        except sqlite3.ProgrammingError:
-            return True
-    return False
+    return dialects.of_connection(connection).is_gone(connection)

@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from jobmaster import JobDefinition, Priority, job
 from jobmaster.exceptions import InvalidOption, InvalidPayload
-from jobmaster.models import Job, Line, Schedule, Worker
+from jobmaster.models import Job, Schedule, Waitlist, Worker
 from jobmaster.store.cluster import clusters
 from jobmaster.store.jobs import recover
 from jobmaster.testing import drain
@@ -139,7 +139,7 @@ def test_limit_one_with_eight_workers_and_mixed_priorities(processes, ledger):
         limited.enqueue(number, seconds=0.01)
     wait_until_finished(Job.objects)
     assert (ledger.most_at_once(), sorted(ledger.labels())) == (1, list(range(60)))
-    wait_for(lambda: not Line.objects.exists())
+    wait_for(lambda: not Waitlist.objects.exists())
 
 
 def test_jobs_of_different_names_share_a_key_and_fill_it(processes, ledger):
@@ -149,7 +149,7 @@ def test_jobs_of_different_names_share_a_key_and_fill_it(processes, ledger):
     jobs.mark.using(**shared).enqueue_many([{"gate": "go"}] * 5)
     wait_for(lambda: len(ledger.labels()) == 3)
     other = wait_for_status(jobs.mark_async.using(**shared).enqueue(), "blocked")
-    assert other.blocked_on == "concurrency:shared"
+    assert (other.blocked_on, other.blocked_key) == ("concurrency", "shared")
     ledger.open("go")
     wait_until_finished(Job.objects)
     assert ledger.most_at_once() == 3

@@ -57,7 +57,7 @@ def test_a_migration_changed_in_mid_move_leaves_one_live_row(migrate, configure,
     coordinate()
     home = "new" if steps == 3 else new_target or "default"
     assert rows_of(job.pk) == [(home, "queued")]
-    assert Schedule.objects.in_cluster(home).get().moving == ""
+    assert Schedule.objects.in_cluster(home).get().move_id is None
     assert (total(Schedule), total(Failure), total(Move)) == (1, 1, 0)
 
 

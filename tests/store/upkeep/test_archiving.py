@@ -130,7 +130,7 @@ def test_archiving_survives_a_kill_after_each_step(archive, processes, settings,
     )
     assert (dying.finish(), total(Move)) == (-signal.SIGKILL, 1)
     coordinate()
-    assert Job.objects.in_cluster("attic").filter(blocked_on=None).count() == 3
+    assert Job.objects.in_cluster("attic").filter(move_id=None).count() == 3
     assert (total(Job), total(Failure), total(Move)) == (3, 3, 0)
 
 
@@ -152,7 +152,7 @@ def test_nothing_is_deleted_while_the_archive_is_down(archive, processes, postgr
         problem = wait_for(Problem.objects.filter(duty="retention").first)
         assert "the cluster 'attic' in the database 'other'" in problem.message
         assert any("moved to the cluster 'attic'" in found["message"] for found in health.check("default")["problems"])
-        assert (Job.objects.filter(blocked_on=None).count(), Failure.objects.count()) == (5, 5)
+        assert (Job.objects.filter(move_id=None).count(), Failure.objects.count()) == (5, 5)
     finally:
         accept_connections(True)
     wait_for(lambda: not (Job.objects.exists() or Move.objects.exists() or Problem.objects.exists()))

@@ -12,6 +12,7 @@ from jobmaster.models import Declaration, Dependency, Failure, Job, Schedule, Wo
 from jobmaster.store.cluster import clusters, lookup
 from jobmaster.store.db import clock
 from jobmaster.store.db.transactions import table
+from jobmaster.store.limits.keys import Gate
 from jobmaster.store.upkeep import forwarding
 from jobmaster.store.upkeep.forwarding import Remaining
 from jobmaster.testing import drain
@@ -46,7 +47,7 @@ def test_held_and_new_jobs_and_schedules_are_forwarded_while_buckets_drain(migra
         [("new", "queued")],
     ]
     moved = Schedule.objects.in_cluster("new").get()
-    assert (moved.pk, moved.next_run_at, moved.moving) == (schedule.pk, schedule.next_run_at, "")
+    assert (moved.pk, moved.next_run_at, moved.move_id) == (schedule.pk, schedule.next_run_at, None)
     assert not remaining().is_done
     finish([in_bucket.pk])
     assert remaining().is_done
@@ -104,7 +105,7 @@ def test_a_unique_key_that_is_waiting_at_the_target_loses_no_job(migrate_anywher
 @pytest.mark.parametrize("status", ["queued", "claimed", "running", "blocked"])
 def test_a_key_stays_at_the_source_while_it_is_in_use_there(migrate_anywhere, status):
     holder = one_at_a_time.enqueue()
-    set_status(holder, status, blocked_on="concurrency:key" if status == "blocked" else None)
+    set_status(holder, status, **Gate("concurrency", "key").blocks if status == "blocked" else {})
     migrate_anywhere()
     behind, free = one_at_a_time.enqueue_many([()] * 210), nothing.enqueue()
     list(forwarding.forward_due_jobs(clusters.get()))

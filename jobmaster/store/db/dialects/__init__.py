@@ -1,0 +1,23 @@
+"""Every test of a database's vendor, and all hand-written SQL.
+
+`base`, `postgresql` and `sqlite` say how a session behaves. `portable_sql` has the statements that both databases take,
+and `postgresql_jobs` the few hot ones, for each of which the store has a portable path that passes the same tests.
+"""
+
+from django.db import connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from jobmaster.store.db.dialects.base import Dialect
+from jobmaster.store.db.dialects.postgresql import PostgreSQL
+from jobmaster.store.db.dialects.sqlite import SQLite
+
+_BY_VENDOR = {"postgresql": PostgreSQL(), "sqlite": SQLite()}
+_ANY_OTHER = Dialect()
+
+
+def of(db: str) -> Dialect:
+    return of_connection(connections[db])
+
+
+def of_connection(connection: BaseDatabaseWrapper) -> Dialect:
+    return _BY_VENDOR.get(connection.vendor, _ANY_OTHER)

@@ -1,0 +1,140 @@
+"""A session on PostgreSQL."""
+
+import hashlib
+import os
+import select
+import socket
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+import psycopg
+from django.db import OperationalError, connections, transaction
+from psycopg.errors import QueryCanceled
+from psycopg.pq import TransactionStatus
+
+from jobmaster.store.db.dialects.base import Connection, Dialect, Hearing, TimeLimitReached
+
+_CHANNEL = "jobmaster"
+# The isolation level is stated because a limit is counted after its lock is taken, and must see what came before.
+_OWN_TRANSACTION = (
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+    "SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '10s'"
+)
+_OLDEST_TRANSACTION = """
+    SELECT pid, statement_timestamp() - xact_start FROM pg_stat_activity
+    WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
+        AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)
+        AND xact_start < statement_timestamp() - make_interval(secs => %s)
+    ORDER BY xact_start LIMIT 1
+"""
+
+
+def now_sql(ahead: timedelta) -> str:
+    """Not now(), which stands still for the length of the caller's transaction."""
+    return f"(statement_timestamp() + interval '{ahead.total_seconds():f} s')" if ahead else "statement_timestamp()"
+
+
+def quoted(db: str, template: str, values: list[Any]) -> str:
+    return str(connections[db].ops.compose_sql(template, values))  # type: ignore[attr-defined]
+
+
+class PostgreSQL(Dialect):
+    can_hold_jobs = has_job_statements = sends_hints = can_be_cut_off = True
+    own_connection_options = {
+        "connect_timeout": 5,
+        "keepalives_idle": 15,
+        "keepalives_interval": 5,
+        "keepalives_count": 3,
+    }
+    for_share = " FOR SHARE"
+
+    def now(self, connection: Connection, ahead: timedelta) -> datetime:
+        with connection.cursor() as cursor:
+            moment: datetime = cursor.execute(f"SELECT {now_sql(ahead)}").fetchone()[0]
+        return moment.astimezone(UTC)
+
+    def begin(self, connection: Connection, *, is_own: bool) -> None:
+        if is_own:
+            with connection.cursor() as cursor:
+                cursor.execute(_OWN_TRANSACTION)
+
+    def lock_names(self, connection: Connection, names: Iterable[str]) -> None:
+        digests = (hashlib.blake2b(f"jobmaster {name}".encode(), digest_size=8).digest() for name in names)
+        if keys := sorted({int.from_bytes(digest, signed=True) for digest in digests}):
+            with connection.cursor() as cursor:
+                cursor.execute("SELECT pg_advisory_xact_lock(key) FROM unnest(%s::bigint[]) AS key", [keys])
+
+    def notify(self, connection: Connection, text: str) -> None:
+        with connection.cursor() as cursor:
+            cursor.execute(_notification(connection.alias, text))
+
+    def listen(self, connection: Connection) -> Hearing:
+        return _Notifications(connection)
+
+    @contextmanager
+    def time_limit(self, connection: Connection, seconds: float) -> Iterator[None]:
+        """Rolled back, so that the limit does not outlive the reads in a caller's transaction."""
+        try:
+            with transaction.atomic(using=connection.alias):
+                with connection.cursor() as cursor:
+                    cursor.execute(f"SET LOCAL statement_timeout = {seconds * 1000:.0f}")
+                yield
+                transaction.set_rollback(True, using=connection.alias)
+        except OperationalError as error:
+            if isinstance(error.__cause__, QueryCanceled):
+                raise TimeLimitReached from None
+            raise
+
+    def oldest_transaction(self, connection: Connection, older_than: timedelta) -> tuple[int, timedelta] | None:
+        with connection.cursor() as cursor:
+            cursor.execute(_OLDEST_TRANSACTION, [older_than.total_seconds()])
+            found: tuple[int, timedelta] | None = cursor.fetchone()
+        return found
+
+    def close_pool(self, connection: Connection) -> None:
+        connection.close_pool()  # type: ignore[attr-defined]
+
+    def cut(self, connection: Connection) -> None:
+        if raw := connection.connection:
+            with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(raw.fileno())) as duplicate:
+                duplicate.shutdown(socket.SHUT_RDWR)
+
+    def is_gone(self, connection: Connection) -> bool:
+        raw = connection.connection
+        if raw.closed:
+            return True
+        # An idle connection has something to read only when the server is saying goodbye.
+        poller = select.poll()
+        poller.register(raw.pgconn.socket, select.POLLIN)
+        return bool(poller.poll(0))
+
+    def is_in_transaction(self, connection: Connection) -> bool:
+        raw = connection.connection
+        return not raw.closed and raw.pgconn.transaction_status != TransactionStatus.IDLE
+
+    def is_in_failed_transaction(self, connection: Connection) -> bool:
+        return bool(connection.connection.pgconn.transaction_status == TransactionStatus.INERROR)
+
+
+@lru_cache(maxsize=1000)
+def _notification(db: str, text: str) -> str:
+    return quoted(db, f"NOTIFY {_CHANNEL}, %s", [text])
+
+
+class _Notifications(Hearing):
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        with connection.cursor() as cursor:
+            # A pooler gives its clients a made-up process id. Behind one, LISTEN would stay on a server connection and
+            # pile its notifications up in other clients.
+            (backend,) = cursor.execute("SELECT pg_backend_pid()").fetchone()
+            self.is_listening = backend == connection.connection.info.backend_pid
+            if self.is_listening:
+                cursor.execute(f"LISTEN {_CHANNEL}")
+
+    def hear(self, seconds: float) -> Iterable[str]:
+        with self._connection.wrap_database_errors:
+            return [one.payload for one in self._connection.connection.notifies(timeout=seconds, stop_after=1)]

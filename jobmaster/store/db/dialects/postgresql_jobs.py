@@ -1,0 +1,214 @@
+"""The statements that every job pays for, each for a whole batch.
+
+They lock their rows first, passing over those that others hold, and then update them by `ctid`, which saves a second
+search of the index. A `ctid` is unique only within one partition, so the update checks each row's id and token again.
+"""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any
+from uuid import UUID
+
+from django.db import connections
+from django.db.models import DateTimeField, DurationField, JSONField, UUIDField
+
+from jobmaster.models import Job
+from jobmaster.store.db import clock
+from jobmaster.store.db.dialects.postgresql import now_sql, quoted
+from jobmaster.store.db.job_columns import DEFAULTS, FIELDS, Columns, is_delay, sql_names
+from jobmaster.values.attempts import Assignment, Batch, Claim, Claimant, Place
+
+Status = Job.Status
+
+_LOCK = "SELECT ctid, id, claim FROM jobmaster_job WHERE {} FOR NO KEY UPDATE SKIP LOCKED"
+# The fence: of these jobs, those that still have this token.
+_STILL_CLAIMED = "id = ANY(%s::uuid[]) AND claim = %s"
+# IS TRUE keeps the planner from making a join of it, whose plan would hang on the table's statistics.
+_IS_LOCKED = "ctid = ANY(ARRAY(SELECT ctid FROM locked)) AND (({0}) IN (SELECT {0} FROM locked)) IS TRUE"
+_IS_FENCED = _IS_LOCKED.format("id, claim")
+
+
+def _now() -> str:
+    return now_sql(clock.ahead())
+
+
+def _with_locked(conditions: Sequence[str]) -> str:
+    parts = " UNION ALL ".join(f"SELECT * FROM ({_LOCK.format(condition)}) AS part" for condition in conditions)
+    return f"WITH locked AS MATERIALIZED ({parts}) "
+
+
+def _fence(claims: Collection[Claim]) -> tuple[str, list[str]]:
+    by_token: dict[str, list[str]] = {}
+    for claim in claims:
+        by_token.setdefault(claim.token, []).append(claim.job.id)
+    values = [value for token, ids in by_token.items() for value in ("{" + ",".join(ids) + "}", token)]
+    return _with_locked([_STILL_CLAIMED] * len(by_token)), values
+
+
+def insert(db: str, shared: Columns, rows: Sequence[Columns], *, skip_conflicts: bool) -> None:
+    connection = connections[db]
+
+    def cast(text: str, name: str) -> str:
+        return f"{text}::{FIELDS[name].cast_db_type(connection)}"
+
+    now, varying = _now(), list(rows[0])
+    values = [f"{now} + %s::interval" if is_delay(*column) else cast("%s", column[0]) for column in shared.items()]
+    values += [cast(f"nullif(given.{name}, '')", name) for name in varying]
+    # One delimited text for each column is far cheaper to send than an array. JSON and names escape the delimiter.
+    arrays = ", ".join(["string_to_array(%s, E'\\x1f')"] * len(varying))
+    joined = ["\x1f".join([v if type(v := row[name]) is str else _as_text(v) for row in rows]) for name in varying]
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO jobmaster_job (created_at, {sql_names(*shared, *varying)}) SELECT {now}, {', '.join(values)} "
+            f"FROM unnest({arrays}) AS given({', '.join(varying)})" + " ON CONFLICT DO NOTHING" * skip_conflicts,
+            [*shared.values(), *joined],
+        )
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f} seconds"
+    return "" if value is None else str(value)
+
+
+def insert_one(db: str, shared: Columns, row: Columns) -> datetime:
+    """Returns its `created_at`."""
+    constants = dict(shared)
+    own = row | {"metadata": constants.pop("metadata")}
+    if isinstance(shared["run_after"], datetime):
+        own["run_after"] = constants.pop("run_after")
+    with connections[db].cursor() as cursor:
+        cursor.execute(_single_insert(db, tuple(constants.items()), tuple(own), _now()), list(own.values()))
+        created_at: datetime = cursor.fetchone()[0]
+    return created_at
+
+
+@lru_cache(maxsize=512)
+def _single_insert(db: str, constants: tuple[tuple[str, Any], ...], own: tuple[str, ...], now: str) -> str:
+    """What is the same for each call of a definition is quoted once, and kept."""
+    fixed = {name: value for name, value in (DEFAULTS | dict(constants)).items() if name not in own}
+    template = ", ".join(f"{now} + %s" if is_delay(*column) else "%s" for column in fixed.items())
+    values = quoted(db, template, list(fixed.values())).replace("%", "%%")
+    return (
+        f"INSERT INTO jobmaster_job (created_at, {sql_names(*fixed, *own)}) "
+        f"VALUES ({now}, {values}{', %s' * len(own)}) RETURNING created_at"
+    )
+
+
+# The fields of an Assignment that are not simply the column of their name.
+_WORKED_OUT = {
+    "attempt": "attempts + 1",
+    "is_last_attempt": "retries_used >= max_retries",
+    "waited": "date_part('epoch', {now} - greatest(run_after, created_at))",
+    "limited": "coalesce(singleton_key, concurrency_key, rate_key) IS NOT NULL",
+}
+
+
+def _as_assigned(name: str) -> str:
+    """Times are numbers, which load many times faster."""
+    if isinstance(FIELDS[name], DateTimeField | DurationField):
+        return f"date_part('epoch', {sql_names(name)})"
+    return sql_names(name) + "::text" * isinstance(FIELDS[name], JSONField | UUIDField)
+
+
+# An Assignment, then what orders the jobs.
+_CLAIMED = ", ".join(_WORKED_OUT.get(n) or _as_assigned(n) for n in (*Assignment._fields, "priority", "run_after"))
+
+
+@lru_cache(maxsize=256)
+def _conditions(db: str, cluster: str, lane: str, claimant: Claimant) -> tuple[str, str]:
+    """That a job is one for this worker, and that its lane is not paused. Quoted once, as there may be many names."""
+    fits = quoted(db, "cluster = %s AND lane = %s AND name = ANY(%s::text[])", [cluster, lane, list(claimant.names)])
+    if claimant.unfit_shapes:
+        fits += quoted(db, f" AND {sql_names('shape')} <> ALL(%s::bigint[])", [list(claimant.unfit_shapes)])
+    fits += "" if claimant.runs_occurrences else " AND schedule_id IS NULL"
+    paused = quoted(db, "SELECT FROM jobmaster_lane WHERE cluster = %s AND name = %s AND paused", [cluster, lane])
+    return fits, f"NOT EXISTS ({paused})"
+
+
+def claim(
+    db: str,
+    cluster: str,
+    claimant: Claimant,
+    lane: str,
+    quotas: Mapping[int, int],
+    after: Mapping[int, Place],
+    token: UUID,
+) -> Batch:
+    now, (fits, lane_is_open) = _now(), _conditions(db, cluster, lane, claimant)
+    buckets = []
+    for priority, quota in quotas.items():
+        beyond = ""
+        if priority in after:
+            moment, last_id = after[priority]
+            beyond = f"AND (run_after, id) > ('{moment.isoformat()}', '{UUID(last_id)}')"
+        buckets.append(
+            f"status = '{Status.QUEUED}' AND {fits} AND priority = {priority:d} AND run_after <= {now} {beyond} "
+            f"ORDER BY run_after, id LIMIT {quota:d}"
+        )
+    with connections[db].cursor() as cursor:
+        cursor.execute(
+            f"""{_with_locked(buckets)} UPDATE jobmaster_job
+            SET status = '{Status.CLAIMED}', claim = '{token}', worker_id = '{claimant.worker_id}',
+                absorbs_duplicates = false
+            WHERE {_IS_LOCKED.format("id")} AND {lane_is_open}
+            RETURNING {_CLAIMED.format(now=now)}"""
+        )
+        rows = cursor.fetchall()
+    rows.sort(key=lambda row: (-row[-2], row[-1], row[0]))
+    here, new, text = time.monotonic(), tuple.__new__, str(token)
+    claims = [Claim(new(Assignment, row[:-2]), text, lane, row[-2], here) for row in rows]
+    last = {row[-2]: row for row in rows}
+    return Batch(claims, {priority: (datetime.fromtimestamp(row[-1], UTC), row[0]) for priority, row in last.items()})
+
+
+def start(db: str, claims: Sequence[Claim]) -> list[Claim]:
+    """For jobs with no limit to check. A repeat finds the job running, and starts nothing."""
+    locked, values = _fence(claims)
+    with connections[db].cursor() as cursor:
+        cursor.execute(
+            f"""{locked} UPDATE jobmaster_job
+            SET status = '{Status.RUNNING}', attempts = attempts + 1, started_at = {_now()}, progress = NULL, error = ''
+            WHERE {_IS_FENCED} AND NOT cancel_requested AND status <> '{Status.RUNNING}'
+            RETURNING id::text, claim::text""",
+            values,
+        )
+        started = set(cursor.fetchall())
+    return [claim for claim in claims if (claim.job.id, claim.token) in started]
+
+
+# Each job looks its own values up in one JSON object. A join would leave the plan to the table's statistics.
+_SUCCEED = f"""
+    UPDATE jobmaster_job SET
+        status = '{Status.SUCCEEDED}', claim = NULL, cancel_requested = false, error = '', progress = NULL,
+        unfit = false, attempts = attempts + (status = '{Status.CLAIMED}')::int,
+        (started_at, finished_at, result) = (
+            SELECT %s::timestamptz - (own -> 0)::bigint * interval '1 microsecond',
+                %s::timestamptz - (own -> 1)::bigint * interval '1 microsecond', own -> 2
+            FROM (SELECT %s::jsonb -> id::text OFFSET 0) AS outcome(own))
+    WHERE {_IS_FENCED}
+    RETURNING id::text, (SELECT pending FROM jobmaster_dependency WHERE pending ORDER BY id LIMIT 1) IS NOT NULL
+        AND (SELECT true FROM jobmaster_dependency WHERE parent_id = jobmaster_job.id AND pending LIMIT 1)
+"""
+
+
+def succeed(db: str, claims: Sequence[Claim], now: datetime, here: float) -> tuple[list[Claim], list[UUID]]:
+    """Returns the claims that were stored, and the ids of those with dependants. `here` is `now` on the host's clock.
+
+    Of two claims of one job, it tries only the last.
+    """
+    by_id = {claim.job.id: claim for claim in claims}
+    outcomes = ",".join(
+        [
+            f'"{pk}":[{int((here - c.started_at) * 1e6)},{int((here - c.finished_at) * 1e6)}'
+            + ("]" if c.result is None else f",{c.result}]")
+            for pk, c in by_id.items()
+        ]
+    )
+    locked, values = _fence(by_id.values())
+    with connections[db].cursor() as cursor:
+        cursor.execute(locked + _SUCCEED, [*values, now, now, f"{{{outcomes}}}"])
+        rows = cursor.fetchall()
+    return [by_id[pk] for pk, _ in rows], [UUID(pk) for pk, has_dependants in rows if has_dependants]

@@ -1,0 +1,126 @@
+"""The one place where jobs finish and attempts end, so that nothing which must follow can be forgotten.
+
+In the same transaction they are counted, their slots pass on and their failure handlers are enqueued. After the commit
+their dependants are reviewed. A review is idempotent, and a coordinator's sweep makes up for a lost one.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextvars import ContextVar
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from jobmaster.models import Dependency, Job
+from jobmaster.store.cluster import tallies
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db import clock, job_rows
+from jobmaster.store.db.dialects import postgresql_jobs
+from jobmaster.store.db.job_columns import Columns
+from jobmaster.store.db.paging import batches
+from jobmaster.store.db.transactions import atomic, table
+from jobmaster.store.jobs import failure_handlers, links, waiting
+from jobmaster.store.jobs.progress import Timeline
+from jobmaster.store.limits import keys, waitlist
+from jobmaster.values.attempts import Claim
+
+# What the caller must have loaded of a job whose attempt has ended.
+FIELDS = ("name", "on_failure", *keys.FIELDS)
+_OF_NO_MORE_USE = waiting.UNBLOCKED | {"claim": None, "absorbs_duplicates": False, "cancel_requested": False}
+
+
+class Ended(NamedTuple):
+    """An attempt, or a claim that led to none."""
+
+    job: Job
+    # Its job's next state.
+    columns: Columns
+    times: tallies.Times
+    spends_a_retry: bool
+
+
+def end_attempts(cluster: ClusterConfig, ended: Sequence[Ended], now: datetime) -> None:
+    """The caller holds the rows' locks."""
+    db = cluster.database
+    job_rows.update(db, {one.job.pk: one.columns for one in ended})
+    counts: _Counts = {}
+    for job, columns, times, spends_a_retry in ended:
+        if (is_finished := columns["status"] in Job.FINISHED) or spends_a_retry:
+            outcome = columns["status"] if is_finished else tallies.RETRIED
+            counts.setdefault((cluster.name, job.name, str(outcome)), []).append(times)
+    _follow_up(db, now, counts, [one.job.pk for one in ended if one.columns["status"] in Job.FINISHED])
+    failed = [one.job for one in ended if one.columns["status"] == Job.Status.FAILED and one.job.on_failure]
+    failure_handlers.enqueue_for(cluster, failed)
+    waitlist.advance(cluster, {gate for one in ended for gate in keys.gates_of(one.job) if gate.kind != keys.RATE})
+
+
+def succeed_plainly(cluster: ClusterConfig, claims: Sequence[Claim], timeline: Timeline) -> list[Claim]:
+    """The same in one fenced statement, for successes with no slot, log or progress. Returns those that it stored."""
+    stored, parents = postgresql_jobs.succeed(cluster.database, claims, *timeline)
+    times: dict[str, list[tallies.Times]] = {}
+    for claim in stored:
+        times.setdefault(claim.job.name, []).append((claim.finished_at - claim.started_at, claim.waited))
+    counts = {(cluster.name, name, Job.Status.SUCCEEDED.value): pairs for name, pairs in times.items()}
+    _follow_up(cluster.database, timeline.now, counts, parents)
+    return stored
+
+
+def without_running(db: str, reasons: Mapping[Job, str], status: Job.Status, now: datetime) -> None:
+    """Cancel or skip jobs that hold no slot. The caller holds their locks, and has loaded `cluster` and `name`."""
+    ending = _OF_NO_MORE_USE | {"status": status.value, "finished_at": now}
+    job_rows.update(db, {job.pk: ending | {"error": reason} for job, reason in reasons.items()})
+    counts: _Counts = {}
+    for job in reasons:
+        counts.setdefault((job.cluster, job.name, status.value), []).append(None)
+    _follow_up(db, now, counts, [job.pk for job in reasons])
+
+
+_Counts = dict[tuple[str, str, str], list[tallies.Times]]
+
+
+def _follow_up(db: str, now: datetime, counts: _Counts, finished: Collection[UUID]) -> None:
+    tallies.record(db, now, counts)
+    for parents in batches(finished):
+        review_after_commit(db, table(Dependency, db).filter(parent_id__in=parents))
+
+
+_unreviewed: ContextVar[list[tuple[str, QuerySet[Dependency]]] | None] = ContextVar("unreviewed", default=None)
+
+
+def review_after_commit(db: str, some_links: QuerySet[Dependency]) -> None:
+    """Robust, because the jobs are committed by then, and the caller must not think otherwise."""
+
+    def review_links() -> None:
+        _review_all(db, some_links)
+
+    transaction.on_commit(review_links, using=db, robust=True)
+
+
+def _review_all(db: str, some_links: QuerySet[Dependency]) -> None:
+    """A review that another has caused waits its turn, because a cancellation may run down a chain of any length."""
+    if (queue := _unreviewed.get()) is not None:
+        queue.append((db, some_links))
+        return
+    reset = _unreviewed.set(queue := [(db, some_links)])
+    try:
+        while queue:
+            review_page, after = partial(review, *queue.pop()), 0
+            while after := review_page(after):
+                pass
+    finally:
+        _unreviewed.reset(reset)
+
+
+def review(db: str, some_links: QuerySet[Dependency], after: int) -> int:
+    """Review one page of them. Returns where the next page starts, or 0 at the end."""
+    ended, following = links.find_ended(db, some_links, after)
+    if ended:
+        with atomic(db):
+            doomed, free = links.close(db, ended)
+            now = clock.now(db)
+            without_running(db, doomed, Job.Status.CANCELLED, now)
+            waiting.let_wait(db, free, now)
+    return following
