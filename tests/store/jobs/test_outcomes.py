@@ -6,12 +6,15 @@ from uuid import uuid4
 
 import pytest
 from django.db import DatabaseError, connection, transaction
+from django.db.models import CharField
+from django.db.models.functions import Cast
 
 import jobmaster
 from jobmaster import Priority, job
 from jobmaster.exceptions import InvalidTransition
 from jobmaster.models import Failure, Job, Log, Tally
 from jobmaster.store.cluster import clusters
+from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import claim, progress, recover
 from jobmaster.store.jobs.settle import settle
 from jobmaster.store.jobs.start import start
@@ -154,6 +157,7 @@ def test_the_largest_batch_may_have_a_token_and_a_name_for_each_job():
     """As after an outage, when jobs were claimed one by one."""
     jobs.echo.enqueue_many([()] * 1000)
     batch = [take(count=1).claims[0] for _ in range(1000)]
+    table(Job, "default").update(name=Cast("claim", CharField()))
     for taken in batch:
         taken.job, taken.started_at = taken.job._replace(name=taken.token), time.monotonic()
         taken.end(Ending.SUCCEEDED, time.monotonic())
