@@ -17,6 +17,7 @@ from jobmaster.store.db.paging import batches
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import dependencies, uniqueness
 from jobmaster.store.jobs.recipes import Recipe, announced
+from jobmaster.values import payload
 from jobmaster.values.ids import new_id_block
 from jobmaster.values.options import Options, merge
 from jobmaster.values.spec import JobSpec
@@ -29,7 +30,7 @@ def enqueue_one(spec: JobSpec, call_options: Options, args: Sequence[Any], kwarg
         raise InvalidPayload("args must be a list or a tuple, and kwargs a dict")
     recipe, parents = _recipe(spec, call_options)
     db = recipe.cluster.database
-    row = recipe.row(new_id_block(), args, dict(kwargs))
+    row = recipe.row(new_id_block(), args, payload.as_dict(kwargs, "kwargs"))
     if _transaction_elsewhere(db):
         _after_commit(db, partial(_insert_all, recipe, parents, [[row]]))
         return job_rows.instance(db, recipe.shared | row, timezone.now())
@@ -71,7 +72,7 @@ def _rows(recipe: Recipe, items: Iterable[Any]) -> Iterator[Columns]:
             if isinstance(item, tuple):
                 yield recipe.row(first_id + index, item, {})
             elif isinstance(item, dict | Mapping):
-                yield recipe.row(first_id + index, (), dict(item))
+                yield recipe.row(first_id + index, (), payload.as_dict(item, "kwargs"))
             else:
                 raise InvalidPayload(f"a {type(item).__name__} is neither a dict of kwargs nor a tuple of args")
         except InvalidPayload as error:

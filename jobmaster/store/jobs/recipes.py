@@ -85,7 +85,7 @@ class Recipe:
         text = row["args"] + row["kwargs"] + self.shared["metadata"]
         payload.check_size(text, self.cluster.max_message_bytes, "the arguments and metadata")
         for name, template in self._templates.items():
-            key = one_line(self.spec.fill_key(name, template, args, kwargs))
+            key = one_line(self.spec.fill_key(name, template, args, kwargs, self.shared["metadata"]))
             if not 0 < len(key) <= bounds.KEY_LENGTH:
                 raise InvalidPayload(f"{name}: a key must be 1 to {bounds.KEY_LENGTH} characters long, not {len(key)}")
             row[name] = key
