@@ -6,16 +6,16 @@ import signal
 import socket
 import time
 from collections import deque
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import count
 from typing import Protocol
 
 from jobmaster.values.attempts import Claim, Ending, LogLine, Outcome
 from jobmaster.values.durations import format_duration
 from jobmaster.worker.event_loop import EventLoop
-from jobmaster.worker.runner.forkserver import ForkServer, kill_group
+from jobmaster.worker.runner.forkserver import FORK_FAILED, ForkServer, kill_group
 from jobmaster.worker.runner.main import STOP_SIGNAL, TIMEOUT_SIGNAL
-from jobmaster.worker.runner.protocol import KILL_GRACE, READ_SIZE, TICKET, FrameReader, Message, frame
+from jobmaster.worker.runner.protocol import READ_SIZE, TICKET, FrameReader, Message, frame
 
 # A job that has run this long is slow: what waits behind it is taken back.
 SLOW = 0.02
@@ -32,6 +32,7 @@ class RunnerOwner(Protocol):
 
 class RunnerHandle:
     def __init__(self, owner: RunnerOwner, loop: EventLoop, forkserver: ForkServer) -> None:
+        """Raises OSError, and leaves nothing open, if there is no room for another runner."""
         self.number = next(_numbers)
         # The first has begun, or is about to.
         self.jobs: deque[Claim] = deque()
@@ -39,7 +40,11 @@ class RunnerHandle:
         self.is_reserved = False
         self.is_dead = False
         self.active_at = time.monotonic()
-        self._owner, self._loop = owner, loop
+        # Why it ended before it was ready, if it did.
+        self.start_error = ""
+        # It may be given to another while it has no jobs.
+        self.owner = owner
+        self._loop = loop
         self._pid = 0
         self._next_ticket = 0
         self._tickets_are_out = False
@@ -49,15 +54,17 @@ class RunnerHandle:
         self._early_outcome: Outcome | None = None
         self._reader, self._unsent = FrameReader(), bytearray()
         self._awaits_room = False
-        self._messages, theirs = socket.socketpair()
-        self._ticket_writer, self._ticket_reader = socket.socketpair()
-        self._messages.setblocking(False)
-        # Whatever the project has told socket.setdefaulttimeout().
-        self._ticket_writer.setblocking(True)
-        self._ticket_reader.setblocking(True)
-        with theirs:
+        with ExitStack() as opened:
+            self._messages, theirs = map(opened.enter_context, socket.socketpair())
+            self._ticket_writer, self._ticket_reader = map(opened.enter_context, socket.socketpair())
+            self._messages.setblocking(False)
+            # Whatever the project has told socket.setdefaulttimeout().
+            self._ticket_writer.setblocking(True)
+            self._ticket_reader.setblocking(True)
             forkserver.spawn(self.number, theirs, self._ticket_reader)
-        loop.watch(self._messages, self._on_ready)
+            loop.watch(self._messages, self._on_ready)
+            theirs.close()
+            opened.pop_all()
 
     @property
     def is_starting(self) -> bool:
@@ -101,7 +108,7 @@ class RunnerHandle:
 
     def _return_last(self, number: int) -> None:
         if unstarted := [self.jobs.pop() for _ in range(number)]:
-            self._owner.returned(unstarted[::-1])
+            self.owner.returned(unstarted[::-1])
 
     def _flush(self) -> None:
         with suppress(BlockingIOError, ConnectionError):
@@ -147,13 +154,13 @@ class RunnerHandle:
                 self._early_outcome = Outcome(*message[1:])
             elif kind == Message.PROGRESS:
                 jobs[0].progress = message[1]
-                self._owner.has_news(jobs[0])
+                self.owner.has_news(jobs[0])
             else:
                 jobs[0].logs.append(LogLine(*message[1:]))
-                self._owner.has_news(jobs[0])
+                self.owner.has_news(jobs[0])
         if done:
             self.active_at, self._waiting_since = done[-1].finished_at, 0
-            self._owner.finished(done)
+            self.owner.finished(done)
         return True
 
     @property
@@ -200,7 +207,7 @@ class RunnerHandle:
         """The job that is known to have begun, and to take a while."""
         return self.jobs[0] if self.jobs and not self._tickets_are_out else None
 
-    def stop(self, claim: Claim | None, ending: str, error: str, grace: float = KILL_GRACE) -> None:
+    def stop(self, claim: Claim | None, ending: str, error: str, grace: float = math.inf) -> None:
         """Raise inside the running job, if it is `claim` or no claim is given, and kill the runner soon after."""
         if self.is_dead or self._stop:
             return
@@ -209,7 +216,7 @@ class RunnerHandle:
         while self._read() and len(self.jobs) > 1:
             pass
         if self.jobs and claim in (None, self.jobs[0]):
-            self._stop, self._kill_at = (ending, error), time.monotonic() + grace
+            self._stop, self._kill_at = (ending, error), time.monotonic() + min(grace, self.jobs[0].job.stop_grace)
             with suppress(ProcessLookupError):
                 os.kill(self._pid, TIMEOUT_SIGNAL if ending == Ending.TIMEOUT else STOP_SIGNAL)
 
@@ -226,17 +233,19 @@ class RunnerHandle:
         while self._read():
             pass
         self.is_dead, self._kill_at = True, math.inf
+        if self.is_starting:
+            self.start_error = _died(exit_code)
         self._loop.forget(self._messages)
         for sock in (self._messages, self._ticket_writer, self._ticket_reader):
             sock.close()
         now = time.monotonic()
         for claim in self.jobs:
-            is_overdue = now - claim.started_at > claim.job.timeout + KILL_GRACE
+            is_overdue = now - claim.started_at > claim.job.timeout + claim.job.stop_grace
             ending, error = (Ending.TIMEOUT, _timed_out(claim)) if is_overdue else (Ending.CRASHED, _died(exit_code))
             ending, error = self._stop or (ending, error)
             if self._early_outcome and self._early_outcome.ending != Ending.INTERRUPTED:
                 ending, claim.result, error, claim.traceback, claim.delay = self._early_outcome
-            self._owner.finished([claim.end(ending, now, error)])
+            self.owner.finished([claim.end(ending, now, error)])
         self.jobs.clear()
 
 
@@ -245,6 +254,8 @@ def _timed_out(claim: Claim) -> str:
 
 
 def _died(exit_code: int) -> str:
+    if exit_code >= FORK_FAILED:
+        return f"Its process could not be started: {os.strerror(exit_code - FORK_FAILED)}."
     if exit_code >= 0:
         return f"Its process exited with code {exit_code}."
     names = {known.value: known.name for known in signal.Signals}

@@ -4,6 +4,7 @@ Forking it makes a runner in a few milliseconds, with most memory shared. When t
 control socket closes, and the fork server kills every runner's process group.
 """
 
+import errno
 import gc
 import os
 import select
@@ -21,6 +22,8 @@ from jobmaster.worker.runner.main import Runner
 
 _NUMBER = struct.Struct("=q")
 _EXIT = struct.Struct("=qq")
+# In place of an exit code, plus the number of the error.
+FORK_FAILED = 256
 
 
 class ForkServerDied(Exception):
@@ -41,7 +44,7 @@ class ForkServer:
         gc.freeze()
         self.control, theirs = socket.socketpair()
         # Whatever the project has told socket.setdefaulttimeout().
-        self.control.setblocking(True)
+        self.control.setblocking(False)
         theirs.setblocking(True)
         self._pid = os.fork()
         if not self._pid:
@@ -50,7 +53,7 @@ class ForkServer:
         theirs.close()
 
     def spawn(self, number: int, messages: socket.socket, tickets: socket.socket) -> None:
-        """Ask for a runner on these sockets. It says when it is ready."""
+        """Ask for a runner on these sockets. It says when it is ready. Raises OSError if too many are asked for."""
         try:
             socket.send_fds(self.control, [_NUMBER.pack(number)], [messages.fileno(), tickets.fileno()])
         except ConnectionError:
@@ -59,7 +62,7 @@ class ForkServer:
     def read_exit(self) -> tuple[int, int]:
         """When `control` is readable: the number of a runner that has ended, and its exit code or negated signal."""
         with suppress(ConnectionError):
-            if data := self.control.recv(_EXIT.size, socket.MSG_WAITALL):
+            if data := self.control.recv(_EXIT.size):
                 return _EXIT.unpack(data)
         raise ForkServerDied
 
@@ -114,9 +117,15 @@ def _serve(control: socket.socket) -> None:
                 request, descriptors, _, _ = socket.recv_fds(control, _NUMBER.size, 2)
                 if not request:
                     return
-                messages, tickets = (socket.socket(fileno=descriptor) for descriptor in descriptors)
-                with messages, tickets:
-                    runners[_fork_runner(messages, tickets, [control, wake, waker])] = _NUMBER.unpack(request)[0]
+                (number,), sockets = _NUMBER.unpack(request), [socket.socket(fileno=one) for one in descriptors]
+                try:
+                    if len(sockets) < 2:
+                        raise OSError(errno.EMFILE, "The kernel drops the descriptors that there is no room for.")
+                    runners[_fork_runner(sockets[0], sockets[1], [control, wake, waker])] = number
+                except OSError as error:
+                    control.sendall(_EXIT.pack(number, FORK_FAILED + (error.errno or 0)))
+                for sock in sockets:
+                    sock.close()
     finally:
         for pid in runners:
             os.kill(pid, signal.SIGKILL)
