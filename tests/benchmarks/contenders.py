@@ -20,6 +20,7 @@ class Contender:
     apps: tuple[str, ...] = ()
     conn_max_age: int | None = None
     settings: dict = field(default_factory=dict)
+    revision: str | None = None  # of jobmaster, in place of the checkout's own
 
     def with_settings(self, *, apps: tuple[str, ...] = (), **settings) -> "Contender":
         """A copy with more installed apps and Django settings, which must be JSON."""
@@ -36,6 +37,7 @@ JOBMASTER = Contender(
     apps=("jobmaster",),
     conn_max_age=0,  # Django's default
 )
+RELEASED = replace(JOBMASTER, name="jobmaster 0.1.0", revision="4ae0cc4")
 PGQUEUER = Contender(
     name="pgqueuer",
     driver="pgqueuer",

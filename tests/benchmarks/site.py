@@ -16,6 +16,7 @@ from tests.benchmarks.contenders import Contender
 from tests.benchmarks.ledger import Ledger
 from tests.benchmarks.peer_environment import CHECKOUT, peer_python
 from tests.benchmarks.remote import current_driver
+from tests.benchmarks.revisions import tree_at
 from tests.benchmarks.workers import PATIENCE_SECONDS, BenchmarkError, Workers, tail
 from tests.support.postgres import PostgresServer
 
@@ -154,7 +155,7 @@ class Site:
         with log.open("ab") as output:
             return subprocess.Popen(
                 [python, "-m", *command],
-                cwd=CHECKOUT,
+                cwd=tree_at(self.contender.revision) if self.contender.revision else CHECKOUT,
                 env=self._environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
