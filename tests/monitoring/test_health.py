@@ -44,7 +44,7 @@ def test_a_worker_whose_lease_is_over_counts_for_nothing():
     [
         ("unserved_lane", {"lanes": {"mail": 1}}, {}, "no live worker serves it"),
         ("unknown_job", {}, {"name": "gone.away"}, "knows the job gone.away"),
-        ("unfit_arguments", {}, {"error": "A worker left it alone: no such argument"}, "do not fit"),
+        ("unfit_arguments", {}, {"unfit": True}, "do not fit"),
         ("cron_disabled_in_workers", {"cron_enabled": False}, {"schedule_id": uuid4()}, "CRON.ENABLED"),
         ("behind", {}, {}, "not keeping up"),
         ("held_overdue", {}, {"status": "held"}, "no coordinator has queued them"),

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.django_db
 
 
 def tally(at, name="a", outcome="succeeded", run=1.0, wait=0.5, count=1):
-    tallies.record("default", at, [tallies.Entry("default", name, outcome, (run, wait))] * count)
+    tallies.record("default", at, {("default", name, outcome): [(run, wait)] * count})
 
 
 def tidy():

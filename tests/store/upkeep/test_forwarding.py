@@ -12,7 +12,6 @@ from jobmaster.models import Declaration, Dependency, Failure, Job, Schedule, Wo
 from jobmaster.store.cluster import clusters, lookup
 from jobmaster.store.db import clock
 from jobmaster.store.db.transactions import table
-from jobmaster.store.limits.keys import Gate
 from jobmaster.store.upkeep import forwarding
 from jobmaster.store.upkeep.forwarding import Remaining
 from jobmaster.testing import drain
@@ -105,7 +104,7 @@ def test_a_unique_key_that_is_waiting_at_the_target_loses_no_job(migrate_anywher
 @pytest.mark.parametrize("status", ["queued", "claimed", "running", "blocked"])
 def test_a_key_stays_at_the_source_while_it_is_in_use_there(migrate_anywhere, status):
     holder = one_at_a_time.enqueue()
-    set_status(holder, status, **Gate("concurrency", "key").blocks if status == "blocked" else {})
+    set_status(holder, status, **{"blocked_on": "concurrency", "blocked_key": "key"} if status == "blocked" else {})
     migrate_anywhere()
     behind, free = one_at_a_time.enqueue_many([()] * 210), nothing.enqueue()
     list(forwarding.forward_due_jobs(clusters.get()))
