@@ -10,7 +10,7 @@ from jobmaster.cron import parse_zone, timing_for
 from jobmaster.exceptions import InvalidPayload, InvalidSchedule
 from jobmaster.values.durations import Duration
 from jobmaster.values.priority import Priority
-from jobmaster.values.schedule_fields import clean_fields
+from jobmaster.values.schedule_fields import check_timeout, clean_fields
 
 Definition = TypeVar("Definition", bound=JobDefinition[Any, Any, Any])
 
@@ -47,9 +47,10 @@ def schedule(**fields: Unpack[ScheduleFields]) -> Callable[[Definition], Definit
             raise InvalidSchedule("@schedule goes above @job")
         declared = clean_fields({"name": definition.name, "job_name": definition.name, **fields})
         try:
-            definition.spec.shape(len(declared["args"]), tuple(declared["kwargs"]))
+            definition.spec.call_form(len(declared["args"]), tuple(declared["kwargs"]))
         except InvalidPayload as error:
             raise InvalidSchedule(str(error), "kwargs") from None
+        check_timeout(declared, definition.spec.options)
         zone = parse_zone(declared["time_zone"] or "UTC")
         timing_for(cron=declared["cron"], every=declared["every"], zone=zone, anchor=datetime.now(UTC))
         if registry.schedules.setdefault(declared["name"], declared) != declared:

@@ -8,7 +8,7 @@ from datetime import date, datetime, time
 from functools import lru_cache
 
 from jobmaster.cron.days import Days, days_in_month, parse_days
-from jobmaster.cron.fields import HOURS, MINUTES, MONTHS, SECONDS, WEEKDAYS, expand
+from jobmaster.cron.fields import DAYS, HOURS, MINUTES, MONTHS, SECONDS, WEEKDAYS, Field, expand
 from jobmaster.exceptions import InvalidSchedule
 
 ALIASES = {
@@ -21,6 +21,10 @@ ALIASES = {
     "@annually": "0 0 1 1 *",
 }
 _LEAP_YEAR, _COMMON_YEAR = 2000, 2001
+_LONG_NAME = re.compile(
+    r"\b(?:(?:sun|mon|tues|wednes|thurs|fri|satur)day|tues|weds|thurs?"
+    r"|january|february|march|april|june|july|august|sept(?:ember)?|october|november|december)(?=l?\b)"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +70,11 @@ class Expression:
         from cron_descriptor import ExpressionDescriptor, Options  # type: ignore[import-untyped]
 
         columns = list(self.columns)
-        # "*/40" fires at 0 and 40 past the hour, and the library would call that "every 40 minutes".
-        for index, field in ((0, SECONDS), (1, MINUTES), (2, HOURS), (4, MONTHS)):
-            step = re.fullmatch(r"\*/([0-9]+)", columns[index])
-            if step and len(field.values) % int(step[1]):
-                columns[index] = ",".join(map(str, expand(field, columns[index])))
-        if columns[5].startswith("*/") and not self.days.nth_weekdays and columns[3] == "*":
+        for index, field in enumerate((SECONDS, MINUTES, HOURS, DAYS, MONTHS)):
+            columns[index] = ",".join(_spelt_out(field, item) for item in columns[index].split(","))
+        if self.columns[3] in ("1/1", "*/1") and not self.days.either:
+            columns[3] = "*"
+        if "/" in columns[5] and not self.days.nth_weekdays:
             columns[5] = ",".join(map(str, expand(WEEKDAYS, columns[5])))
         options = Options(use_24hour_time_format=True, locale_code="en_US", six_field_expression_has_seconds=True)
         descriptor = ExpressionDescriptor(" ".join(columns), options)
@@ -80,7 +83,23 @@ class Expression:
         if self.days.either and weekdays and ", or " not in reading:
             # Beside "fri#2" and the like, the library leaves out that either day field is enough.
             return reading.replace(weekdays, ", or " + weekdays.removeprefix(", ").removeprefix("only "))
-        return reading
+        # A list that stands for "*/10" looks to the library as if either day field were enough.
+        return reading if self.days.either else reading.replace(", or on ", ", only on ")
+
+
+def _spelt_out(field: Field, item: str) -> str:
+    """A step starts anew with each hour or month: "*/40" is 0 and 40 past, and the library would say "every 40"."""
+    span, _, step = item.partition("/")
+    if not step:
+        return item
+    values = expand(field, item)
+    if "-" in span:
+        is_even = len(values) > 1
+    elif field is DAYS:
+        is_even = span in ("*", "1") and int(step) <= 2
+    else:
+        is_even = len(values) * int(step) == len(field.values)
+    return item if is_even else ",".join(map(str, values))
 
 
 @lru_cache(maxsize=4096)
@@ -104,20 +123,48 @@ def parse_expression(text: str) -> Expression:
 
 def _six_columns(text: str) -> tuple[str, ...]:
     if text.startswith("@") and text not in ALIASES:
-        raise InvalidSchedule(f"{text!r} is not an alias; use one of {', '.join(ALIASES)}", "cron")
+        raise InvalidSchedule(f"{text!r} is not an alias; use one of {', '.join(ALIASES)} or @every 5m", "cron")
     columns = ALIASES.get(text, text).split()
-    if len(columns) not in (5, 6):
+    _refuse_eventbridge(text, columns)
+    if len(columns) not in (5, 6, 7):
         raise InvalidSchedule(
             "expected five fields (minute, hour, day of month, month, weekday), or six with the seconds first, "
-            f"but found {len(columns)}" + ("; a year field is not supported" if len(columns) == 7 else ""),
+            f"but found {len(columns)}",
             "cron",
         )
-    *clock, day, month, weekday = columns
-    if len(columns) == 6 and day == "?" and re.search(r"(?:^|[,l-])[0-9]", weekday):
+    if len(columns) == 7 and columns[6] not in ("*", "?"):
+        raise InvalidSchedule(
+            f"{columns[6]!r} is in the seventh field, Quartz's year field, which can only be *; "
+            "start_at and end_at limit a schedule in time",
+            "cron",
+        )
+    *clock, day, month, weekday = columns[:6]
+    is_quartz = len(columns) == 7 or (len(columns) == 6 and day == "?")
+    if is_quartz and re.search(r"(?:^|[,l-])[0-9]", weekday):
         raise WEEKDAYS.refusal(
             weekday, 'Quartz and Spring, which write "?", number the weekdays differently, so use a name such as mon'
         )
-    # Other spellings of the same thing: "20-L", "W15" and "L5".
+    # Other spellings of the same thing: "Sunday", "20-L", "W15" and "L5".
+    month, weekday = (_LONG_NAME.sub(lambda name: name[0][:3], column) for column in (month, weekday))
     day = re.sub(r"\bw([0-9]+)\b", r"\1w", re.sub(r"-l\b", "-31", day))
     weekday = re.sub(r"\bl([0-7])\b", r"\1l", weekday)
     return (*["0", *clock][-3:], "*" if day == "?" else day, month, "*" if weekday == "?" else weekday)
+
+
+def _refuse_eventbridge(text: str, columns: list[str]) -> None:
+    """Its six fields have a "?" for one of the days, where ours have the hour or the month."""
+    if text.startswith(("cron(", "rate(")):
+        raise InvalidSchedule(f"{text!r} is AWS EventBridge's dialect; give five cron fields, or use every", "cron")
+    if len(columns) == 6 and "?" in (columns[2], columns[4]):
+        five = " ".join(columns[:5]).replace("?", "*")
+        # It counts weekdays from Sunday as 1.
+        advice = (
+            "leave out the year, and name the weekdays"
+            if re.search(r"(?:^|[,-])[0-9]", columns[4])
+            else f"write {five!r}"
+        )
+        raise InvalidSchedule(
+            f"{text!r} is AWS EventBridge's dialect, which ends in a year; "
+            f"here six fields start with the seconds, so {advice}",
+            "cron",
+        )

@@ -10,7 +10,8 @@ from zoneinfo import ZoneInfo
 
 from jobmaster.cron.expression import parse_expression
 from jobmaster.cron.rules import Cron, Interval, Months, Rule
-from jobmaster.cron.zones import DAY, SECOND, TICK, instant_of
+from jobmaster.cron.spellings import split_cron
+from jobmaster.cron.zones import DAY, SECOND, TICK, instant_of, parse_zone
 from jobmaster.exceptions import InvalidSchedule
 from jobmaster.values.durations import InvalidDuration, parse_duration
 
@@ -19,7 +20,7 @@ MAX_MONTHS = 1200
 # Within these, a moment can be shown in any zone without overflowing.
 _EARLIEST = datetime.min.replace(tzinfo=UTC) + 3 * DAY
 _LATEST = datetime.max.replace(tzinfo=UTC) - 3 * DAY
-_MONTHS = re.compile(r"([0-9]+) ?mo")
+_MONTHS = re.compile(r"([0-9]+) ?(?:mos?|months?|(y|yrs?|years?))")
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,9 +91,11 @@ def timing_for(
     end_at: datetime | None = None,
 ) -> Timing:
     """`anchor` is the first instant of `every`. Raises InvalidSchedule."""
-    cron, every = _normalise(cron, "cron"), _normalise(every, "every")
-    if cron and every:
+    written = split_cron(cron)
+    if (written.cron or written.every) and every.strip():
         raise InvalidSchedule("give either cron or every, not both", "every")
+    cron, every = _normalise(written.cron, "cron"), _normalise(written.every or every, "every")
+    zone = parse_zone(written.time_zone) if written.time_zone else zone
     if not cron and not every:
         raise InvalidSchedule('give either cron, such as "0 7 * * *", or every, such as "15m"', "cron")
     anchor = in_utc(anchor)
@@ -128,13 +131,14 @@ def _cron_rule(text: str, zone: ZoneInfo, year: int) -> Cron:
 def _parse_every(text: str) -> timedelta | int:
     """Elapsed time, or a number of calendar months."""
     if match := _MONTHS.fullmatch(text):
-        if not 1 <= int(match[1]) <= MAX_MONTHS:
+        months = int(match[1]) * (12 if match[2] else 1)
+        if not 1 <= months <= MAX_MONTHS:
             raise InvalidSchedule(f"must be from 1 to {MAX_MONTHS} months, not {text!r}", "every")
-        return int(match[1])
+        return months
     try:
         step = parse_duration(text, signed=True)
     except InvalidDuration as error:
-        raise InvalidSchedule(f'{error} (calendar months are written "1mo")', "every") from None
+        raise InvalidSchedule(f'{error} (calendar months are whole, and stand alone: "1mo")', "every") from None
     if step < SECOND:
         raise InvalidSchedule(f"must be at least 1 second, not {text!r}", "every")
     return step

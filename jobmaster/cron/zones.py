@@ -2,10 +2,10 @@
 
 from bisect import bisect_left
 from datetime import UTC, datetime, timedelta
-from difflib import get_close_matches
 from functools import cache, lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
+from jobmaster.cron.zone_hints import hint_for
 from jobmaster.exceptions import InvalidSchedule
 
 TICK = timedelta(microseconds=1)
@@ -19,9 +19,7 @@ def parse_zone(name: str) -> ZoneInfo:
     wanted = name.removeprefix("\ufeff").strip().lower().replace(" ", "_")
     if wanted in names:
         return ZoneInfo(names[wanted])
-    close = get_close_matches(wanted[:60], names, n=1)
-    hint = f'did you mean "{names[close[0]]}"?' if close else 'give an IANA name such as "Europe/Berlin"'
-    raise InvalidSchedule(f"{name!r:.60} is not a time zone; {hint}", "time_zone")
+    raise InvalidSchedule(f"{name!r:.60} is not a time zone; {hint_for(wanted[:60], names)}", "time_zone")
 
 
 @cache

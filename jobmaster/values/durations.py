@@ -9,9 +9,20 @@ Duration = timedelta | int | float | str
 # Anything longer is a mistake, and would overflow a date sooner or later.
 LONGEST = timedelta(days=36500)
 _UNIT_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_SPELLINGS = {
+    "w": "w wk wks week weeks",
+    "d": "d day days",
+    "h": "h hr hrs hour hours",
+    "m": "m min mins minute minutes",
+    "s": "s sec secs second seconds",
+    "ms": "ms msec msecs millisecond milliseconds",
+}
+_UNITS = {spelling: unit for unit, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 _NUMBER = r"(?:[0-9]{1,12}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})"
-_PART = re.compile(rf"({_NUMBER})\s*(ms|[wdhms])\s*")
-_TEXT = re.compile(rf"(-?)(?:({_NUMBER})|((?:{_PART.pattern}){{1,6}}))")
+_PART = re.compile(rf"({_NUMBER})\s*({'|'.join(sorted(_UNITS, key=len, reverse=True))})")
+_TEXT = re.compile(rf"(-?)(?:({_NUMBER})|({_PART.pattern}(?:(?:,\s)?\s*(?:and\s+)?{_PART.pattern}){{0,5}}))")
+_CAPITAL_M = re.compile(r"[0-9.]\s*M(?![A-Za-z])")
+_CALENDAR = re.compile(r"[0-9]\s*(?:mos?|months?|y|yrs?|years?)\b", re.IGNORECASE)
 
 
 class InvalidDuration(ValueError):
@@ -34,9 +45,21 @@ def _seconds(value: object) -> float:
         return value
     if isinstance(value, str) and (match := _TEXT.fullmatch(value.removeprefix("\ufeff").strip().lower())):
         sign, bare, parts = match.group(1, 2, 3)
-        total = float(bare) if bare else sum(float(n) * _UNIT_SECONDS[unit] for n, unit in _PART.findall(parts))
+        refuse_ambiguous(value)
+        total = float(bare) if bare else sum(float(n) * _UNIT_SECONDS[_UNITS[u]] for n, u in _PART.findall(parts))
         return -total if sign else total
+    if isinstance(value, str) and _CALENDAR.search(value):
+        raise InvalidDuration(f'{value!r:.60} is not a duration: months and years vary, so give days, such as "30d"')
     raise InvalidDuration(f'{value!r:.60} is not a duration; give seconds, or text such as "90s", "1h30m" or "30d"')
+
+
+def refuse_ambiguous(text: str) -> None:
+    """Many tools write a month as "1M". Beside hours or seconds it can only be a minute."""
+    if _CAPITAL_M.search(text) and not {_UNITS[unit] for _, unit in _PART.findall(text.lower())} & {"h", "s", "ms"}:
+        raise InvalidDuration(
+            f'{text.strip()!r:.60} is ambiguous: M may be minutes or months. Write "min" for minutes; for months, '
+            'give days or, in a schedule\'s every, "mo"'
+        )
 
 
 def format_duration(duration: timedelta | float, *, parts: int = 5) -> str:

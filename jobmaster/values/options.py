@@ -15,7 +15,7 @@ from django.utils.timezone import is_naive
 
 from jobmaster.exceptions import InvalidOption
 from jobmaster.values import bounds, payload
-from jobmaster.values.durations import LONGEST, Duration, parse_duration
+from jobmaster.values.durations import LONGEST, Duration, format_duration, parse_duration
 from jobmaster.values.priority import Priority
 from jobmaster.values.text import clean_name
 
@@ -37,6 +37,25 @@ def timeout_seconds(value: object) -> float:
     return NEVER if isinstance(value, str) and value.strip().lower() == "never" else _positive_seconds(value)
 
 
+def format_timeout(timeout: timedelta) -> str:
+    """Text that `timeout_seconds` reads back."""
+    return "never" if timeout.total_seconds() == NEVER else format_duration(timeout)
+
+
+def refuse_endless_hold(options: Options, *, has_singleton_key: bool = False) -> None:
+    """If a job's worker vanishes, only its timeout says when the slot or the key that it held is free again."""
+    if options.get("timeout") == NEVER and (has_singleton_key or options.get("concurrency_limit")):
+        held, way_out = (
+            ("a schedule's singleton key", 'set overlap="allow"')
+            if has_singleton_key
+            else ("a concurrency_limit", "drop the limit")
+        )
+        raise InvalidOption(
+            f'timeout: cannot be "never" with {held}, which a job on a lost worker would hold for ever; '
+            f'give a long timeout, such as "24h", or {way_out}'
+        )
+
+
 def _seconds(value: object) -> float:
     return parse_duration(value).total_seconds()
 
@@ -54,14 +73,11 @@ def delays_in_seconds(value: object) -> list[float]:
     return [_seconds(delay) for delay in delays]
 
 
-_PERIOD_WORDS = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hour": "h", "day": "d", "week": "w"}
-
-
 def _rate(value: object) -> list[float]:
-    match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*(\S.{0,30}?)\s*", value.lower()) if isinstance(value, str) else None
+    match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*(\S.{0,30}?)\s*", value) if isinstance(value, str) else None
     if not match:
         raise ValueError(f'{value!r:.60} is not a rate such as "100/m" or "5/10s"')
-    period = _PERIOD_WORDS.get(match[2], match[2])
+    period = match[2]
     return [
         whole_number(int(match[1]), 1, bounds.RATE),
         _positive_seconds(f"1{period}" if period.isalpha() else period),
@@ -81,7 +97,10 @@ def _run_after(value: object) -> datetime | timedelta:
 def _metadata(value: object) -> Any:
     if not isinstance(value, Mapping):
         raise ValueError(f"must be a dict, not {type(value).__name__}")
-    return {payload.to_json(key, "metadata"): _metadata_value(key, item) for key, item in value.items()}
+    return {
+        payload.to_json(key, "metadata"): _metadata_value(key, item)
+        for key, item in payload.as_dict(value, "metadata").items()
+    }
 
 
 def _metadata_value(key: object, value: object) -> Any:

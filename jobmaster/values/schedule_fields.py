@@ -7,11 +7,18 @@ from typing import Any
 
 from django.utils.timezone import is_naive
 
-from jobmaster.cron import parse_zone
-from jobmaster.exceptions import InvalidPayload, InvalidSchedule
+from jobmaster.cron import parse_zone, split_cron, without_comment
+from jobmaster.exceptions import InvalidOption, InvalidPayload, InvalidSchedule
 from jobmaster.values import bounds, payload
-from jobmaster.values.durations import format_duration, parse_duration
-from jobmaster.values.options import clean_job_options, delays_in_seconds, timeout_seconds, whole_number
+from jobmaster.values.durations import format_duration, parse_duration, refuse_ambiguous
+from jobmaster.values.options import (
+    Options,
+    clean_job_options,
+    delays_in_seconds,
+    refuse_endless_hold,
+    timeout_seconds,
+    whole_number,
+)
 from jobmaster.values.priority import Priority
 from jobmaster.values.text import clean_name
 
@@ -26,14 +33,20 @@ def one_of(*choices: str) -> Callable[[Any], str]:
     return choose
 
 
-def _expression(value: object) -> str:
+def _cron(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError(f"must be text, not {type(value).__name__}")
-    return " ".join(value.lower().split())
+    if interval := split_cron(value).every:
+        refuse_ambiguous(interval)
+    return without_comment(value).lower()
 
 
 def _every(value: object) -> str:
-    return _expression(value) if isinstance(value, str) else format_duration(parse_duration(value))
+    """Text keeps its wording, since a cursor holds only while the text is the same."""
+    if not isinstance(value, str):
+        return format_duration(parse_duration(value))
+    refuse_ambiguous(value)
+    return " ".join(value.lower().split())
 
 
 def _moment(value: object) -> datetime:
@@ -53,6 +66,7 @@ def _metadata(value: object) -> Any:
     return payload.loads(payload.json_text(clean_job_options({"metadata": value})["metadata"]))
 
 
+_LONGEST_EVERY = 100
 REQUIRED = object()
 # Each field's cleaner, and what it is when left out.
 _FIELDS: dict[str, tuple[Callable[[Any], Any], Any]] = {
@@ -61,7 +75,7 @@ _FIELDS: dict[str, tuple[Callable[[Any], Any], Any]] = {
     "cluster": (partial(clean_name, length=bounds.SHORT_NAME_LENGTH), ""),
     "args": (partial(_container, accepted=list | tuple, kind=list), []),
     "kwargs": (partial(_container, accepted=Mapping, kind=dict), {}),
-    "cron": (_expression, ""),
+    "cron": (_cron, ""),
     "every": (_every, ""),
     "time_zone": (lambda value: parse_zone(str(value)).key, ""),
     "start_at": (_moment, None),
@@ -94,6 +108,23 @@ def clean_field(name: str, value: Any) -> Any:
 
 def clean_fields(given: Mapping[str, Any]) -> dict[str, Any]:
     fields = {name: clean_field(name, given.get(name)) for name in _FIELDS}
+    # "@every 5m" and "CRON_TZ=..." go to the fields that are for them, so that a stored schedule says each thing once.
+    fields["cron"], every, zone = split_cron(fields["cron"])
+    for name, value in (("every", every), ("time_zone", zone)):
+        if value and fields[name] not in ("", value):
+            raise InvalidSchedule(f"is {fields[name]!r}, but cron says {value!r:.60}; give only one of them", name)
+        fields[name] = value or fields[name]
+    if len(fields["every"]) > _LONGEST_EVERY:
+        raise InvalidSchedule(f"can be at most {_LONGEST_EVERY} characters, not {len(fields['every'])}", "every")
     if fields["start_at"] and fields["end_at"] and fields["end_at"] < fields["start_at"]:
         raise InvalidSchedule("is before start_at", "end_at")
+    check_timeout(fields, {})
     return fields
+
+
+def check_timeout(fields: Mapping[str, Any], job_options: Options) -> None:
+    own = {"timeout": fields["timeout"].total_seconds()} if fields["timeout"] else {}
+    try:
+        refuse_endless_hold(job_options | own, has_singleton_key=fields["overlap"] != "allow")
+    except InvalidOption as error:
+        raise InvalidSchedule(str(error).removeprefix("timeout: "), "timeout") from None

@@ -11,9 +11,8 @@ from typing import Any
 
 from jobmaster.exceptions import InvalidOption, InvalidPayload
 from jobmaster.values import payload
-from jobmaster.values.options import Options
+from jobmaster.values.options import KEY_OPTIONS, Options
 
-KEY_OPTIONS = ("unique_key", "concurrency_key", "rate_key")
 ANY_ARGUMENTS = Signature([Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)])
 # The default of a parameter that a decorator may fill in.
 MAYBE_SUPPLIED = ...
@@ -25,9 +24,9 @@ class JobSpec:
         self.name = name
         self.options = options
         self.signature = signature
-        self.shape = lru_cache(maxsize=256)(self._shape)
+        self.call_form = lru_cache(maxsize=256)(self._call_form)
 
-    def _shape(self, positional: int, keywords: tuple[str, ...]) -> int:
+    def _call_form(self, positional: int, keywords: tuple[str, ...]) -> int:
         """Check that a call binds, and give the number that it shares with all calls that bind the same way."""
         try:
             self.signature.bind(*[None] * positional, **dict.fromkeys(keywords))
@@ -59,7 +58,7 @@ class JobSpec:
                 raise InvalidOption(f"{option}: {error} (write a literal brace twice)") from None
 
     def fill_key(
-        self, option: str, template: str, args: Sequence[Any], kwargs: Mapping[str, Any], metadata: str = "{}"
+        self, option: str, template: str, args: Sequence[Any], kwargs: Mapping[str, Any], metadata: str
     ) -> str:
         """`metadata` is the job's, as stored. An argument of that name hides it."""
         values = {"metadata": payload.loads(metadata)} if "{metadata[" in template else {}

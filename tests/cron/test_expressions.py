@@ -58,6 +58,22 @@ def test_day_fields(expression, dates):
     assert cron(expression).describe().startswith("At 09:00")
 
 
+@pytest.mark.parametrize(
+    ("written", "plain"),
+    [
+        ("0 2 * * Sunday", "0 2 * * 0"),
+        ("0 2 * * Tues,THURSDAY-saturday", "0 2 * * 2,4-6"),
+        ("0 2 * * fridayL,Monday#1 # twice a month", "0 2 * * 5L,1#1"),
+        ("0 0 1 January,july-Sept *", "0 0 1 1,7-9 *"),
+        ("0 0 12 1/1 * ? *", "0 12 * * *"),
+        ("0 0 12 ? 1/1 MON#1 *", "0 12 * * 1#1"),
+        ("# at night\n0 2 * * * #nightly, 2 o'clock\n", "0 2 * * *"),
+    ],
+)
+def test_other_spellings_mean_the_same(written, plain):
+    assert cron(written).upcoming(20, NEW_YEAR) == cron(plain).upcoming(20, NEW_YEAR)
+
+
 def test_six_fields_put_the_seconds_first():
     expected = [at("2027-01-01T09:05:10"), at("2027-01-01T09:05:40"), at("2027-01-02T09:05:10")]
     assert cron("10,40 5 9 * * *").upcoming(3, NEW_YEAR) == expected
@@ -110,7 +126,17 @@ def test_named_and_wrapping_ranges():
         ("0 0 30W 2 *", "never fires"),
         ("0 0 30 2 */2", "never fires"),
         ("0 0 */31 * mon#2", "never fires"),
-        ("@every 5m", "@hourly"),
+        ("@fortnightly", "@hourly"),
+        ("@every", "needs a duration"),
+        ("0 0 12 ? * 2 *", "Quartz and Spring"),
+        ("0 0 12 * * 2 *", "Quartz and Spring"),
+        ("0 9 * * ? *", "AWS EventBridge's dialect"),
+        ("0 9 ? * MON-FRI *", "write '0 9 * * mon-fri'"),
+        ("0 9 ? * 2-6 *", "name the weekdays"),
+        ("cron(0 9 * * ? *)", "AWS EventBridge's dialect"),
+        ("0 2 * * fri #2", "weekday field"),
+        ("0 2 * * monsoon", "weekday field"),
+        ("CRON_TZ=PST 0 9 * * *", "America/Los_Angeles"),
         ("0," * 100 + "0 * * * *", "at most 200"),
     ],
 )
@@ -145,6 +171,14 @@ def test_text_is_normalised():
         ("0 0 15W * friL", "At 00:00, on the weekday nearest day 15 of the month, or on the last Friday of the month"),
         ("0 0 */2 * 1", "At 00:00, every 2 days, only on Monday"),
         ("*/40 * * * *", "At 0 and 40 minutes past the hour"),
+        ("0/40 * * * *", "At 0 and 40 minutes past the hour"),
+        ("20/15 * * * *", "At 20, 35, and 50 minutes past the hour"),
+        ("0 0 */45 * *", "At 00:00, on day 1 of the month"),
+        ("0 0 1-31/45 * *", "At 00:00, on day 1 of the month"),
+        ("0 0 */10 * mon", "At 00:00, on day 1, 11, 21, and 31 of the month, only on Monday"),
+        ("0 0 1/10 * mon", "At 00:00, on day 1, 11, 21, and 31 of the month, or on Monday"),
+        ("0 0 1 2/5 *", "At 00:00, on day 1 of the month, only in February, July, and December"),
+        ("0 0 12 1/1 * ? *", "At 12:00"),
         ("0 0 * * */3", "At 00:00, only on Sunday, Wednesday, and Saturday"),
         ("0 0 * * friL", "At 00:00, on the last Friday of the month"),
     ],

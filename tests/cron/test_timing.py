@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -22,6 +23,28 @@ def test_unknown_zones_are_refused(name):
     with pytest.raises(InvalidSchedule, match="is not a time zone") as caught:
         parse_zone(name)
     assert caught.value.field == "time_zone"
+
+
+@pytest.mark.parametrize(
+    ("name", "suggested"),
+    [
+        ("PST", {"America/Los_Angeles"}),
+        ("CST", {"America/Chicago", "Asia/Shanghai"}),
+        ("Pacific Standard Time", {"America/Los_Angeles"}),
+        ("Eastern Daylight Time", {"America/New_York"}),
+        ("UTC+3", {"Etc/GMT-3"}),
+        ("GMT-05:00", {"Etc/GMT+5"}),
+        ("new york", {"America/New_York"}),
+        ("US/Pacfic", {"US/Pacific"}),
+        ("UTC+5:30", set()),
+        ("Asia/Beijing", set()),
+        ("WAT", set()),
+    ],
+)
+def test_a_hint_names_the_zone_that_was_meant_or_none(name, suggested):
+    with pytest.raises(InvalidSchedule) as caught:
+        parse_zone(name)
+    assert set(re.findall(r'"(.+?)"', caught.value.cause.replace('such as "Europe/Berlin"', ""))) == suggested
 
 
 def test_a_misspelt_zone_gets_a_suggestion():

@@ -20,6 +20,13 @@ seeded = settings(derandomize=True, deadline=None, database=None, max_examples=2
         ("1.5h", 5400),
         ("30d", 2592000),
         ("2w", 1209600),
+        ("5 minutes", 300),
+        ("5min", 300),
+        ("5 MIN", 300),
+        ("2 Hours", 7200),
+        ("1 day, 2 hrs and 30 secs", 93630),
+        ("1 week", 604800),
+        ("250 milliseconds", 0.25),
         ("45", 45),
         (".5", 0.5),
         (0, 0),
@@ -37,6 +44,15 @@ def test_examples(value, seconds):
 )
 def test_refusals(value):
     with pytest.raises(InvalidDuration):
+        parse_duration(value)
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [("1M", "ambiguous"), ("12 M", "ambiguous"), ("1M 2d", "ambiguous"), ("1 month", "give days"), ("1,5h", "not a")],
+)
+def test_what_could_be_misread_is_refused(value, cause):
+    with pytest.raises(InvalidDuration, match=cause):
         parse_duration(value)
 
 

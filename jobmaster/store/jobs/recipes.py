@@ -80,7 +80,7 @@ class Recipe:
             "id": f"{job_id:032x}",
             "args": payload.dumps(args, "args") if args else "[]",
             "kwargs": payload.dumps(kwargs, "kwargs") if kwargs else "{}",
-            "shape": self.spec.shape(len(args), tuple(kwargs)),
+            "shape": self.spec.call_form(len(args), tuple(kwargs)),
         }
         text = row["args"] + row["kwargs"] + self.shared["metadata"]
         payload.check_size(text, self.cluster.max_message_bytes, "the arguments and metadata")
