@@ -14,7 +14,7 @@ class JobMasterConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from jobmaster.checks import check_disabled_priorities, check_project
+        from jobmaster.checks import check_disabled_priorities, check_driver, check_project, check_retention
         from jobmaster.store.cluster import clusters
 
         # Not system checks, because a WSGI server runs none.
@@ -22,5 +22,7 @@ class JobMasterConfig(AppConfig):
         check_disabled_priorities()
 
         checks.register(check_project)
+        checks.register(check_driver)
+        checks.register(check_retention, deploy=True)
         post_migrate.connect(clusters.create_declared, sender=self)
         connection_created.connect(clusters.set_up_connection)

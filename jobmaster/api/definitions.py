@@ -11,9 +11,18 @@ from asgiref.sync import sync_to_async
 
 from jobmaster.api import registry
 from jobmaster.api.context import JobContext
+from jobmaster.api.signatures import signature_of
 from jobmaster.exceptions import InvalidOption
 from jobmaster.values import bounds
-from jobmaster.values.options import CallOptions, JobOptions, Options, clean_call_options, clean_job_options, merge
+from jobmaster.values.options import (
+    CallOptions,
+    JobOptions,
+    Options,
+    clean_call_options,
+    clean_job_options,
+    merge,
+    refuse_endless_hold,
+)
 from jobmaster.values.spec import JobSpec
 from jobmaster.values.text import clean_name
 
@@ -58,10 +67,11 @@ class JobDefinition(Generic[Called, Enqueued, Result]):
             raise InvalidOption("retry_on: must be an exception class, or a list of them")
         self.spec = JobSpec(self.name, clean_job_options(options), self._signature())
         self.spec.check_keys(self.spec.options)
+        refuse_endless_hold(self.spec.options)
         self._call_options: Options = {}
 
     def _signature(self) -> inspect.Signature:
-        parameters = list(inspect.signature(self.func).parameters.values())
+        parameters = list(signature_of(self.func).parameters.values())
         if self.takes_context:
             if not parameters or parameters[0].kind > inspect.Parameter.VAR_POSITIONAL:
                 raise InvalidOption(f"takes_context: {self.name} needs a first parameter for the context")
@@ -87,7 +97,8 @@ class JobDefinition(Generic[Called, Enqueued, Result]):
         return enqueue_one(self.spec, self._call_options, args, kwargs)
 
     async def aenqueue(self, /, *args: Enqueued.args, **kwargs: Enqueued.kwargs) -> "Job":
-        return await sync_to_async(self.enqueue)(*args, **kwargs)
+        # Not through sync_to_async, which has keywords of its own, such as "self".
+        return await sync_to_async(functools.partial(self.enqueue, *args, **kwargs))()
 
     def enqueue_many(self, items: Items) -> list[UUID]:
         """One job for each dict of keyword arguments or tuple of positional ones; all or nothing."""

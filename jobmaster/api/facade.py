@@ -1,6 +1,7 @@
 """The module-level calls of the public API. They import the store late, when the app registry is ready."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 from uuid import UUID
 
@@ -25,7 +26,7 @@ def enqueue(
 async def aenqueue(
     name: str, /, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
 ) -> "Job":
-    return await sync_to_async(enqueue)(name, args, kwargs, **options)
+    return await sync_to_async(partial(enqueue, name, args, kwargs, **options))()
 
 
 def get_job(job_id: UUID | str) -> "Job":

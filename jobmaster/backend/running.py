@@ -7,7 +7,7 @@ import json
 import logging
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from asgiref.sync import sync_to_async
 from django.utils import timezone
@@ -15,8 +15,10 @@ from django.utils import timezone
 from jobmaster.api import registry
 from jobmaster.api.context import current_context
 from jobmaster.api.facade import get_job
+from jobmaster.api.signatures import signature_of
 from jobmaster.backend import errors
-from jobmaster.backend.framework import AnyTask, TaskContext, TaskResultStatus, normalize_json, signals
+from jobmaster.backend.framework import AnyTask, TaskContext, TaskResultStatus, signals
+from jobmaster.backend.payloads import normalized
 from jobmaster.backend.results import amend, result_of, task_as_enqueued
 from jobmaster.exceptions import Fail, JobInterrupted, JobTimeout, Snooze
 from jobmaster.values import bounds, payload, redaction
@@ -46,7 +48,10 @@ def job_function(task: AnyTask) -> Callable[..., Any]:
         await sync_to_async(attempt.finish)(TaskResultStatus.SUCCESSFUL, value)
         return value
 
-    return functools.wraps(task.func)(run_async if inspect.iscoroutinefunction(task.func) else run)
+    function: Any = functools.wraps(task.func)(run_async if inspect.iscoroutinefunction(task.func) else run)
+    # A copy, since the very same object would look like one that wraps() had brought along.
+    function.__signature__ = signature_of(task.func).replace()
+    return cast(Callable[..., Any], function)
 
 
 class TaskAttempt:
@@ -74,7 +79,7 @@ class TaskAttempt:
 
     def to_store(self, returned: object) -> Any:
         """In Django a value that cannot be stored fails the task. Keys become text, as in any JSON."""
-        value = json.loads(json.dumps(normalize_json(returned)))
+        value = json.loads(json.dumps(normalized(returned, "result")))
         payload.check_size(payload.dumps(value, "result"), self._max_result_bytes, "the result's contents")
         return value
 

@@ -9,6 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from jobmaster.api import registry
 from jobmaster.api.facade import get_job
+from jobmaster.api.redefinition import Occasion, current_occasion
 from jobmaster.backend import job_options, registration
 from jobmaster.backend.framework import (
     AnyResult,
@@ -16,10 +17,10 @@ from jobmaster.backend.framework import (
     BaseTaskBackend,
     InvalidTask,
     TaskResultDoesNotExist,
-    normalize_json,
     signals,
     task_backends,
 )
+from jobmaster.backend.payloads import normalized
 from jobmaster.backend.results import result_of, task_as_enqueued
 from jobmaster.exceptions import InvalidOption, UnknownJob
 from jobmaster.values.options import Options, clean_call_options
@@ -57,7 +58,11 @@ class JobMasterBackend(BaseTaskBackend):
         task, options = registration.as_declared(task), job_options.NO_RETRIES
         if task.backend in task_backends.settings and isinstance(backend := task.get_backend(), JobMasterBackend):
             options = backend._job_options | job_options.placement(task)
-        registry.register(registration.TaskDefinition(task, options))
+        occasion = current_occasion()
+        if occasion.module != task.func.__module__:
+            # It is being used, not defined: its module has run at some other time, perhaps before a reload.
+            occasion = Occasion(task.func.__module__, object())
+        registry.register(registration.TaskDefinition(task, options), occasion)
 
     def _options_for(self, task: AnyTask) -> Options:
         try:
@@ -72,7 +77,7 @@ class JobMasterBackend(BaseTaskBackend):
         # Without the definition's options, which may be those of another alias.
         spec = JobSpec(task.module_path, {}, registry.definitions[task.module_path].spec.signature)
         result = result_of(
-            task, enqueue_one(spec, self._options_for(task), normalize_json(args), normalize_json(kwargs))
+            task, enqueue_one(spec, self._options_for(task), normalized(args, "args"), normalized(kwargs, "kwargs"))
         )
         signals.task_enqueued.send(type(self), task_result=result)
         return result

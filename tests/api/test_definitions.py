@@ -7,7 +7,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 import jobmaster
 from jobmaster import Priority, job
-from jobmaster.exceptions import InvalidOption
+from jobmaster.exceptions import InvalidOption, InvalidSchedule
 from jobmaster.values import backoff
 from jobmaster.values.ids import new_id
 from tests.lab import jobs
@@ -49,6 +49,8 @@ def test_a_priority_can_be_spelt_many_ways(spelling):
         ({"unique_key": "{value.__class__}"}, "must be a plain argument name"),
         ({"unique_key": "{value:>999999999}"}, "must be a plain argument name"),
         ({"rate_limit": "fast"}, "is not a rate"),
+        ({"rate_limit": "100/M"}, "ambiguous"),
+        ({"timeout": "never", "concurrency_limit": 2}, "give a long timeout, .* or drop the limit"),
         ({"concurrency_limit": 0}, "concurrency_limit"),
         ({"on_failure": print}, "decorated with @job"),
     ],
@@ -56,6 +58,20 @@ def test_a_priority_can_be_spelt_many_ways(spelling):
 def test_a_bad_option_is_refused_where_it_is_written(options, cause):
     with pytest.raises(InvalidOption, match=cause):
         job(**options)(lambda value: None)
+
+
+@pytest.mark.parametrize(("rate", "seconds"), [("5/S", 1), ("5/Minute", 60), ("5 / 2 hours", 7200), ("5/1H30M", 5400)])
+def test_a_rate_takes_any_duration(rate, seconds):
+    assert job(rate_limit=rate)(lambda: None).spec.options["rate_limit"] == [5, seconds]
+
+
+@pytest.mark.parametrize(("of_job", "of_schedule"), [("never", None), ("1h", " Never ")])
+def test_a_schedule_with_no_timeout_must_allow_overlaps(of_job, of_schedule):
+    defined = job(timeout=of_job)(lambda: None)
+    with pytest.raises(InvalidSchedule, match=r'^timeout: cannot be "never" .* overlap="allow"'):
+        jobmaster.schedule(every="1h", timeout=of_schedule)(defined)
+    jobmaster.schedule(name="overlapping", every="1h", timeout=of_schedule, overlap="allow")(defined)
+    jobmaster.schedule(name="bounded", every="1h", timeout="1h")(defined)
 
 
 def test_a_generator_is_refused():
