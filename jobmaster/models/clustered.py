@@ -5,6 +5,8 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from django.db import models
 
+from jobmaster.models.django_internals import chosen_database
+
 Row = TypeVar("Row", bound="Clustered")
 
 
@@ -29,7 +31,7 @@ class ClusteredQuerySet(models.QuerySet[Row]):
         """Checked beforehand, because an error inside Django's own would break the caller's transaction."""
         objs = list(objs)
         for row in objs:
-            row._refuse_archived(self._db)  # type: ignore[attr-defined]
+            row._refuse_archived(chosen_database(self))
         return super().bulk_update(objs, *args, **kwargs)
 
     def update(self, **kwargs: Any) -> int:

@@ -6,9 +6,10 @@ from unittest import mock
 
 from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.transaction import Atomic, TransactionManagementError
+from django.db.transaction import TransactionManagementError
 
 from jobmaster.store.db import dialects
+from jobmaster.testing.django_internals import atomic_like_a_tests, open_blocks
 
 
 def is_open_to_the_test(alias: str) -> bool:
@@ -18,10 +19,6 @@ def is_open_to_the_test(alias: str) -> bool:
         # How Django refuses a database that the test has not asked for.
         return False
     return True
-
-
-def is_a_tests_block(block: Atomic) -> bool:
-    return getattr(block, "_from_testcase", False)
 
 
 @contextmanager
@@ -34,25 +31,22 @@ def lent_to_a_job() -> Iterator[Callable[[], None]]:
         for connection in connections.all():
             if connection.in_atomic_block:
                 stack.enter_context(mock.patch.object(connection, "close", lambda: None))
-                savepoint = transaction.atomic(using=connection.alias)
-                # As Django marks its own, so that a job may use atomic(durable=True).
-                savepoint._from_testcase = True  # type: ignore[attr-defined]
-                stack.enter_context(savepoint)
-        depths = {connection: len(connection.atomic_blocks) for connection in connections.all()}
+                stack.enter_context(atomic_like_a_tests(connection.alias))
+        depths = {connection: len(open_blocks(connection)) for connection in connections.all()}
         try:
             yield lambda: _require_intact(depths)
         finally:
             for connection, depth in depths.items():
-                for left_open in connection.atomic_blocks[depth:][::-1]:
-                    connection.needs_rollback = True
+                for left_open in open_blocks(connection)[depth:][::-1]:
+                    transaction.set_rollback(True, using=connection.alias)
                     left_open.__exit__(None, None, None)
                 if _is_broken(connection):
-                    connection.needs_rollback = True
+                    transaction.set_rollback(True, using=connection.alias)
 
 
 def _require_intact(depths: dict[BaseDatabaseWrapper, int]) -> None:
     for connection, depth in depths.items():
-        if len(connection.atomic_blocks) > depth:
+        if len(open_blocks(connection)) > depth:
             raise TransactionManagementError(f"The job left a transaction open on {connection.alias!r}.")
         if _is_broken(connection):
             raise TransactionManagementError(
@@ -63,5 +57,6 @@ def _require_intact(depths: dict[BaseDatabaseWrapper, int]) -> None:
 
 def _is_broken(connection: BaseDatabaseWrapper) -> bool:
     return connection.in_atomic_block and (
-        connection.needs_rollback or dialects.of_connection(connection).is_in_failed_transaction(connection)
+        transaction.get_rollback(connection.alias)
+        or dialects.of_connection(connection).is_in_failed_transaction(connection)
     )

@@ -18,8 +18,9 @@ from jobmaster.conf import get_settings
 from jobmaster.conf.sections import ClusterSettings
 from jobmaster.exceptions import ClusterArchived, PriorityDisabled, UnknownCluster
 from jobmaster.models import Cluster, Job
+from jobmaster.models.django_internals import chosen_database, is_inside_a_test_case, is_sliced, routing_hints
 from jobmaster.store.db import dialects
-from jobmaster.store.db.transactions import is_inside_a_test_case, table
+from jobmaster.store.db.transactions import table
 from jobmaster.values.priority import Priority
 
 ROW_FIELDS = tuple(field.name for field in dataclasses.fields(ClusterSettings) if field.name != "database")
@@ -55,7 +56,8 @@ class ClusterConfig(ClusterSettings):
             )
 
 
-_cached: tuple[float, dict[str, ClusterConfig]] = (0.0, {})
+# Fresh from and until, on the monotonic clock. A test that fakes the clock can set even that one back.
+_cached: tuple[float, float, dict[str, ClusterConfig]] = (0.0, 0.0, {})
 
 
 def home_database() -> str:
@@ -97,8 +99,8 @@ def declared() -> dict[str, ClusterConfig]:
 
 def every() -> dict[str, ClusterConfig]:
     global _cached
-    fresh_until, configs = _cached
-    if time.monotonic() < fresh_until:
+    read_at, fresh_until, configs = _cached
+    if read_at <= time.monotonic() < fresh_until:
         return configs
     home = connections[home_database()]
     try:
@@ -111,13 +113,13 @@ def every() -> dict[str, ClusterConfig]:
         lifetime = _RETRY_AFTER_FAILURE
     # A test's query counts must not depend on the time, nor its clusters outlive it.
     if not is_inside_a_test_case(home.alias):
-        _cached = time.monotonic() + lifetime, configs
+        _cached = time.monotonic(), time.monotonic() + lifetime, configs
     return configs
 
 
 def last_seen() -> dict[str, ClusterConfig]:
     """For a thread that must not wait for the database."""
-    return _cached[1]
+    return _cached[2]
 
 
 def get(name: str | None = None) -> ClusterConfig:
@@ -132,7 +134,7 @@ def get(name: str | None = None) -> ClusterConfig:
 
 def forget() -> None:
     global _cached
-    _cached = 0.0, _cached[1]
+    _cached = 0.0, 0.0, _cached[2]
 
 
 @receiver(setting_changed)
@@ -151,14 +153,14 @@ def refuse_archived(name: str) -> None:
 
 def write_database(rows: QuerySet[Any]) -> str:
     """Where to change what a queryset selects: never a replica that it was reading from."""
-    chosen = rows._db  # type: ignore[attr-defined]
+    chosen = chosen_database(rows)
     if chosen in databases():
         return str(chosen)
-    return router.db_for_write(rows.model, **rows._hints)  # type: ignore[attr-defined]
+    return router.db_for_write(rows.model, **routing_hints(rows))
 
 
 def refuse_archived_rows(rows: QuerySet[Any]) -> None:
-    if not rows.query.is_sliced:
+    if not is_sliced(rows):
         for name in archived_names():
             if rows.using(write_database(rows)).filter(**{rows.model.CLUSTER_PATH: name}).exists():
                 refuse_archived(name)

@@ -12,8 +12,8 @@ from typing import Final, NamedTuple
 
 from django.db import DatabaseError, InterfaceError, connections, transaction
 
+from jobmaster.models.django_internals import is_inside_a_test_case
 from jobmaster.store.db import dialects
-from jobmaster.store.db.transactions import is_inside_a_test_case
 
 logger = logging.getLogger("jobmaster")
 

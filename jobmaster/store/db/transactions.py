@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 from weakref import WeakSet
 
 from django.db import connections, models, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from jobmaster.store.db import dialects
 
 Row = TypeVar("Row", bound=models.Model)
 
 BATCH = 500
-_own_blocks: WeakSet[transaction.Atomic] = WeakSet()
+_in_own_transaction: WeakSet[BaseDatabaseWrapper] = WeakSet()
 
 
 def table(model: type[Row], db: str) -> models.QuerySet[Row]:
@@ -25,24 +26,20 @@ def atomic(db: str) -> Iterator[None]:
     """A transaction that can neither wait nor be waited for without end. Inside the caller's, it is a savepoint."""
     connection = connections[db]
     is_own = not connection.in_atomic_block and connection.get_autocommit()
-    block = transaction.atomic(using=db)
-    if is_own:
-        _own_blocks.add(block)
-    with block:
+    with transaction.atomic(using=db):
         dialects.of_connection(connection).begin(connection, is_own=is_own)
-        yield
+        if is_own:
+            _in_own_transaction.add(connection)
+        try:
+            yield
+        finally:
+            if is_own:
+                _in_own_transaction.discard(connection)
 
 
 def is_own_transaction(db: str) -> bool:
     """Whether the open transaction was begun by `atomic`, and so will be short."""
-    blocks = connections[db].atomic_blocks
-    return bool(blocks) and blocks[0] in _own_blocks
-
-
-def is_inside_a_test_case(db: str) -> bool:
-    """Its transaction is never committed, and its rows are rolled back without a word."""
-    blocks = connections[db].atomic_blocks
-    return bool(blocks) and getattr(blocks[0], "_from_testcase", False)
+    return connections[db] in _in_own_transaction
 
 
 def skipping_locked(rows: models.QuerySet[Row, Any]) -> models.QuerySet[Row, Any]:

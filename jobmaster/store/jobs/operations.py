@@ -9,6 +9,7 @@ from django.db.models import Q, QuerySet
 
 from jobmaster.exceptions import InvalidTransition, UnknownJob
 from jobmaster.models import Job
+from jobmaster.models.django_internals import is_sliced
 from jobmaster.store.cluster import clusters, lookup
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, notifications
@@ -44,7 +45,7 @@ class Operation:
         """One transaction for each batch. Archived jobs are passed over, or refused if there are no others."""
         db = clusters.write_database(selected)
         selected = selected.using(db)
-        if selected.query.is_sliced:
+        if is_sliced(selected):
             selected = table(Job, db).filter(pk__in=list(selected.values_list("pk", flat=True)))
         changed, archived = 0, None
         # In the order of their ids, so that parents come before their dependants, and no job comes twice.

@@ -11,6 +11,7 @@ from django.db import connections, models, router
 from django.db.models import ForeignObjectRel, QuerySet
 
 from jobmaster.models import Dependency, Failure, Job, Log, Schedule
+from jobmaster.models.django_internals import delete_in_one_statement
 from jobmaster.store.cluster import clusters, lookup
 from jobmaster.store.db.transactions import table
 
@@ -71,4 +72,4 @@ def erase(model: Movable, db: str, ids: Collection[UUID]) -> None:
 
 def delete(rows: QuerySet[Any]) -> None:
     """One statement, and no signals."""
-    rows._raw_delete(rows.db)
+    delete_in_one_statement(rows)

@@ -13,6 +13,7 @@ from django.db.models import F, QuerySet
 
 from jobmaster.exceptions import InvalidOption
 from jobmaster.models import Dependency, Job, Purge
+from jobmaster.models.django_internals import is_sliced
 from jobmaster.store.cluster import clusters, events
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, notifications
@@ -88,7 +89,7 @@ def purge_jobs(jobs: QuerySet[Job]) -> Iterator[int]:
     """The finished ones of any selection. Archived jobs are passed over, or refused if there are no others."""
     db = clusters.write_database(jobs)
     jobs = jobs.using(db)
-    if jobs.query.is_sliced:
+    if is_sliced(jobs):
         jobs = table(Job, db).filter(pk__in=list(jobs.values_list("pk", flat=True)))
     archived, any_writable = None, False
     for page in by_id(jobs.filter(status__in=Job.FINISHED, finished_at__isnull=False), protocol.MOVE_BATCH):

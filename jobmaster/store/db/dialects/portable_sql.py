@@ -54,6 +54,17 @@ def lock_absorbing_jobs(db: str, cluster: str, name: str, unique_keys: list[str]
         return {key: UUID(str(job_id)) for key, job_id in cursor.fetchall()}
 
 
+def jobs_and_guests(guests: str, connection: BaseDatabaseWrapper) -> tuple[str, list[Any]]:
+    """A SELECT of the job table and of more rows, which are given as a JSON array of arrays."""
+    if connection.vendor == "postgresql":
+        values = [f"(value->>{n})::{field.cast_db_type(connection)}" for n, field in enumerate(FIELDS.values())]
+        source = "json_array_elements(%s::json)"
+    else:
+        values, source = [f"json_extract(value, '$[{n}]')" for n in range(len(FIELDS))], "json_each(%s)"
+    own = f"SELECT {sql_names(*FIELDS)} FROM jobmaster_job"
+    return f"{own} UNION ALL SELECT {', '.join(values)} FROM {source}", [guests]
+
+
 _INSERT_TALLIES = """
     INSERT INTO jobmaster_tally (at, span, cluster, name, outcome, count,
         run_seconds, longest_run, run_histogram, wait_seconds, longest_wait, wait_histogram)

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Any
 
 import psycopg
-from django.db import OperationalError, connections, transaction
+from django.db import OperationalError, transaction
 from psycopg.errors import QueryCanceled
 from psycopg.pq import TransactionStatus
 
+from jobmaster.models.django_internals import quoted
 from jobmaster.store.db.dialects.base import Connection, Dialect, Hearing, TimeLimitReached
 
 _CHANNEL = "jobmaster"
@@ -35,10 +35,6 @@ _OLDEST_TRANSACTION = """
 def now_sql(ahead: timedelta) -> str:
     """Not now(), which stands still for the length of the caller's transaction."""
     return f"(statement_timestamp() + interval '{ahead.total_seconds():f} s')" if ahead else "statement_timestamp()"
-
-
-def quoted(db: str, template: str, values: list[Any]) -> str:
-    return str(connections[db].ops.compose_sql(template, values))  # type: ignore[attr-defined]
 
 
 class PostgreSQL(Dialect):

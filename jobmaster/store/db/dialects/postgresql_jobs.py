@@ -15,8 +15,9 @@ from django.db import connections
 from django.db.models import DateTimeField, DurationField, JSONField, UUIDField
 
 from jobmaster.models import Job
+from jobmaster.models.django_internals import quoted
 from jobmaster.store.db import clock
-from jobmaster.store.db.dialects.postgresql import now_sql, quoted
+from jobmaster.store.db.dialects.postgresql import now_sql
 from jobmaster.store.db.job_columns import DEFAULTS, FIELDS, Columns, is_delay, sql_names
 from jobmaster.values.attempts import Assignment, Batch, Claim, Claimant, Place
 
@@ -31,7 +32,8 @@ _IS_FENCED = _IS_LOCKED.format("id, claim")
 
 
 def _now() -> str:
-    return now_sql(clock.ahead())
+    faked = clock.faked()
+    return f"'{faked.isoformat()}'::timestamptz" if faked else now_sql(clock.ahead())
 
 
 def _with_locked(conditions: Sequence[str]) -> str:
