@@ -54,29 +54,31 @@ def as_dict(mapping: Mapping[Any, Any], label: str) -> dict[Any, Any]:
 
 
 def _convert(value: Any, depth: int) -> Any:
-    if type(value) not in EXACT_TYPES:
+    kind = type(value)
+    if kind not in EXACT_TYPES:
         try:
             value = as_base_type(value)
         except WouldLoseData as loss:
             raise _Unfit(str(loss)) from None
-    if isinstance(value, str):
+        kind = type(value)
+    if kind is str:
         if (not value.isascii() or "\0" in value) and UNSTORABLE.search(value):
             raise _Unfit("has a NUL or a lone surrogate, which the database cannot store")
         return value
-    if isinstance(value, int):
+    if kind is int or kind is bool:
         if value.bit_length() > bounds.INTEGER_BITS:
             raise _Unfit(f"is an integer of more than {bounds.INTEGER_BITS} bits")
         return value
     if value is None:
         return None
-    if isinstance(value, (dict, list, tuple)):
+    if kind is dict or kind is list or kind is tuple:
         return _convert_container(value, depth + 1)
-    if isinstance(value, float):
+    if kind is float:
         if not math.isfinite(value):
             raise _Unfit(f"is {value} (NaN and infinity are not JSON)")
         return value if abs(value) < _LARGE_FLOAT else {TYPE: "float", VALUE: repr(value)}
-    kind, stored = _tag(value)
-    return {TYPE: kind, VALUE: stored}
+    tag, stored = _tag(value)
+    return {TYPE: tag, VALUE: stored}
 
 
 def _convert_container(value: dict[Any, Any] | list[Any] | tuple[Any, ...], depth: int) -> Any:
