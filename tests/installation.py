@@ -38,6 +38,17 @@ def build_wheel(folder):
     return wheel
 
 
+def repository_of_head(folder):
+    """With one commit. From a shallow checkout, pip's partial clone would start git within git without end."""
+    tree = subprocess.check_output(["git", "archive", "HEAD"], cwd=ROOT)
+    run("tar", "-x", "-C", folder, input=tree)
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false"]
+    run(*git, "init", "--quiet")
+    run(*git, "add", "--force", ".")
+    run(*git, "commit", "--quiet", "--message", "HEAD")
+    return f"git+{folder.as_uri()}"
+
+
 def try_out(source):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -52,4 +63,5 @@ def try_out(source):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as built:
         try_out(build_wheel(Path(built)))
-    try_out(f"git+{ROOT.as_uri()}")
+    with tempfile.TemporaryDirectory() as copied:
+        try_out(repository_of_head(Path(copied)))
