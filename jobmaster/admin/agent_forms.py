@@ -6,7 +6,8 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 
 from jobmaster.admin.job_forms import CallForm
-from jobmaster.queries.reading import MOST_TAKEN, Data
+from jobmaster.agents.protocol.answers import JobType
+from jobmaster.queries.reading import MOST_TAKEN
 from jobmaster.values import bounds, payload
 from jobmaster.values.priority import Priority
 
@@ -24,7 +25,7 @@ class RemoteEnqueueForm(CallForm):
     job_name = forms.CharField(label=_("Job"), max_length=bounds.NAME_LENGTH, widget=forms.Select)
     cluster = forms.CharField(required=False, max_length=bounds.SHORT_NAME_LENGTH, help_text=_("Blank: the job's own."))
 
-    def offer(self, job_types: list[Data]) -> None:
+    def offer(self, job_types: list[JobType]) -> None:
         choices = [(one["name"], f"{one['name']}({', '.join(one['parameters'])})") for one in job_types]
         self.fields["job_name"].widget.choices = [("", "---------"), *choices]
 

@@ -1,7 +1,7 @@
 """On a hub: the fleet, and each agent's pages. A page shows what has been answered so far, and fills itself in."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
@@ -17,10 +17,12 @@ from jobmaster.admin.agent_forms import RemoteEnqueueForm, RemoteFilterForm
 from jobmaster.admin.pages import ReadOnlyPages, can, errors_as_messages, require
 from jobmaster.agents.hub import asking
 from jobmaster.agents.hub.asking import Outcome, Reading
+from jobmaster.agents.protocol import answers, operations
+from jobmaster.agents.protocol.operations import Answer, Read
 from jobmaster.conf import get_settings
 from jobmaster.exceptions import JobMasterError
 from jobmaster.models import Agent, AgentRequest, Job
-from jobmaster.queries.reading import Data, iso, page
+from jobmaster.queries.reading import iso, page
 from jobmaster.queries.schedules import STATUSES
 from jobmaster.store.agents import registrations, requests
 
@@ -75,7 +77,9 @@ class AgentAdmin(ReadOnlyPages):
             listing = {"agents": [_summary(agent, now) for agent in found], "cursor": cursor}
         return self.page(request, "agents/fleet", "Agents", listing=listing)
 
-    def _read(self, request: HttpRequest, agent: Agent, operation: str, **parameters: Any) -> Reading:
+    def _read(
+        self, request: HttpRequest, agent: Agent, operation: Read[Any, Answer], **parameters: object
+    ) -> Reading[Answer]:
         payloads = can(request, "view_job_payload")
         try:
             return asking.read(agent, operation, parameters, request.user.get_username(), payloads=payloads)
@@ -83,7 +87,13 @@ class AgentAdmin(ReadOnlyPages):
             return Reading(None, None, False, str(error))
 
     def _show(
-        self, request: HttpRequest, agent: Agent, tab: str, *readings: Reading, is_still: bool = False, **context: Any
+        self,
+        request: HttpRequest,
+        agent: Agent,
+        tab: str,
+        *readings: Reading[Any],
+        is_still: bool = False,
+        **context: Any,
     ) -> HttpResponse:
         """A page that `is_still` stops refreshing once it has its data, and so keeps what is ticked or typed."""
         now = registrations.now()
@@ -115,11 +125,12 @@ class AgentAdmin(ReadOnlyPages):
 
     def overview_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
         cluster = request.GET.get("cluster")
-        overview, health = (self._read(request, agent, name, cluster=cluster) for name in ("overview", "health"))
+        overview = self._read(request, agent, operations.OVERVIEW, cluster=cluster)
+        health = self._read(request, agent, operations.HEALTH, cluster=cluster)
         return self._show(request, agent, "overview", overview, health, health=health.data)
 
     def workers_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
-        reading = self._read(request, agent, "workers", cluster=request.GET.get("cluster"))
+        reading = self._read(request, agent, operations.WORKERS, cluster=request.GET.get("cluster"))
         return self._show(request, agent, "workers", reading)
 
     def jobs_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
@@ -132,20 +143,20 @@ class AgentAdmin(ReadOnlyPages):
     def _list(self, request: HttpRequest, agent: Agent, kind: str, **context: Any) -> HttpResponse:
         filters = RemoteFilterForm(request.GET)
         filters.is_valid()
-        reading = self._read(request, agent, f"list_{kind}", **filters.cleaned_data)
-        rows = reading.data[kind] if reading.data else []
+        reading = self._read(request, agent, operations.READS[f"list_{kind}"], **filters.cleaned_data)
+        rows: list[answers.Ruling] = reading.data[kind] if reading.data else []
         context |= {"filters": filters, "rows": rows, "tick": _may_operate(request, agent) and any(map(_open, rows))}
         return self._show(request, agent, kind, reading, is_still=True, template="list", **context)
 
     def job_page(self, request: HttpRequest, agent: Agent, pk: UUID) -> HttpResponse:
-        reading = self._read(request, agent, "show_job", id=str(pk))
+        reading = self._read(request, agent, operations.SHOW_JOB, id=str(pk))
         job = reading.data
         actions = [name for name in ("retry", "cancel") if job and name in job["operations"] and _open(job)]
         is_still = bool(job and job["finished_at"])
         return self._show(request, agent, "jobs", reading, is_still=is_still, template="job", actions=actions)
 
     def schedule_page(self, request: HttpRequest, agent: Agent, pk: UUID) -> HttpResponse:
-        reading = self._read(request, agent, "show_schedule", id=str(pk))
+        reading = self._read(request, agent, operations.SHOW_SCHEDULE, id=str(pk))
         actions = []
         if (schedule := reading.data) and _open(schedule):
             actions = ["trigger", *{"active": ["pause"], "retired": []}.get(schedule["status"], ["resume"])]
@@ -168,8 +179,8 @@ class AgentAdmin(ReadOnlyPages):
                 return HttpResponseRedirect(self.url("agent_changes", agent.pk))
             except JobMasterError as error:
                 form.add_error(None, str(error))
-        reading = self._read(request, agent, "list_job_types")
-        job_types = [one for one in (reading.data or {}).get("job_types", []) if asking.allows(one["name"])]
+        reading = self._read(request, agent, operations.LIST_JOB_TYPES)
+        job_types = [one for one in reading.data["job_types"] if asking.allows(one["name"])] if reading.data else []
         form.offer(job_types)
         # A refresh would empty a form that is being filled in.
         still: dict[str, Any] = {"live": ""} if job_types or form.is_bound else {}
@@ -188,7 +199,7 @@ class AgentAdmin(ReadOnlyPages):
                 self._ask(request, agent, action, {"id": pk, "job_name": request.POST.get(f"type-{pk}")})
         return self.back(request, self.url("agent_changes", agent.pk))
 
-    def _ask(self, request: HttpRequest, agent: Agent, operation: str, parameters: Data) -> None:
+    def _ask(self, request: HttpRequest, agent: Agent, operation: str, parameters: Mapping[str, object]) -> None:
         asked = asking.change(agent, operation, parameters, request.user.get_username())
         self.record(request, agent, f"Asked: {asked.description}. Request {asked.pk}.")
 
@@ -197,18 +208,23 @@ def _may_operate(request: HttpRequest, agent: Agent) -> bool:
     return can(request, "operate_agent") and not get_settings().hub.read_only and not agent.read_only
 
 
-def _open(row: Data) -> bool:
+def _open(row: answers.Ruling) -> bool:
     """Whether both sides' rules let this job or schedule be changed."""
-    return bool(row["may_change"]) and asking.allows(row["job_type"])
+    return row["may_change"] and asking.allows(row["job_type"])
 
 
-def _summary(agent: Agent, now: datetime) -> Data:
+def _summary(agent: Agent, now: datetime) -> dict[str, object]:
     status = agent.status_at(now)
-    plain = {name: getattr(agent, name) for name in ("id", "name", "version", "read_only", "shares_payloads", "report")}
-    return plain | {"status": status, "hue": _STATUS_HUES.get(status, ""), "last_heard_at": iso(agent.last_heard_at)}
+    plain = {name: getattr(agent, name) for name in ("id", "name", "version", "read_only", "shares_payloads")}
+    return plain | {
+        "vitals": agent.report,
+        "status": status,
+        "hue": _STATUS_HUES.get(status, ""),
+        "last_heard_at": iso(agent.last_heard_at),
+    }
 
 
-def _change(asked: AgentRequest, now: datetime) -> Data:
+def _change(asked: AgentRequest, now: datetime) -> dict[str, object]:
     outcome = asked.outcome_at(now)
     return {
         "description": asked.description,

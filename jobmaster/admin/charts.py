@@ -3,26 +3,30 @@
 import math
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from typing import Literal
 
 from django.utils import dateformat, timezone
 
 from jobmaster.queries import wording
-from jobmaster.queries.reading import Data
+from jobmaster.queries.statistics import Statistics
 from jobmaster.values.durations import format_duration
 
 _ROUND_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 4, 10, 20, 30, 60, 120, 240, 600, 1200, 1800, 3600)
 
 
-def charts(statistics: Data) -> list[Data]:
+def charts(statistics: Statistics) -> list[dict[str, object]]:
     series, totals = statistics["series"], statistics["totals"]
     pattern = "H:i" if statistics["period"] == "hour" else "D H:i"
     times = [dateformat.format(timezone.localtime(datetime.fromisoformat(step["at"])), pattern) for step in series]
     step = format_duration(statistics["step_seconds"])
 
-    def counts(*outcomes: str) -> dict[str, list[float]]:
+    def counts(*outcomes: Literal["succeeded", "failed", "retried"]) -> dict[str, list[float]]:
         return {outcome: [step[outcome] for step in series] for outcome in outcomes}
 
-    waits = {kind: [step[f"{kind}_wait_seconds"] for step in series] for kind in ("longest", "mean")}
+    waits = {
+        "longest": [step["longest_wait_seconds"] for step in series],
+        "mean": [step["mean_wait_seconds"] for step in series],
+    }
     return [
         {"title": "Throughput", "figure": wording.count(totals["succeeded"]), "unit": f"succeeded, in bars of {step}"}
         | _plot(times, counts("succeeded", "failed"), _round_count, wording.count, stacked=True),
@@ -54,7 +58,7 @@ def _plot(
     spell: Callable[[float], str],
     *,
     stacked: bool,
-) -> Data:
+) -> dict[str, object]:
     """Coordinates are text, which no locale gives a decimal comma."""
     steps = [dict(zip(layers, values, strict=True)) for values in zip(*layers.values(), strict=True)]
     highest = max(sum(step.values()) if stacked else max(step.values()) for step in steps)

@@ -16,9 +16,9 @@ def dashboard(request: HttpRequest) -> dict[str, Any] | None:
     cluster = chosen_cluster(request)
     period = request.GET.get("period", "")
     period = period if period in statistics.PERIODS else "hour"
-    report = health.check(cluster.name)
-    context = cluster_context(cluster) | {"health": report, "period": period, "periods": list(statistics.PERIODS)}
-    if health.unreachable(report):
+    found = health.check(cluster.name)
+    context = cluster_context(cluster) | {"health": found, "period": period, "periods": list(statistics.PERIODS)}
+    if health.unreachable(found):
         return context
     data = overview.overview(cluster, period)
     return context | {"overview": data, "charts": charts.charts(data["statistics"])}

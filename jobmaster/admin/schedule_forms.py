@@ -1,5 +1,6 @@
 """The form for a schedule, and the one for a backfill."""
 
+from datetime import timedelta
 from functools import cache
 from typing import Any
 from zoneinfo import available_timezones
@@ -11,9 +12,11 @@ from django.utils.translation import gettext_lazy as _
 from jobmaster.admin.job_forms import PayloadField, job_choices
 from jobmaster.admin.model_forms import PartialModelForm
 from jobmaster.models import Schedule
+from jobmaster.models.fields import DurationFormField
 from jobmaster.queries.payloads import Masking
 from jobmaster.store.cluster import clusters
 from jobmaster.values.durations import format_duration
+from jobmaster.values.options import NEVER
 from jobmaster.values.redaction import MASK
 
 PAYLOAD_FIELDS = ("args", "kwargs", "metadata")
@@ -36,6 +39,14 @@ class DelaysField(forms.CharField):
         return (self.prepare_value(initial) or "") != (data or "").strip()
 
 
+class TimeoutField(DurationFormField):
+    def prepare_value(self, value: Any) -> Any:
+        return "never" if value == timedelta(seconds=NEVER) else super().prepare_value(value)
+
+    def to_python(self, value: Any) -> timedelta | None:
+        return super().to_python(NEVER if str(value).strip().lower() == "never" else value)
+
+
 class ScheduleForm(PartialModelForm):
     job_name = forms.ChoiceField(label=_("Job"))
     cluster = forms.ChoiceField(required=False)
@@ -54,8 +65,9 @@ class ScheduleForm(PartialModelForm):
             "overlap": _("What a new run does while the last one is still going."),
             "singleton_key": _("Schedules with the same key do not overlap each other."),
             "lane": _("Blank: the job's own, or cron."),
-            "timeout": _("Such as 30s or 2h."),
+            "timeout": _("Such as 30s, 2h or never."),
         }
+        field_classes = {"timeout": TimeoutField}
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -20,7 +20,7 @@ from jobmaster.admin.schedule_forms import PAYLOAD_FIELDS, BackfillForm, Schedul
 from jobmaster.cron import parse_zone
 from jobmaster.exceptions import JobMasterError
 from jobmaster.models import Schedule
-from jobmaster.queries import schedules
+from jobmaster.queries import schedules, wording
 from jobmaster.queries.payloads import Masking
 from jobmaster.queries.reading import MOST_TAKEN
 from jobmaster.store.cluster import clusters
@@ -60,9 +60,11 @@ class ScheduleAdmin(Pages):
 
     def get_fieldsets(self, request: HttpRequest, obj: Schedule | None = None) -> Any:
         shown = ["job", "call"] if can(request, "view_job_payload") else ["job"]
-        call = ["job_name", *PAYLOAD_FIELDS] if self._edits_call(request, obj) else shown
+        edits_call = self._edits_call(request, obj)
+        call = ["job_name", *PAYLOAD_FIELDS] if edits_call else shown
         missed = ["misfire", "max_catch_up", "overlap", "singleton_key"]
-        options = ["lane", "priority", "timeout", "max_retries", "retry_delay"]
+        timeout = "timeout" if edits_call or self.has_change_permission(request, obj) else "timeout_in_words"
+        options = ["lane", "priority", timeout, "max_retries", "retry_delay"]
         return [
             (None, {"fields": ["name", *call, "cluster", "status"]}),
             (_("Timing"), {"fields": ["cron", "every", "time_zone", "start_at", "end_at"]}),
@@ -73,7 +75,7 @@ class ScheduleAdmin(Pages):
     def get_readonly_fields(self, request: HttpRequest, obj: Schedule | None = None) -> list[str]:
         if self._edits_call(request, obj):
             return ["cluster"] if obj else []
-        return ["cluster", "job", "call"]
+        return ["cluster", "job", "call", "timeout_in_words"]
 
     def get_form(self, request: HttpRequest, obj: Schedule | None = None, change: bool = False, **kwargs: Any) -> Any:
         form = super().get_form(request, obj, change, **kwargs)
@@ -91,6 +93,10 @@ class ScheduleAdmin(Pages):
     def call(self, schedule: Schedule) -> str:
         shown = {name: value for name, value in Masking(schedule.job_name, schedule).call().items() if value}
         return format_html("<code>{}</code>", json.dumps(shown, ensure_ascii=False)) if shown else "-"
+
+    @admin.display(description=_("Timeout"))
+    def timeout_in_words(self, schedule: Schedule) -> str:
+        return wording.timeout(schedule.timeout.total_seconds()) if schedule.timeout else "-"
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         if schedule := kwargs.get("obj"):

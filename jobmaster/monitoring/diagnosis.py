@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import TypedDict, Unpack
 
 from django.db import connections
 
@@ -10,7 +11,7 @@ from jobmaster.conf import get_settings
 from jobmaster.models import Job, Problem, Schedule, Worker
 from jobmaster.monitoring import overdue
 from jobmaster.queries import jobs, schedules
-from jobmaster.queries.reading import Data
+from jobmaster.queries.records import Id, Public, Word
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.cluster.workers import live_workers
 from jobmaster.store.db import clock, dialects
@@ -26,11 +27,34 @@ _MOST_LISTED = 100
 _MOST_TOLD = 5
 
 
-def problem(component: str, code: str, message: str, **subject: str) -> Data:
+class Subject(TypedDict, total=False):
+    database: str
+    job: Id
+    lane: str
+    schedule: Id | None
+    # Only on a worker's trouble.
+    worker: Id
+
+
+class Finding(Subject):
+    component: str
+    code: Public[Word]
+    # It may quote an exception, so an agent passes on only those that it knows to be plain.
+    message: Public[str]
+
+
+class Quarantined(TypedDict):
+    cluster: str
+    id: Id | None
+    name: str
+    reason: str
+
+
+def problem(component: str, code: str, message: str, **subject: Unpack[Subject]) -> Finding:
     return {"component": component, "code": code, "message": message, **subject}
 
 
-def diagnose(cluster: ClusterConfig) -> tuple[list[Data], list[Data]]:
+def diagnose(cluster: ClusterConfig) -> tuple[list[Finding], list[Quarantined]]:
     """Its problems, and its quarantined schedules."""
     now = clock.now(cluster.database)
     problems = [
@@ -57,7 +81,7 @@ def _for(duration: timedelta) -> str:
     return format_duration(duration, parts=2)
 
 
-def _coordinator(cluster: ClusterConfig, now: datetime, workers: list[Worker]) -> Iterator[Data]:
+def _coordinator(cluster: ClusterConfig, now: datetime, workers: list[Worker]) -> Iterator[Finding]:
     if not any(worker.coordinates for worker in workers):
         message = (
             "No coordinator is live, so schedules do not fire, lost jobs are not recovered and statistics stand still. "
@@ -71,13 +95,14 @@ def _coordinator(cluster: ClusterConfig, now: datetime, workers: list[Worker]) -
         yield problem("coordinator", "held_overdue", message)
 
 
-def _workers(cluster: ClusterConfig, now: datetime, workers: list[Worker]) -> Iterator[Data]:
+def _workers(cluster: ClusterConfig, now: datetime, workers: list[Worker]) -> Iterator[Finding]:
     if not any(worker.runs_jobs for worker in workers):
         yield problem("workers", "no_worker", "No worker is live, so no job runs. Start jobmaster_worker.")
     for worker in workers:
         for trouble in worker.troubles:
-            lane = {"lane": trouble["lane"]} if trouble.get("lane") else {}
-            yield problem("workers", trouble["code"], f"The worker {worker}: {trouble['message']}", **lane)
+            subject: Subject = {"lane": trouble["lane"]} if trouble.get("lane") else {}
+            subject["worker"] = str(worker.pk)
+            yield problem("workers", trouble["code"], f"The worker {worker}: {trouble['message']}", **subject)
     for code, name, message in overdue.causes(cluster, now, workers):
         yield problem("workers", code, message, lane=name)
     orphans = recover.orphans(cluster, now)
@@ -95,12 +120,13 @@ def _workers(cluster: ClusterConfig, now: datetime, workers: list[Worker]) -> It
         )
 
 
-def _quarantined(cluster: ClusterConfig) -> list[Data]:
+def _quarantined(cluster: ClusterConfig) -> list[Quarantined]:
     rows = schedules.of(cluster)
     if get_settings().cron.enabled:
         broken = rows.exclude(quarantine="").order_by("id").values_list("pk", "name", "quarantine")
         return [
-            {"id": str(pk), "name": name, "reason": without_payload(cause)} for pk, name, cause in broken[:_MOST_LISTED]
+            {"cluster": cluster.name, "id": str(pk), "name": name, "reason": without_payload(cause)}
+            for pk, name, cause in broken[:_MOST_LISTED]
         ]
     active = rows.filter(status=Schedule.Status.ACTIVE).order_by("name").values_list("name", "pk")
     ids: dict[str, str | None] = {name: str(pk) for name, pk in active[:_MOST_LISTED]}
@@ -110,10 +136,13 @@ def _quarantined(cluster: ClusterConfig) -> list[Data]:
     for name, fields in registry.schedules.items():
         if name not in stored and (fields["cluster"] or default_cluster(fields["job_name"])) == cluster.name:
             ids.setdefault(name, None)
-    return [{"id": pk, "name": name, "reason": "CRON.ENABLED is false in this process."} for name, pk in ids.items()]
+    reason = "CRON.ENABLED is false in this process."
+    return [{"cluster": cluster.name, "id": pk, "name": name, "reason": reason} for name, pk in ids.items()]
 
 
-def _cron(cluster: ClusterConfig, now: datetime, workers: list[Worker], quarantined: list[Data]) -> Iterator[Data]:
+def _cron(
+    cluster: ClusterConfig, now: datetime, workers: list[Worker], quarantined: list[Quarantined]
+) -> Iterator[Finding]:
     if not get_settings().cron.enabled:
         if quarantined:
             message = "CRON.ENABLED is false in this process, so it neither fires nor runs the active schedules."
@@ -132,7 +161,7 @@ def _cron(cluster: ClusterConfig, now: datetime, workers: list[Worker], quaranti
         yield problem("cron", "schedule_overdue", message, schedule=str(first.pk))
 
 
-def _old_transaction(db: str) -> Iterator[Data]:
+def _old_transaction(db: str) -> Iterator[Finding]:
     if found := dialects.of(db).oldest_transaction(connections[db], OLD_TRANSACTION):
         message = (
             f"A transaction (backend pid {found[0]}) has been open for {_for(found[1])}. "

@@ -1,34 +1,61 @@
 """Health: "down" if a database that has work cannot be read, "degraded" if anything else is wrong, otherwise "ok"."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
+from typing import Annotated, Literal, TypedDict
 
 from django.db import connections
 
-from jobmaster.monitoring.diagnosis import diagnose, problem
+from jobmaster.monitoring.diagnosis import Finding, Quarantined, diagnose, problem
 from jobmaster.process.connections import DATABASE_ERRORS, ThreadConnections
-from jobmaster.queries.reading import Data
+from jobmaster.queries.records import Keys, Public, Word
 from jobmaster.store.cluster import clusters
+from jobmaster.store.db import dialects
+from jobmaster.store.db.dialects.base import TimeLimitReached
 
 OK, DEGRADED, DOWN = STATUSES = ("ok", "degraded", "down")
 COMPONENTS = ("database", "coordinator", "workers", "cron")
 PATIENCE = 5.0
+_OUTAGES = (TimeoutError, TimeLimitReached, *DATABASE_ERRORS)
 
-_Findings = tuple[list[Data], list[Data]]
+
+class HealthProblem(Finding):
+    status: str
+    cluster: str | None
 
 
-def check(cluster_name: str | None = None) -> Data:
+class BriefHealth(TypedDict):
+    status: Public[Word]
+    components: Public[Annotated[dict[str, Word], Keys(COMPONENTS)]]
+
+
+class Health(BriefHealth):
+    problems: Public[list[HealthProblem]]
+    schedules: dict[Literal["quarantined"], list[Quarantined]]
+
+
+_Findings = tuple[list[HealthProblem], list[Quarantined]]
+# By database and cluster. Anybody may ask for health, so callers share the examination that is under way.
+_under_way: dict[tuple[str, str | None], Future[_Findings]] = {}
+os.register_at_fork(after_in_child=_under_way.clear)
+
+
+def check(cluster_name: str | None = None) -> Health:
     """Of one cluster or all, with details. It returns within PATIENCE, whatever the databases do."""
     deadline = time.monotonic() + PATIENCE
-    problems: list[Data] = []
-    quarantined: list[Data] = []
-    for db, examination in {db: _start(db, cluster_name) for db in _databases(cluster_name)}.items():
+    problems: list[HealthProblem] = []
+    quarantined: list[Quarantined] = []
+    for db, (examination, is_joined) in {db: _start(db, cluster_name) for db in _databases(cluster_name)}.items():
         try:
+            if is_joined and examination.exception(max(0, deadline - time.monotonic())):
+                # It may have begun in an outage that is over.
+                examination, _ = _start(db, cluster_name)
             found = examination.result(max(0, deadline - time.monotonic()))
-        except (TimeoutError, *DATABASE_ERRORS) as error:
+        except _OUTAGES as error:
             found = [_unreachable(db, error)], []
         problems += found[0]
         quarantined += found[1]
@@ -47,12 +74,12 @@ def check(cluster_name: str | None = None) -> Data:
     }
 
 
-def unreachable(report: Data) -> list[Data]:
-    return [one for one in report["problems"] if one["code"] == "unreachable"]
+def unreachable(health: Health) -> list[HealthProblem]:
+    return [one for one in health["problems"] if one["code"] == "unreachable"]
 
 
-def without_details(report: Data) -> Data:
-    return {"status": report["status"], "components": report["components"]}
+def without_details(health: Health) -> BriefHealth:
+    return {"status": health["status"], "components": health["components"]}
 
 
 def _databases(cluster_name: str | None) -> list[str]:
@@ -63,8 +90,8 @@ def _databases(cluster_name: str | None) -> list[str]:
     return clusters.databases()[: 1 if cluster_name else None]
 
 
-def _start(db: str, cluster_name: str | None) -> Future[_Findings]:
-    """On a thread with its own connection, which can be given up on. An open transaction must see its own rows."""
+def _start(db: str, cluster_name: str | None) -> tuple[Future[_Findings], bool]:
+    """An examination, and whether it was under way already. Its own thread and connection can be given up on."""
     examination: Future[_Findings] = Future()
 
     def run(examine: Callable[[str, str | None], _Findings]) -> None:
@@ -74,29 +101,43 @@ def _start(db: str, cluster_name: str | None) -> Future[_Findings]:
             examination.set_exception(error)
 
     if connections[db].in_atomic_block:
+        # An open transaction must see its own rows.
         run(_examine)
+    elif (earlier := _under_way.setdefault((db, cluster_name), examination)) is not examination:
+        return earlier, True
     else:
-        threading.Thread(target=run, args=[_examine_apart], name="jobmaster health", daemon=True).start()
-    return examination
+        try:
+            threading.Thread(target=run, args=[_examine_apart], name="jobmaster health", daemon=True).start()
+        except RuntimeError as error:
+            del _under_way[db, cluster_name]
+            examination.set_exception(error)
+    return examination, False
 
 
 def _examine_apart(db: str, cluster_name: str | None) -> _Findings:
-    with closing(ThreadConnections("the health check", PATIENCE)):
-        return _examine(db, cluster_name)
+    try:
+        # The server must give up first: it would not notice a cut connection while it waits for a lock.
+        with (
+            closing(ThreadConnections("the health check", PATIENCE + 1)),
+            dialects.of(db).time_limit(connections[db], PATIENCE),
+        ):
+            return _examine(db, cluster_name)
+    finally:
+        del _under_way[db, cluster_name]
 
 
 def _examine(db: str, cluster_name: str | None) -> _Findings:
-    problems: list[Data] = []
-    quarantined: list[Data] = []
+    problems: list[HealthProblem] = []
+    quarantined: list[Quarantined] = []
     for cluster in [clusters.get(cluster_name)] if cluster_name else clusters.every().values():
         if cluster.database == db:
             found = diagnose(cluster)
             problems += [{"status": DEGRADED, "cluster": cluster.name, **one} for one in found[0]]
-            quarantined += [{"cluster": cluster.name, **one} for one in found[1]]
+            quarantined += found[1]
     return problems, quarantined
 
 
-def _unreachable(db: str, error: Exception) -> Data:
+def _unreachable(db: str, error: Exception) -> HealthProblem:
     there = [cluster for cluster in (clusters.declared() | clusters.last_seen()).values() if cluster.database == db]
     only_history = there and all(cluster.is_archived for cluster in there)
     cause = " ".join(str(error).split())[:300] or f"no answer in {PATIENCE:g} seconds"

@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 from jobmaster.models import Job, Tally
 from jobmaster.monitoring import health
 from jobmaster.queries import jobs, lanes, schedules, statistics
+from jobmaster.queries.reading import time_limit
 from jobmaster.store.cluster import clusters, folding
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.cluster.workers import live_workers
@@ -48,14 +49,16 @@ class _Scrape(Collector):
         self.health = _gauge("health", "0 is ok, 1 degraded and 2 down.", "component")
 
     def collect(self) -> Iterator[Metric]:
-        report = health.check()
-        for component, status in report["components"].items():
+        found = health.check()
+        for component, status in found["components"].items():
             self.health.add_metric([component], health.STATUSES.index(status))
-        if report["status"] != health.DOWN:
+        if found["status"] != health.DOWN:
             for cluster in clusters.every().values():
                 if not cluster.is_archived:
-                    self._add_totals(cluster)
-                    self._add_gauges(cluster)
+                    # Behind a lock, each scrape would keep a thread and a connection long after its caller had left.
+                    with time_limit(cluster.database):
+                        self._add_totals(cluster)
+                        self._add_gauges(cluster)
         yield from vars(self).values()
 
     def _add_totals(self, cluster: ClusterConfig) -> None:

@@ -12,6 +12,7 @@ from django.views.decorators.http import require_safe
 
 from jobmaster.conf import get_settings
 from jobmaster.monitoring import health
+from jobmaster.queries.reading import SearchTooSlow
 
 View = TypeVar("View", bound=Callable[..., Any])
 
@@ -47,11 +48,11 @@ def _is_permitted_staff(request: HttpRequest) -> bool:
 
 @_public
 def health_view(request: HttpRequest) -> HttpResponse:
-    report = health.check()
-    is_down = report["status"] == health.DOWN
+    found = health.check()
+    is_down = found["status"] == health.DOWN
     # Finding out who the user is takes the database.
     has_details = _has_token(request) or (not is_down and _is_permitted_staff(request))
-    return JsonResponse(report if has_details else health.without_details(report), status=503 if is_down else 200)
+    return JsonResponse(found if has_details else health.without_details(found), status=503 if is_down else 200)
 
 
 @_public
@@ -65,4 +66,7 @@ def metrics_view(request: HttpRequest) -> HttpResponse:
         )
     from jobmaster.monitoring.metrics import exposition
 
-    return HttpResponse(*exposition(request.headers.get("Accept", "")))
+    try:
+        return HttpResponse(*exposition(request.headers.get("Accept", "")))
+    except SearchTooSlow:
+        return HttpResponse("The database did not answer in time.\n", "text/plain", status=503)

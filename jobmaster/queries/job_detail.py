@@ -1,11 +1,15 @@
 """All that is known of one job."""
 
+from typing import Any, NotRequired, TypedDict
 from uuid import UUID
 
 from jobmaster.models import Dependency, Failure, Job, Log, Schedule, Worker
 from jobmaster.queries import jobs, logs
-from jobmaster.queries.payloads import Masking
-from jobmaster.queries.reading import Data, iso
+from jobmaster.queries.jobs import JobSummary
+from jobmaster.queries.logs import LogLine
+from jobmaster.queries.payloads import Call, Masking
+from jobmaster.queries.reading import iso
+from jobmaster.queries.records import Id, Moment, Payload, Public, Word
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock
@@ -16,7 +20,54 @@ from jobmaster.values import bounds
 MOST_RELATED = 50
 
 
-def detail(job: Job, *, payloads: bool = False) -> Data:
+class FailedAttempt(TypedDict):
+    attempt: Public[int]
+    kind: Public[Word]
+    description: Public[str]
+    started_at: Moment
+    finished_at: Public[Moment]
+    run_seconds: Public[float]
+    error: Payload[str | None]
+    traceback: Payload[str | None]
+
+
+class RelatedJobs(TypedDict):
+    jobs: Public[list[JobSummary]]
+    # Moved to another database, or purged.
+    elsewhere: Public[list[Id]]
+    more: Public[bool]
+
+
+class ScheduleLink(TypedDict):
+    id: Public[Id]
+    name: Public[str]
+
+
+class _Payloads(Call, total=False):
+    result: Payload[Any]
+    limit_keys: Payload[dict[str, str]]
+    logs: Payload[list[LogLine]]
+
+
+class JobDetail(JobSummary, _Payloads):
+    timeout_seconds: Public[float]
+    stop_grace_seconds: NotRequired[Public[float]]
+    max_retries: Public[int]
+    retries_used: Public[int]
+    on_failure: Public[str | None]
+    worker: Public[str | None]
+    worker_vanished: Public[bool]
+    slot_held_until: Public[Moment | None]
+    schedule: Public[ScheduleLink | None]
+    failures: Public[list[FailedAttempt]]
+    more_failures: Public[bool]
+    dependencies: Public[RelatedJobs]
+    dependants: Public[RelatedJobs]
+    holders: Public[RelatedJobs]
+    operations: Public[list[Word]]
+
+
+def detail(job: Job, *, payloads: bool = False) -> JobDetail:
     """Without `payloads` it has no arguments, result, keys, error messages, tracebacks or logs."""
     cluster = clusters.get(job.cluster)
     db = cluster.database
@@ -29,8 +80,14 @@ def detail(job: Job, *, payloads: bool = False) -> Data:
     # Pending first, so that a long list shows what is still waited for.
     parents = links.filter(job_id=job.pk).order_by("-pending").values_list("parent_id", flat=True)
     dependants = links.filter(parent_id=job.pk).order_by("-pending").values_list("job_id", flat=True)
-    data = jobs.summary(job, payloads=payloads) | {
+    brief, shown = jobs.summary(job, payloads=payloads), _Payloads()
+    if payloads:
+        masking = Masking(job.name, job)
+        brief["progress"], shown = masking.value(job.progress), _payloads(db, job, masking)
+    return {
+        **brief,
         "timeout_seconds": job.timeout.total_seconds(),
+        "stop_grace_seconds": job.stop_grace.total_seconds(),
         "max_retries": job.max_retries,
         "retries_used": job.retries_used,
         "on_failure": job.on_failure,
@@ -44,11 +101,11 @@ def detail(job: Job, *, payloads: bool = False) -> Data:
         "dependants": _related(db, list(dependants[: MOST_RELATED + 1])),
         "holders": _related(db, _holders(cluster, job)),
         "operations": [] if cluster.is_archived else _operations(job, is_orphan, job.run_after > now),
+        **shown,
     }
-    return data | _payload(db, job) if payloads else data
 
 
-def _failure(failure: Failure, payloads: bool) -> Data:
+def _failure(failure: Failure, payloads: bool) -> FailedAttempt:
     return {
         "attempt": failure.attempt,
         "kind": failure.kind,
@@ -61,12 +118,11 @@ def _failure(failure: Failure, payloads: bool) -> Data:
     }
 
 
-def _related(db: str, ids: list[UUID]) -> Data:
+def _related(db: str, ids: list[UUID]) -> RelatedJobs:
     shown = ids[:MOST_RELATED]
     found = {job.pk: job for job in table(Job, db).filter(pk__in=shown).only(*jobs.SUMMARY_FIELDS)}
     return {
         "jobs": [jobs.summary(found[pk]) for pk in shown if pk in found],
-        # Moved to another database, or purged.
         "elsewhere": [str(pk) for pk in shown if pk not in found],
         "more": len(ids) > MOST_RELATED,
     }
@@ -94,13 +150,12 @@ def _operations(job: Job, is_orphan: bool, is_early: bool) -> list[str]:
     return [name for name, applies in offered.items() if applies]
 
 
-def _payload(db: str, job: Job) -> Data:
-    masking = Masking(job.name, job)
+def _payloads(db: str, job: Job, masking: Masking) -> _Payloads:
     limit_keys = {kind: key for kind in ("unique", *keys.KINDS) if (key := getattr(job, f"{kind}_key"))}
     lines = table(Log, db).filter(job_id=job.pk).order_by("id")[: bounds.LOG_LINES + 1]
-    return masking.call() | {
+    return {
+        **masking.call(),
         "result": masking.value(job.result),
-        "progress": masking.value(job.progress),
         "limit_keys": masking.value(limit_keys),
         "logs": [logs.summary(line) for line in lines],
     }

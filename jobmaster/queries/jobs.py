@@ -1,13 +1,15 @@
 """Finding and listing jobs. Each status is read in the order of its own index, and no list reads a payload."""
 
 from dataclasses import dataclass
+from typing import Annotated, TypedDict
 from uuid import UUID
 
 from django.db.models import F, Q, QuerySet
 
 from jobmaster.api import registry
 from jobmaster.models import Job, PublishedJob
-from jobmaster.queries.reading import COUNT_CAP, Data, count_up_to, iso, page
+from jobmaster.queries.reading import COUNT_CAP, Count, count_up_to, iso, page
+from jobmaster.queries.records import Id, Keys, Moment, Payload, Public, Word
 from jobmaster.store.cluster import catalog, clusters, folding
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.transactions import BATCH, table
@@ -35,6 +37,40 @@ SUMMARY_FIELDS = (
     *("cluster", "name", "status", "lane", "priority", "attempts", "error", "progress", "blocked_on"),
     *("cancel_requested", "created_at", "run_after", "started_at", "finished_at", "scheduled_for"),
 )
+
+
+Counts = Annotated[dict[str, Count], Keys(tuple(Status.values))]
+
+
+class Progress(TypedDict, total=False):
+    done: Public[float | None]
+    total: Public[float | None]
+    message: Payload[str | None]
+
+
+class JobSummary(TypedDict):
+    id: Public[Id]
+    cluster: Public[str]
+    name: Public[str]
+    status: Public[Word]
+    lane: Public[str]
+    priority: Public[Word]
+    attempts: Public[int]
+    error: Payload[str | None]
+    progress: Public[Progress | None]
+    waits_for: Public[str | None]
+    cancel_requested: Public[bool]
+    created_at: Public[Moment]
+    run_after: Public[Moment]
+    started_at: Public[Moment | None]
+    finished_at: Public[Moment | None]
+    scheduled_for: Public[Moment | None]
+    run_seconds: Public[float | None]
+
+
+class JobPage(TypedDict):
+    jobs: list[JobSummary]
+    cursor: str | None
 
 
 @dataclass(frozen=True)
@@ -85,28 +121,28 @@ def _matching(cluster: ClusterConfig, text: str) -> Q:
         return Q(name__in={text, *names[:BATCH]})
 
 
-def count(cluster: ClusterConfig, wanted: JobFilter, cap: int = COUNT_CAP) -> Data:
+def count(cluster: ClusterConfig, wanted: JobFilter, cap: int = COUNT_CAP) -> Count:
     # Without its last column, an order is that of the index.
     order = _ORDERS.get(wanted.status, ())[:-1] or (("worker_id",) if wanted.status else _NEWEST_FIRST)
     return count_up_to(select(cluster, wanted), cap, order)
 
 
-def counts(cluster: ClusterConfig) -> dict[str, Data]:
+def counts(cluster: ClusterConfig) -> Counts:
     return {status: count(cluster, JobFilter(status)) for status in Status.values}
 
 
 def listing(
     cluster: ClusterConfig, wanted: JobFilter, *, take: int = 50, cursor: str | None = None, payloads: bool = False
-) -> Data:
+) -> JobPage:
     jobs = select(cluster, wanted).only(*SUMMARY_FIELDS)
     found, following = page(jobs, _ORDERS.get(wanted.status, _NEWEST_FIRST), take, cursor)
     return {"jobs": [summary(job, payloads=payloads) for job in found], "cursor": following}
 
 
-def summary(job: Job, *, payloads: bool = False) -> Data:
+def summary(job: Job, *, payloads: bool = False) -> JobSummary:
     """An exception's message may quote data, so it is payload. Why a job was skipped or cancelled is not."""
     progress = job.progress or {}
-    ran = job.started_at and job.finished_at and (job.finished_at - job.started_at).total_seconds()
+    ran = (job.finished_at - job.started_at).total_seconds() if job.started_at and job.finished_at else None
     return {
         "id": str(job.pk),
         "cluster": job.cluster,

@@ -1,29 +1,49 @@
 """Each lane that has work, is paused or is named by a worker or a definition."""
 
+from collections import Counter, defaultdict
 from datetime import datetime
+from typing import TypedDict
+from uuid import UUID
 
-from django.db.models import Count
+from django.db import models
 
 from jobmaster.conf import get_settings
-from jobmaster.models import Job, PublishedJob
+from jobmaster.models import Job, PublishedJob, Worker
 from jobmaster.queries import jobs
-from jobmaster.queries.reading import COUNT_CAP, Data, count_up_to
+from jobmaster.queries.reading import COUNT_CAP, Count, count_up_to
+from jobmaster.queries.records import Public
 from jobmaster.store.cluster import clusters, lanes
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.cluster.workers import live_workers
 from jobmaster.store.db.transactions import table
+from jobmaster.store.schedules.occurrences import CRON_LANE
 from jobmaster.values.priority import Priority
 
 DEPTH_CAP = 100_000
 
 
-def listing(cluster: ClusterConfig, now: datetime) -> list[Data]:
+class LaneSummary(TypedDict):
+    name: Public[str]
+    paused: Public[bool]
+    due: Public[Count]
+    oldest_wait_seconds: Public[float]
+    running: Public[int]
+    # How many of its jobs the live workers would run at once, beside what the other lanes are running.
+    processes: Public[int]
+
+
+def listing(cluster: ClusterConfig, now: datetime) -> list[LaneSummary]:
     oldest: dict[str, datetime] = {}
     for bucket in lanes.survey(cluster, now):
         oldest[bucket.lane] = min(bucket.first_at, oldest.get(bucket.lane, bucket.first_at))
     paused = set(lanes.paused(cluster))
-    workers = list(live_workers(cluster, now).filter(runs_jobs=True).only("lanes", "runs_jobs"))
-    running = dict(jobs.with_status(cluster, Job.Status.RUNNING).values_list("lane").annotate(Count("lane")))
+    workers = list(live_workers(cluster, now).filter(runs_jobs=True).only("lanes", "max_processes"))
+    running: Counter[str] = Counter()
+    by_worker: dict[UUID | None, dict[str, int]] = defaultdict(dict)
+    rows = jobs.with_status(cluster, Job.Status.RUNNING).values_list("worker_id", "lane")
+    for worker_id, lane, count in rows.annotate(models.Count("lane")):
+        running[lane] += count
+        by_worker[worker_id][lane] = count
     named = {lane for worker in workers for lane in worker.lanes} - {"*"} | _published(cluster)
     return [
         {
@@ -31,11 +51,21 @@ def listing(cluster: ClusterConfig, now: datetime) -> list[Data]:
             "paused": lane in paused,
             "due": _depth(cluster, lane, now) if oldest.get(lane, now) < now else {"count": 0, "capped": False},
             "oldest_wait_seconds": max(0, (now - oldest.get(lane, now)).total_seconds()),
-            "running": running.get(lane, 0),
-            "processes": sum(worker.lanes.get(lane, worker.lanes.get("*", 0)) for worker in workers),
+            "running": running[lane],
+            "processes": sum(_processes(worker, lane, by_worker[worker.pk]) for worker in workers),
         }
         for lane in sorted({"default", *oldest, *paused, *running, *named})
     ]
+
+
+def _processes(worker: Worker, lane: str, running: dict[str, int]) -> int:
+    """Under the cap, a lane can count on what the others leave, on an even share, and on one process at least."""
+    size: int = worker.lanes.get(lane, worker.lanes.get("*", 0))
+    beside_the_cap = {CRON_LANE, *worker.lanes}
+    if (cap := worker.max_processes) is None or lane in beside_the_cap:
+        return size
+    others = [count for name, count in running.items() if name != lane and name not in beside_the_cap]
+    return min(size, max(cap - sum(others), cap // (len(others) + 1), running.get(lane, 0), 1))
 
 
 def _published(cluster: ClusterConfig) -> set[str]:
@@ -46,7 +76,7 @@ def _published(cluster: ClusterConfig) -> set[str]:
     return {one["lane"] for one in options if one.get("cluster", default) == cluster.name}
 
 
-def _depth(cluster: ClusterConfig, lane: str, now: datetime) -> Data:
+def _depth(cluster: ClusterConfig, lane: str, now: datetime) -> Count:
     # With the priorities named, the index skips the jobs that are not yet due.
     due = jobs.with_status(cluster, Job.Status.QUEUED).filter(
         lane=lane, priority__in=Priority.values, run_after__lte=now

@@ -1,12 +1,18 @@
 """A job's or a schedule's payload as it may be shown: plain JSON, with its secrets masked wherever they recur."""
 
 import json
-from typing import Any
+from typing import Any, TypedDict
 
 from jobmaster.models import Job, Schedule
-from jobmaster.queries.reading import Data
+from jobmaster.queries.records import Payload
 from jobmaster.store.cluster import catalog
 from jobmaster.values import redaction
+
+
+class Call(TypedDict, total=False):
+    args: Payload[Any]
+    kwargs: Payload[Any]
+    metadata: Payload[Any]
 
 
 class Masking:
@@ -18,14 +24,15 @@ class Masking:
         named = dict(zip(self._names, self._args, strict=False))
         self.secrets = set(redaction.secrets_in([self._args, named, call.kwargs, call.metadata]))
 
-    def editable(self) -> Data:
+    def editable(self) -> dict[str, Any]:
         """Its arguments and metadata, with dates and the like still what they are."""
         args = redaction.masked_args(self._args, self._names)
         given = {"args": args, "kwargs": self._call.kwargs, "metadata": self._call.metadata}
         return {name: self._scrubbed(redaction.masked(value)) for name, value in given.items()}
 
-    def call(self) -> Data:
-        return {name: _plain(value) for name, value in self.editable().items()}
+    def call(self) -> Call:
+        call: Call = _plain(self.editable())
+        return call
 
     def value(self, value: Any) -> Any:
         return _plain(self._scrubbed(redaction.masked(value)))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypedDict, overload
 
 from django.core.exceptions import ValidationError
 from django.db import connections
@@ -12,11 +12,10 @@ from django.db.models import Q, QuerySet
 from django.utils.http import urlsafe_base64_decode, urlsafe_base64_encode
 
 from jobmaster.exceptions import InvalidOption, JobMasterError
+from jobmaster.queries.records import Moment, Public
 from jobmaster.store.db import dialects
 from jobmaster.store.db.dialects.base import TimeLimitReached
 from jobmaster.store.db.transactions import Row
-
-Data = dict[str, Any]
 
 COUNT_CAP = 10_000
 MOST_TAKEN = 1000
@@ -27,11 +26,20 @@ class SearchTooSlow(JobMasterError):
     """No index serves this mix of filters, and the table is too large to read through."""
 
 
-def iso(moment: datetime | None) -> str | None:
+class Count(TypedDict):
+    count: Public[int]
+    capped: Public[bool]
+
+
+@overload
+def iso(moment: datetime) -> Moment: ...
+@overload
+def iso(moment: datetime | None) -> Moment | None: ...
+def iso(moment: datetime | None) -> Moment | None:
     return moment.astimezone(UTC).isoformat() if moment else None
 
 
-def count_up_to(rows: QuerySet[Any], cap: int, order: Sequence[str]) -> Data:
+def count_up_to(rows: QuerySet[Any], cap: int, order: Sequence[str]) -> Count:
     """`order` is an index's own, which keeps the planner from betting on a scan of the table."""
     count = rows.order_by(*order).values_list(order[0].lstrip("-"))[: cap + 1].count()
     return {"count": min(count, cap), "capped": count > cap}

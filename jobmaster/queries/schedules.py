@@ -1,6 +1,7 @@
 """Finding, listing and showing schedules."""
 
 from datetime import datetime
+from typing import Annotated, TypedDict
 from uuid import UUID
 
 from django.db.models import OuterRef, Q, QuerySet, Subquery
@@ -9,8 +10,9 @@ from jobmaster.cron import parse_zone
 from jobmaster.exceptions import InvalidSchedule, JobMasterError
 from jobmaster.models import Job, Schedule
 from jobmaster.queries import jobs
-from jobmaster.queries.payloads import Masking
-from jobmaster.queries.reading import Data, iso, page
+from jobmaster.queries.payloads import Call, Masking
+from jobmaster.queries.reading import iso, page
+from jobmaster.queries.records import NOT_SHARED, Id, Moment, Public, Shared, Word
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.transactions import table
@@ -22,6 +24,36 @@ _HISTORY = 10
 _COMING = 5
 
 
+class ScheduleSummary(TypedDict):
+    id: Public[Id]
+    cluster: Public[str]
+    name: Public[str]
+    job_name: Public[str]
+    status: Public[Word]
+    cron: Public[str | None]
+    every: Public[str | None]
+    description: Public[str | None]
+    time_zone: Public[str]
+    from_code: Public[bool]
+    quarantine: Annotated[str | None, Shared(is_payload=True, stand_in=NOT_SHARED)]
+    next_run_at: Public[Moment | None]
+    last_run_at: Public[Moment | None]
+
+
+class ListedSchedule(ScheduleSummary):
+    last_status: Public[Word | None]
+
+
+class SchedulePage(TypedDict):
+    schedules: list[ListedSchedule]
+    cursor: str | None
+
+
+class ScheduleDetail(ScheduleSummary, Call):
+    upcoming: Public[list[Moment]]
+    history: Public[list[jobs.JobSummary]]
+
+
 def of(cluster: ClusterConfig) -> QuerySet[Schedule]:
     return table(Schedule, cluster.database).filter(cluster=cluster.name).defer("args", "kwargs", "metadata")
 
@@ -31,7 +63,7 @@ def timed(cluster: ClusterConfig) -> QuerySet[Schedule]:
     return of(cluster).filter(next_run_at__isnull=False, quarantine="", move_id__isnull=True).order_by("next_run_at")
 
 
-def coming(cluster: ClusterConfig) -> list[Data]:
+def coming(cluster: ClusterConfig) -> list[ScheduleSummary]:
     return [summary(schedule, cluster) for schedule in timed(cluster)[:_COMING]]
 
 
@@ -57,7 +89,7 @@ def by_name(name: str, cluster_name: str | None = None) -> Schedule:
 
 def listing(
     cluster: ClusterConfig, *, status: str = "", search: str = "", take: int = 50, cursor: str | None = None
-) -> Data:
+) -> SchedulePage:
     latest = Job.objects.filter(schedule_id=OuterRef("pk"), schedule__isnull=False).order_by("-id")
     rows = of(cluster).annotate(last_status=Subquery(latest.values("status")[:1]))
     if status:
@@ -66,12 +98,12 @@ def listing(
         rows = rows.filter(Q(name__icontains=search) | Q(job_name__icontains=search))
     found, following = page(rows, ("name",), take, cursor)
     return {
-        "schedules": [summary(row, cluster) | {"last_status": vars(row)["last_status"]} for row in found],
+        "schedules": [{**summary(row, cluster), "last_status": vars(row)["last_status"]} for row in found],
         "cursor": following,
     }
 
 
-def summary(schedule: Schedule, cluster: ClusterConfig) -> Data:
+def summary(schedule: Schedule, cluster: ClusterConfig) -> ScheduleSummary:
     zone = timings.zone_of(schedule, cluster)
     try:
         words = timings.timing_of(schedule, zone, schedule.created_at or datetime.now().astimezone()).describe()
@@ -100,13 +132,17 @@ def upcoming(schedule: Schedule, count: int = 5) -> list[str]:
     return [instant.astimezone(zone).isoformat() for instant in schedule.upcoming(count)]
 
 
-def detail(schedule: Schedule, *, payloads: bool = False) -> Data:
+def detail(schedule: Schedule, *, payloads: bool = False) -> ScheduleDetail:
     cluster = clusters.get(schedule.cluster)
-    data = summary(schedule, cluster)
+    brief = summary(schedule, cluster)
     runs = table(Job, cluster.database).filter(schedule_id=schedule.pk).only(*jobs.SUMMARY_FIELDS).order_by("-id")
-    data["upcoming"] = upcoming(schedule) if data["description"] and schedule.status != Schedule.Status.RETIRED else []
-    data["history"] = [jobs.summary(job, payloads=payloads) for job in runs[:_HISTORY]]
-    if not payloads:
-        return data
-    masking = Masking(schedule.job_name, schedule)
-    return data | masking.call() | {"quarantine": masking.value(schedule.quarantine) or None}
+    call = Call()
+    if payloads:
+        masking = Masking(schedule.job_name, schedule)
+        call, brief["quarantine"] = masking.call(), masking.value(schedule.quarantine) or None
+    return {
+        **brief,
+        "upcoming": upcoming(schedule) if brief["description"] and schedule.status != Schedule.Status.RETIRED else [],
+        "history": [jobs.summary(job, payloads=payloads) for job in runs[:_HISTORY]],
+        **call,
+    }

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from datetime import datetime, timedelta
+from typing import TypedDict, cast
 
 from django.db.models import Max, Sum
 
 from jobmaster.models import Job
-from jobmaster.queries.reading import Data, iso
+from jobmaster.queries.reading import iso
+from jobmaster.queries.records import Moment
 from jobmaster.store.cluster import folding, tallies
 from jobmaster.store.cluster.clusters import ClusterConfig
 
@@ -17,7 +19,37 @@ _TIMED = (Job.Status.SUCCEEDED, Job.Status.FAILED, tallies.RETRIED)
 _TOP = 5
 
 
-def statistics(cluster: ClusterConfig, now: datetime, period: str = "hour") -> Data:
+class Outcomes(TypedDict):
+    succeeded: int
+    failed: int
+    cancelled: int
+    skipped: int
+    retried: int
+
+
+class Step(Outcomes):
+    at: Moment
+    mean_wait_seconds: float
+    longest_wait_seconds: float
+
+
+class JobFigures(Outcomes):
+    name: str
+    mean_run_seconds: float
+    longest_run_seconds: float
+
+
+class Statistics(TypedDict):
+    period: str
+    step_seconds: int
+    totals: dict[str, int]
+    mean_wait_seconds: float
+    series: list[Step]
+    slowest: list[JobFigures]
+    most_failing: list[JobFigures]
+
+
+def statistics(cluster: ClusterConfig, now: datetime, period: str = "hour") -> Statistics:
     span = PERIODS[period]
     steps = int(folding.KEPT_FOR[span].total_seconds()) // span
     starts = [folding.start_of(span, now) - timedelta(seconds=span * back) for back in reversed(range(steps))]
@@ -34,7 +66,11 @@ def statistics(cluster: ClusterConfig, now: datetime, period: str = "hour") -> D
     ):
         by_name.setdefault(name, _Sum()).add(*figures)
 
-    names = [{"name": name, **total.as_data("run")} for name, total in by_name.items() if total.timed]
+    names: list[JobFigures] = [
+        {"name": name, **total.outcomes, "mean_run_seconds": total.mean, "longest_run_seconds": total.longest}
+        for name, total in by_name.items()
+        if total.timed
+    ]
     failing = [entry for entry in names if entry["failed"] or entry["retried"]]
     waited = sum(total.seconds for total in by_time.values())
     return {
@@ -42,7 +78,10 @@ def statistics(cluster: ClusterConfig, now: datetime, period: str = "hour") -> D
         "step_seconds": span,
         "totals": {outcome: sum(total.counts[outcome] for total in by_time.values()) for outcome in OUTCOMES},
         "mean_wait_seconds": waited / (sum(total.timed for total in by_time.values()) or 1),
-        "series": [{"at": iso(at), **total.as_data("wait")} for at, total in by_time.items()],
+        "series": [
+            {"at": iso(at), **total.outcomes, "mean_wait_seconds": total.mean, "longest_wait_seconds": total.longest}
+            for at, total in by_time.items()
+        ],
         "slowest": sorted(names, key=lambda entry: entry["mean_run_seconds"], reverse=True)[:_TOP],
         "most_failing": sorted(failing, key=lambda entry: (entry["failed"], entry["retried"]), reverse=True)[:_TOP],
     }
@@ -61,6 +100,10 @@ class _Sum:
             self.seconds += seconds
             self.longest = max(self.longest, longest)
 
-    def as_data(self, kind: str) -> Data:
-        times = {f"mean_{kind}_seconds": self.seconds / (self.timed or 1), f"longest_{kind}_seconds": self.longest}
-        return {outcome: self.counts[outcome] for outcome in OUTCOMES} | times
+    @property
+    def mean(self) -> float:
+        return self.seconds / (self.timed or 1)
+
+    @property
+    def outcomes(self) -> Outcomes:
+        return cast(Outcomes, {outcome: self.counts[outcome] for outcome in OUTCOMES})

@@ -1,7 +1,10 @@
 """The progress of a cluster's long tasks: its migration, and the purges that were handed to coordinators."""
 
+from typing import TypedDict
+
 from jobmaster.models import Purge
-from jobmaster.queries.reading import Data, iso
+from jobmaster.queries.reading import iso
+from jobmaster.queries.records import Moment
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.transactions import table
 from jobmaster.store.upkeep.forwarding import remaining
@@ -9,15 +12,42 @@ from jobmaster.store.upkeep.forwarding import remaining
 _MOST_PURGES = 10
 
 
-def migration(cluster: ClusterConfig) -> Data | None:
+class Migration(TypedDict):
+    to: str | None
+    done: bool
+    to_forward: int
+    draining: int
+    schedules: int
+    in_transit: int
+    capped: bool
+
+
+class PurgeProgress(TypedDict):
+    finished_before: Moment
+    statuses: list[str]
+    done: int
+    total: int
+    requested_by: str
+    created_at: Moment
+    finished_at: Moment | None
+
+
+def migration(cluster: ClusterConfig) -> Migration | None:
     if not cluster.is_migrating:
         return None
     left = remaining(cluster)
-    figures = {name: getattr(left, name) for name in ("to_forward", "draining", "schedules", "in_transit", "capped")}
-    return {"to": cluster.migrate_to, "done": left.is_done, **figures}
+    return {
+        "to": cluster.migrate_to,
+        "done": left.is_done,
+        "to_forward": left.to_forward,
+        "draining": left.draining,
+        "schedules": left.schedules,
+        "in_transit": left.in_transit,
+        "capped": left.capped,
+    }
 
 
-def purges(cluster: ClusterConfig) -> list[Data]:
+def purges(cluster: ClusterConfig) -> list[PurgeProgress]:
     return [
         {
             "finished_before": iso(purge.finished_before),

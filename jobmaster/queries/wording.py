@@ -4,8 +4,9 @@ from datetime import datetime
 
 from django.utils import timezone
 
-from jobmaster.queries.reading import Data
+from jobmaster.queries.reading import Count
 from jobmaster.values.durations import format_duration
+from jobmaster.values.options import NEVER
 
 
 def span(seconds: float | None) -> str:
@@ -16,6 +17,10 @@ def span(seconds: float | None) -> str:
     )
 
 
+def timeout(seconds: float) -> str:
+    return "never" if seconds >= NEVER else span(seconds)
+
+
 def relative(moment: str | None) -> str:
     if not moment:
         return ""
@@ -24,7 +29,7 @@ def relative(moment: str | None) -> str:
     return f"in {text}" if seconds > 0 else f"{text} ago" if seconds else "now"
 
 
-def count(counted: Data | float) -> str:
+def count(counted: Count | float) -> str:
     """A number, or the result of a capped count."""
     if isinstance(counted, dict):
         return f"{counted['count']:,}{'+' * counted['capped']}"

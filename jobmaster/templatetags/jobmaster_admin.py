@@ -1,4 +1,4 @@
-"""Filters that turn the summaries of `monitoring` into text for people, and the tag that feeds the dashboard."""
+"""Filters that turn the records of `queries` into text for people, and the tag that feeds the dashboard."""
 
 import json
 from datetime import datetime
@@ -12,6 +12,7 @@ from jobmaster.queries import wording
 
 register = template.Library()
 register.filter("jm_span", wording.span)
+register.filter("jm_timeout", wording.timeout)
 register.filter("jm_count", wording.count)
 
 

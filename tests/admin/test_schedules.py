@@ -6,6 +6,7 @@ import pytest
 from jobmaster import job, schedule
 from jobmaster.models import Job, Schedule
 from jobmaster.testing import drain
+from jobmaster.values.options import NEVER
 from tests.admin.conftest import VIEWER
 from tests.admin.pages import ADMIN, SECRET, form_data, said
 from tests.lab import jobs
@@ -39,6 +40,15 @@ def test_saving_an_untouched_form_changes_nothing(admin_client, nightly):
     before = Schedule.objects.values().get()
     assert edit(admin_client, nightly) == 302
     assert Schedule.objects.values().get() == before
+
+
+def test_a_timeout_of_never_is_typed_and_shown_as_such(admin_client, staff, nightly):
+    url = f"{ADMIN}schedule/{nightly.pk}/change/"
+    assert "singleton key" in edit(admin_client, nightly, timeout="never")["timeout"][0]
+    assert edit(admin_client, nightly, timeout=" Never ", overlap="allow") == 302
+    assert Schedule.objects.get().timeout.total_seconds() == NEVER
+    assert form_data(admin_client.get(url))["timeout"] == "never"
+    assert '<div class="readonly">never</div>' in staff(*VIEWER).get(url).text
 
 
 def test_editing_beside_a_mask_keeps_the_secret_and_typing_over_it_replaces_it(admin_client, nightly):

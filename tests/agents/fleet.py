@@ -12,7 +12,7 @@ from django.db import connections
 from jobmaster.agents.agent import serving
 from jobmaster.agents.agent.changes import Request
 from jobmaster.agents.hub import asking
-from jobmaster.agents.protocol import messages
+from jobmaster.agents.protocol import messages, operations
 from jobmaster.models import Agent
 from jobmaster.store.agents import registrations
 from jobmaster.testing import drain
@@ -87,7 +87,7 @@ def says(process, words):
 
 def read(agent, operation, payloads=False, **parameters):
     def settled():
-        reading = asking.read(agent, operation, parameters, "ann", payloads=payloads)
+        reading = asking.read(agent, operations.READS[operation], parameters, "ann", payloads=payloads)
         return not reading.is_pending and reading
 
     return wait_for(settled)
@@ -143,7 +143,6 @@ class Caller:
 
     def serve(self, tamper=lambda reply: reply):
         """Answer what the hub has asked, with the agent's own code and this process's settings."""
-        for fields in self.poll():
-            deadline = time.monotonic() + fields.pop("seconds_left")
-            reply = tamper(serving.reply_to(Request(deadline=deadline, **fields)))
+        for asked in self.poll():
+            reply = tamper(serving.reply_to(Request.of(asked, time.monotonic())))
             assert self.post("reply", reply).status_code == 200

@@ -14,7 +14,7 @@ from jobmaster.models import AgentRequest, Job, Schedule
 from jobmaster.store.agents import registrations
 from tests.admin.conftest import staff_user
 from tests.agents.fleet import ECHO, FAIL, LAB, SECRET, failed_job
-from tests.agents.test_parsing import AWKWARD, with_one_part_replaced
+from tests.agents.protocol.test_wire import AWKWARD, with_one_part_replaced
 from tests.lab import jobs
 from tests.monitoring.states import live_worker
 
@@ -77,6 +77,15 @@ def test_payloads_need_the_permission_even_just_after_another_user_saw_them(admi
     assert "nightly" in hidden
     assert "private" not in hidden
     assert 'name="action"' not in hidden
+
+
+def test_a_cap_troubles_and_an_endless_timeout_are_shown_without_payloads(caller, base):
+    live_worker(max_processes=16, troubles=[{"code": "out_of_descriptors", "message": "Raise ulimit.", "lane": None}])
+    job = jobs.nothing.using(timeout="never", stop_grace="7s").enqueue()
+    viewer = staff("view_agent")
+    assert "Raise ulimit." in filled_in(viewer, caller, f"{base}change/")
+    assert re.search("Raise ulimit.*capped at 16", filled_in(viewer, caller, f"{base}workers/"), re.DOTALL)
+    assert re.search(r"<dd>never</dd>\s*<dt>Stop grace</dt><dd>7s", filled_in(viewer, caller, f"{base}jobs/{job.pk}/"))
 
 
 def test_each_outcome_is_shown_and_is_in_the_history(admin_client, caller, base):
@@ -142,7 +151,7 @@ def is_time(text):
 
 
 def extreme(value, number, time):
-    """The same shape, with every free text, number and time at its worst."""
+    """The same answer, with every free text, number and time at its worst."""
     if isinstance(value, dict):
         changed = {key: extreme(item, number, time) for key, item in value.items()}
         texts = ("name", "lane", "error", "message", "cluster", "job_name", "description", "traceback", "version")

@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from datetime import UTC, datetime
 from uuid import uuid4
@@ -13,6 +14,14 @@ from tests.monitoring.states import ago, finished, forced, live_worker, waiting_
 from tests.support.waiting import wait_for_status
 
 pytestmark = pytest.mark.django_db
+
+
+def test_a_cap_troubles_and_an_endless_timeout_are_shown(run):
+    live_worker(max_processes=16, troubles=[{"code": "out_of_descriptors", "message": "Raise ulimit.", "lane": None}])
+    status = run("status")
+    assert "Raise ulimit." in status and re.search(r"host:7 .* 16 .* out of descriptors", status)
+    job = jobs.nothing.using(timeout="never", stop_grace="7s").enqueue()
+    assert re.search(r"timeout +never\nstop grace +7s", run("jobs", "show", job.pk))
 
 
 def test_health_exits_with_its_status(processes):

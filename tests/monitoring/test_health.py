@@ -1,4 +1,6 @@
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
 from uuid import uuid4
@@ -9,13 +11,15 @@ from django.db import connections
 from django.utils import timezone
 
 from jobmaster import job, schedule
-from jobmaster.models import Schedule
+from jobmaster.models import Schedule, Worker
 from jobmaster.monitoring import diagnosis, health
+from jobmaster.queries import reading
 from jobmaster.store.cluster import clusters, events, lanes
 from tests.lab import jobs
 from tests.monitoring.states import ago, forced, live_worker, waiting_since
 from tests.support.postgres import free_port
 from tests.support.proxy import Proxy
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.django_db(databases="__all__")
 with_commits = pytest.mark.django_db(databases="__all__", transaction=True)
@@ -88,11 +92,9 @@ def test_quarantined_and_late_schedules_and_failing_duties_are_reported():
     Schedule.objects.update(next_run_at=ago(minutes=5))
     Schedule.objects.filter(name="broken").update(quarantine="cron: nonsense")
     events.record_problem(clusters.get(), "retention", "the archive is down")
-    report = health.check()
-    assert [(one["name"], one["reason"]) for one in report["schedules"]["quarantined"]] == [
-        ("broken", "cron: nonsense")
-    ]
-    assert report["components"] == {"database": "ok", "coordinator": "degraded", "workers": "ok", "cron": "degraded"}
+    found = health.check()
+    assert [(one["name"], one["reason"]) for one in found["schedules"]["quarantined"]] == [("broken", "cron: nonsense")]
+    assert found["components"] == {"database": "ok", "coordinator": "degraded", "workers": "ok", "cron": "degraded"}
     assert "no live coordinator has cron enabled" in problems()["schedule_overdue"]["message"]
     assert "the archive is down" in problems()["failing_duty"]["message"]
 
@@ -103,9 +105,9 @@ def test_with_cron_disabled_the_active_schedules_are_listed_as_quarantined(confi
     Schedule.objects.create(name="draft", job_name=jobs.nothing.name, every="1h", status="draft")
     schedule(name="in code", every="1h")(job(name="declared")(lambda: None))
     configure(CRON={"ENABLED": False})
-    report = health.check()
-    assert (report["status"], report["components"]["cron"]) == ("degraded", "degraded")
-    assert [one["name"] for one in report["schedules"]["quarantined"]] == ["active", "in code"]
+    found = health.check()
+    assert (found["status"], found["components"]["cron"]) == ("degraded", "degraded")
+    assert [one["name"] for one in found["schedules"]["quarantined"]] == ["active", "in code"]
 
 
 def test_an_archive_needs_no_worker_but_must_have_no_work(configure):
@@ -187,6 +189,48 @@ def test_a_second_database_that_is_out_of_reach(configure, admin_client, mode, s
     with reached_through("other", free_port()):
         assert (health.check()["status"], health.check("default")["status"]) == (status, "ok")
         assert "cannot be read" in admin_client.get("/admin/jobmaster/?cluster=far").text
+
+
+@contextmanager
+def locked(postgres, table):
+    """Yields a function that counts the sessions which wait for the lock."""
+    name = connections["default"].settings_dict["NAME"]
+    with postgres.connect(name) as other, other.transaction():
+        other.execute(f"LOCK TABLE {table}")
+        waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = %s::regclass"
+        yield lambda: other.execute(waiting, [table]).fetchone()[0]
+
+
+def examinations():
+    return sum(thread.name == "jobmaster health" for thread in threading.enumerate())
+
+
+@with_commits
+@pytest.mark.postgresql
+def test_a_crowd_shares_one_examination_and_a_hung_database_keeps_none(postgres, monkeypatch):
+    live_worker()
+    monkeypatch.setattr(health, "PATIENCE", 0.5)
+    wait_for(lambda: not examinations())
+    with locked(postgres, "jobmaster_worker") as waiting, ThreadPoolExecutor(20) as crowd:
+        asked, seen = [crowd.submit(health.check) for _ in range(20)], []
+        wait_for(lambda: seen.append(waiting()) or all(one.done() for one in asked))
+        assert max(seen) == 1
+        assert {one.result()["status"] for one in asked} == {"down"}
+        wait_for(lambda: not examinations() and not waiting())
+    monkeypatch.undo()
+    assert health.check()["status"] == "ok"
+    Worker.objects.all().delete()
+    assert health.check()["status"] == "degraded"
+
+
+@with_commits
+@pytest.mark.postgresql
+def test_a_scrape_does_not_wait_for_ever_behind_a_lock(client, configure, postgres, monkeypatch):
+    configure(MONITORING_TOKEN="sesame")
+    monkeypatch.setattr(reading, "SEARCH_SECONDS", 0.1)
+    with locked(postgres, "jobmaster_tally") as waiting:
+        assert client.get("/jobmaster/metrics", headers=TOKEN).status_code == 503
+        assert not waiting()
 
 
 def test_it_all_works_without_the_admin_and_auth(processes):

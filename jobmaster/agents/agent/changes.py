@@ -5,17 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
 import jobmaster
-from jobmaster.agents.protocol import messages
+from jobmaster.agents.protocol import answers, messages, operations
 from jobmaster.agents.protocol.messages import Refusal
+from jobmaster.agents.protocol.operations import NewJob, Target
 from jobmaster.conf import get_settings
 from jobmaster.exceptions import InvalidOption, InvalidPayload, InvalidSchedule, InvalidTransition
 from jobmaster.models import Job, Schedule
 from jobmaster.queries import schedules
-from jobmaster.queries.reading import Data
 from jobmaster.store.agents import applied_changes
 from jobmaster.store.cluster import catalog, clusters, events, lookup
 from jobmaster.store.cluster.clusters import ClusterConfig
@@ -36,6 +36,11 @@ class Request:
     # By this process's monotonic clock, and never later than the hub's own.
     deadline: float
 
+    @classmethod
+    def of(cls, asked: messages.Asked, asked_at: float) -> Self:
+        about = asked["id"], asked["operation"], asked.get("parameters"), asked["payloads"], asked["requested_by"]
+        return cls(*about, deadline=asked_at + asked["seconds_left"])
+
     def require_time(self) -> None:
         if time.monotonic() >= self.deadline:
             raise Refusal(HTTPStatus.REQUEST_TIMEOUT, "Its time was up, so it was not carried out.")
@@ -50,17 +55,17 @@ def allows(canonical_name: str) -> bool:
     return not agent.read_only and bool(agent.is_job_type_allowed and agent.is_job_type_allowed(canonical_name))
 
 
-def apply(request: Request) -> Data:
+def apply(request: Request) -> applied_changes.Answer:
     # Before any refusal, which would tell the hub that nothing has happened.
     if (earlier := applied_changes.answer_to(UUID(request.id))) is not None:
         return earlier
     request.require_time()
-    given = messages.CHANGES[request.operation](request.parameters)
+    given: NewJob | Target = operations.parameters(operations.CHANGES[request.operation], request.parameters)
     if get_settings().agent.read_only:
         raise Refusal(HTTPStatus.FORBIDDEN, "The agent is READ_ONLY.")
-    cluster, step = _plan_enqueue(given) if request.operation == "enqueue" else _plan(request.operation, given)
+    cluster, step = _plan(request.operation, given) if "id" in given else _plan_enqueue(given)
 
-    def change() -> Data:
+    def change() -> answers.Changed:
         subject, job = step()
         who = f"{request.requested_by}, at the hub,"
         events.record(cluster, f"{who} asked to {request.operation} {subject}. Done (request {request.id}).")
@@ -71,7 +76,7 @@ def apply(request: Request) -> Data:
     return applied_changes.apply(cluster.database, UUID(request.id), request.deadline - time.monotonic(), change)
 
 
-def _require_allowed(stored_name: str, given: Data) -> None:
+def _require_allowed(stored_name: str, given: NewJob | Target) -> None:
     name = job_type(stored_name)
     if not allows(name):
         raise Refusal(HTTPStatus.FORBIDDEN, f"The agent's IS_JOB_TYPE_ALLOWED does not allow {name}.")
@@ -80,7 +85,7 @@ def _require_allowed(stored_name: str, given: Data) -> None:
         raise Refusal(HTTPStatus.CONFLICT, f"The job's canonical name is {name}, not {given['job_name']}.")
 
 
-def _plan_enqueue(given: Data) -> tuple[ClusterConfig, _Step]:
+def _plan_enqueue(given: NewJob) -> tuple[ClusterConfig, _Step]:
     _require_allowed(given["job_name"], given)
     spec = catalog.find(given["job_name"])
     cluster = clusters.get(given.get("cluster") or spec.options.get("cluster"))
@@ -88,7 +93,7 @@ def _plan_enqueue(given: Data) -> tuple[ClusterConfig, _Step]:
         args, kwargs = payload.loads(given.get("args", "[]")), payload.loads(given.get("kwargs", "{}"))
     except (ValueError, RecursionError):
         raise InvalidPayload("args and kwargs must each be the text of a JSON value") from None
-    options: Any = {key: given[key] for key in ("run_after", "lane", "priority") if key in given}
+    options: Any = {key: given.get(key) for key in ("run_after", "lane", "priority")}
 
     def step() -> tuple[str, Job]:
         job = jobmaster.enqueue(spec.name, args, kwargs, cluster=cluster.name, **options)
@@ -97,7 +102,7 @@ def _plan_enqueue(given: Data) -> tuple[ClusterConfig, _Step]:
     return cluster, step
 
 
-def _plan(operation: str, given: Data) -> tuple[ClusterConfig, _Step]:
+def _plan(operation: str, given: Target) -> tuple[ClusterConfig, _Step]:
     found = lookup.get_job(given["id"]) if operation in ("retry", "cancel") else schedules.by_id(given["id"])
     if found is None:
         raise Refusal(HTTPStatus.NOT_FOUND, f"There is no schedule {given['id']}.")
@@ -105,7 +110,7 @@ def _plan(operation: str, given: Data) -> tuple[ClusterConfig, _Step]:
     return cluster, partial(_operate, cluster, found, operation, given)
 
 
-def _operate(cluster: ClusterConfig, found: Job | Schedule, operation: str, given: Data) -> tuple[str, Job | None]:
+def _operate(cluster: ClusterConfig, found: Job | Schedule, operation: str, given: Target) -> tuple[str, Job | None]:
     # Locked, it can neither leave this database nor be given another job after the rule has passed it.
     rows: Any = table(type(found), cluster.database)
     row: Job | Schedule | None = rows.select_for_update(no_key=True).filter(pk=found.pk).first()

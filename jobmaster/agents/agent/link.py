@@ -6,22 +6,23 @@ import secrets
 import ssl
 from contextlib import suppress
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 
 from jobmaster.agents.protocol import messages
 from jobmaster.agents.protocol.messages import Refusal
-from jobmaster.agents.protocol.shapes import InvalidMessage, Shape, decode, encode
+from jobmaster.agents.protocol.wire import InvalidMessage, checked, decode, encode
 from jobmaster.conf.loading import misconfigured
 from jobmaster.conf.sections import AgentSettings
 from jobmaster.exceptions import JobMasterError
-from jobmaster.queries.reading import Data
 
 _PATIENCE = 10.0
 # Beside the parameters of its requests, which MAX_MESSAGE_BYTES bounds, a hub sends only their small envelopes.
 _ENVELOPE_BYTES = 64 * 1024
 _FITS_A_HEADER = re.compile("[ -~]+")
+
+_Terms = TypeVar("_Terms", bound=messages.Terms)
 
 
 class LinkError(JobMasterError):
@@ -48,7 +49,7 @@ class Link:
         # It would log every poll.
         logging.getLogger("httpx").setLevel(logging.WARNING)
 
-    def call(self, endpoint: str, message: Data, patience: float = _PATIENCE) -> Any:
+    def call(self, endpoint: str, message: object, patience: float = _PATIENCE) -> Any:
         body = encode(message).encode()
         if len(body) > self.max_message_bytes:
             raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"MAX_MESSAGE_BYTES is {self.max_message_bytes}.")
@@ -67,8 +68,8 @@ class Link:
             raise Refusal(response.status_code, f"{response.status_code}: {_cause(response, content)}")
         return decode(content)
 
-    def call_for_terms(self, endpoint: str, message: Data, shape: Shape) -> Data:
-        response: Data = shape(self.call(endpoint, message))
+    def call_for_terms(self, endpoint: str, message: object, kind: type[_Terms]) -> _Terms:
+        response = checked(kind, self.call(endpoint, message))
         self.heartbeat_seconds, self.max_message_bytes = response["heartbeat_seconds"], response["max_message_bytes"]
         return response
 
@@ -98,7 +99,7 @@ class Link:
 
 def _cause(response: httpx.Response, content: bytes) -> str:
     with suppress(InvalidMessage):
-        return str(messages.ERROR(decode(content))["error"][:500])
+        return checked(messages.Error, decode(content))["error"][:500]
     if HTTPStatus.MULTIPLE_CHOICES <= response.status_code < HTTPStatus.BAD_REQUEST:
         return "A redirect, which is never followed. HUB_URL must be the hub's final address."
     if response.status_code in (HTTPStatus.OK, HTTPStatus.NOT_FOUND):

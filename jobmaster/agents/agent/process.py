@@ -1,4 +1,4 @@
-"""The agent's process. Polling, serving and reporting have a thread each, so a slow database delays no heartbeat."""
+"""The agent's process. Polling, serving and its vitals have a thread each, so a slow database delays no heartbeat."""
 
 import logging
 import random
@@ -13,13 +13,13 @@ import jobmaster
 from jobmaster.agents.agent import reads, serving
 from jobmaster.agents.agent.changes import Request
 from jobmaster.agents.agent.link import Link
-from jobmaster.agents.protocol import answers, messages
+from jobmaster.agents.protocol import answers, messages, operations
 from jobmaster.agents.protocol.messages import Refusal
+from jobmaster.agents.protocol.sharing import shared
 from jobmaster.conf import get_settings
 from jobmaster.exceptions import JobMasterError
 from jobmaster.process.connections import ThreadConnections
 from jobmaster.process.console import console
-from jobmaster.queries.reading import Data
 from jobmaster.values.text import one_line
 
 logger = logging.getLogger("jobmaster")
@@ -27,8 +27,8 @@ logger = logging.getLogger("jobmaster")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
 _COMPLAIN_EVERY = 60.0
 _PARTING_SECONDS = 3.0
-# A report counts jobs, and so costs far more than a heartbeat.
-_SHORTEST_REPORT_INTERVAL = 2.0
+# Vitals count jobs, and so cost far more than a heartbeat.
+_SHORTEST_VITALS_INTERVAL = 2.0
 _TOO_LARGE = HTTPStatus.REQUEST_ENTITY_TOO_LARGE
 
 
@@ -38,10 +38,10 @@ class AgentProcess:
         self._link = link
         self._stopping = threading.Event()
         self._registered = threading.Event()
-        self._report_is_due = threading.Event()
+        self._vitals_are_due = threading.Event()
         self._inbox: SimpleQueue[Request | None] = SimpleQueue()
         # The ids of the requests that are in the inbox or being served. The hub sends again whatever is not here.
-        self._held: set[str] = set()
+        self._holding: set[str] = set()
         self._complaints: dict[str, tuple[str, float]] = {}
 
     def run(self) -> None:
@@ -50,7 +50,7 @@ class AgentProcess:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda received, frame: signals.append(received))
         awaited = [_start(self._keep_polling), _start(self._keep_serving)]
-        _start(self._keep_reporting)
+        _start(self._keep_sending_vitals)
         # The kernel may give a signal to another thread, and that would not wake this one from an endless wait.
         while not signals:
             time.sleep(0.1)
@@ -82,23 +82,26 @@ class AgentProcess:
 
     def _register(self) -> float:
         settings = get_settings().agent
-        about = {"read_only": settings.read_only, "shares_payloads": settings.share_payloads}
-        message = {"name": self._name, "version": jobmaster.__version__, **about}
-        self._link.call_for_terms("register", message, messages.TERMS)
+        message = messages.Registration(
+            name=self._name,
+            version=jobmaster.__version__,
+            read_only=settings.read_only,
+            shares_payloads=settings.share_payloads,
+        )
+        self._link.call_for_terms("register", message, messages.Terms)
         self._registered.set()
-        self._report_is_due.set()
+        self._vitals_are_due.set()
         console.info("Registered as %s. The heartbeat is %g s.", self._name, self._link.heartbeat_seconds)
         return 0
 
     def _poll(self) -> float:
         # Time is counted from before the call, so however long that takes, no deadline here outlasts the hub's.
         asked_at = time.monotonic()
-        work = self._link.call_for_terms("poll", {"holding": list(self._held)}, messages.WORK)
-        for fields in work["requests"]:
-            self._held.add(fields["id"])
-            deadline = asked_at + fields.pop("seconds_left")
-            self._inbox.put(Request(deadline=deadline, **fields))
-        return float(min(work["poll_seconds"], _LONGEST_PAUSE))
+        work = self._link.call_for_terms("poll", messages.Poll(holding=list(self._holding)), messages.Work)
+        for asked in work["requests"]:
+            self._holding.add(asked["id"])
+            self._inbox.put(Request.of(asked, asked_at))
+        return min(work["poll_seconds"], _LONGEST_PAUSE)
 
     def _keep_serving(self) -> None:
         connections = ThreadConnections("the agent")
@@ -108,33 +111,33 @@ class AgentProcess:
                     self._reply(request, reply)
             except Exception as error:
                 self._complain("reply to", error)
-            self._held.discard(request.id)
+            self._holding.discard(request.id)
             if self._inbox.empty():
                 # The next request may be days away, and would find the connection dead.
                 connections.close()
 
-    def _reply(self, request: Request, reply: Data) -> None:
+    def _reply(self, request: Request, reply: messages.Reply) -> None:
         try:
             self._link.call("reply", reply)
         except Refusal as refusal:
             # By the hub's limit, or by that of a proxy before it.
-            if refusal.code != _TOO_LARGE or request.operation in messages.CHANGES:
+            if refusal.code != _TOO_LARGE or request.operation in operations.CHANGES:
                 raise
             advice = "; lower take" if request.operation in ("list_jobs", "list_schedules") else ""
             reason = f"The answer is too large for the hub, whose MAX_MESSAGE_BYTES is {self._link.max_message_bytes}"
             self._link.call("reply", serving.refusal(request, _TOO_LARGE, f"{reason}{advice}."))
 
-    def _keep_reporting(self) -> None:
-        connections = ThreadConnections("the agent's report")
+    def _keep_sending_vitals(self) -> None:
+        connections = ThreadConnections("the agent's vitals")
         while self._registered.wait() and not self._stopping.is_set():
-            self._report_is_due.clear()
+            self._vitals_are_due.clear()
             try:
-                self._link.call("report", answers.REPORT(reads.report(connections)))
+                self._link.call("report", shared(answers.Vitals, reads.vitals(connections)))
             except Exception as error:
                 # One complaint of a hub that is down will do.
                 if "work with" not in self._complaints:
                     self._complain("report to", error)
-            self._report_is_due.wait(max(self._link.heartbeat_seconds, _SHORTEST_REPORT_INTERVAL))
+            self._vitals_are_due.wait(max(self._link.heartbeat_seconds, _SHORTEST_VITALS_INTERVAL))
 
     def _complain(self, attempt: str, error: Exception) -> None:
         """Once for each cause, and again now and then. With no traceback, whose variables would hold the token."""

@@ -5,13 +5,13 @@ from http import HTTPStatus
 
 from jobmaster.agents.agent import changes, reads
 from jobmaster.agents.agent.changes import Request
-from jobmaster.agents.protocol import answers, messages
+from jobmaster.agents.protocol import messages, operations
 from jobmaster.agents.protocol.messages import Refusal
-from jobmaster.agents.protocol.shapes import InvalidMessage
+from jobmaster.agents.protocol.sharing import shared
+from jobmaster.agents.protocol.wire import InvalidMessage
 from jobmaster.conf import get_settings
 from jobmaster.exceptions import JobMasterError, UnknownCluster, UnknownJob
 from jobmaster.process.connections import DATABASE_ERRORS, ThreadConnections
-from jobmaster.queries.reading import Data
 from jobmaster.values.text import one_line, storable
 
 logger = logging.getLogger("jobmaster")
@@ -20,13 +20,13 @@ logger = logging.getLogger("jobmaster")
 _REASON_BYTES = 400
 
 
-def serve(request: Request, connections: ThreadConnections) -> Data | None:
+def serve(request: Request, connections: ThreadConnections) -> messages.Reply | None:
     """None if it is unknown whether a change has committed. The hub then sends it again, and its id tells."""
     try:
         with connections.guard():
             return reply_to(request)
     except DATABASE_ERRORS:
-        if request.operation in messages.CHANGES:
+        if request.operation in operations.CHANGES:
             return None
         return refusal(request, HTTPStatus.SERVICE_UNAVAILABLE, "The agent cannot read its database.")
     except Exception as error:
@@ -35,31 +35,30 @@ def serve(request: Request, connections: ThreadConnections) -> Data | None:
         return refusal(request, HTTPStatus.INTERNAL_SERVER_ERROR, reason)
 
 
-def reply_to(request: Request) -> Data:
+def reply_to(request: Request) -> messages.Reply:
     try:
         return {"id": request.id, "code": HTTPStatus.OK, "answer": _answer(request)}
     except JobMasterError as error:
-        if request.operation not in messages.READS:
+        if request.operation not in operations.READS:
             cause = one_line(str(error))
             logger.warning("Refused %s, asked for by %s at the hub: %s", request.operation, request.requested_by, cause)
         return refusal(request, _code_for(error), str(error))
 
 
-def refusal(request: Request, code: int, reason: str) -> Data:
+def refusal(request: Request, code: int, reason: str) -> messages.Reply:
     short = storable(one_line(reason), _REASON_BYTES).encode()[:_REASON_BYTES].decode(errors="ignore")
     return {"id": request.id, "code": code, "reason": short}
 
 
-def _answer(request: Request) -> Data:
-    if request.operation in messages.CHANGES:
+def _answer(request: Request) -> object:
+    if request.operation in operations.CHANGES:
         return changes.apply(request)
-    if request.operation not in messages.READS:
+    if not (read := operations.READS.get(request.operation)):
         raise Refusal(HTTPStatus.BAD_REQUEST, f"This agent has no operation {request.operation}.")
     request.require_time()
     payloads = request.payloads and get_settings().agent.share_payloads
-    found = reads.READERS[request.operation](messages.READS[request.operation](request.parameters), payloads)
-    answer: Data = answers.shape_of(request.operation, payloads)(found)
-    return answer
+    found = reads.READERS[read.name](operations.parameters(read.given, request.parameters), payloads)
+    return shared(read.answer, found, payloads=payloads)
 
 
 def _code_for(error: JobMasterError) -> int:

@@ -2,16 +2,18 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from http import HTTPStatus
+from typing import Any, Generic
 
-from jobmaster.agents.protocol import messages
+from jobmaster.agents.protocol import operations
 from jobmaster.agents.protocol.messages import Refusal
-from jobmaster.agents.protocol.shapes import Shape, encode
+from jobmaster.agents.protocol.operations import Answer, Given, Read
+from jobmaster.agents.protocol.wire import encode
 from jobmaster.conf import get_settings
 from jobmaster.models import Agent, AgentRequest
-from jobmaster.queries.reading import Data
 from jobmaster.store.agents import registrations, requests
 from jobmaster.values.text import one_line
 
@@ -21,10 +23,10 @@ FRESH_FOR = timedelta(seconds=2)
 
 
 @dataclass(frozen=True)
-class Reading:
+class Reading(Generic[Answer]):
     """The latest word on a question. It may be old while a newer one is pending."""
 
-    data: Data | None
+    data: Answer | None
     as_of: datetime | None
     is_pending: bool
     problem: str
@@ -35,8 +37,8 @@ def allows(job_name: str) -> bool:
     return not hub.read_only and (hub.is_job_type_allowed is None or bool(hub.is_job_type_allowed(job_name)))
 
 
-def change(agent: Agent, operation: str, parameters: Data, requested_by: str) -> AgentRequest:
-    parameters = _checked(messages.CHANGES[operation], parameters)
+def change(agent: Agent, operation: str, given: Mapping[str, object], requested_by: str) -> AgentRequest:
+    parameters: operations.NewJob | operations.Target = _checked(operations.CHANGES[operation], given)
     if get_settings().hub.read_only:
         raise Refusal(HTTPStatus.FORBIDDEN, "The hub is READ_ONLY.")
     if not allows(name := parameters["job_name"]):
@@ -48,15 +50,22 @@ def change(agent: Agent, operation: str, parameters: Data, requested_by: str) ->
     return _ask(agent, operation, parameters, requested_by, description=f"{operation.capitalize()} {subject}{target}")
 
 
-def read(agent: Agent, operation: str, parameters: Data, requested_by: str, *, payloads: bool = False) -> Reading:
+def read(
+    agent: Agent,
+    operation: Read[Any, Answer],
+    given: Mapping[str, object],
+    requested_by: str,
+    *,
+    payloads: bool = False,
+) -> Reading[Answer]:
     """Ask, unless the same question is pending or has just been answered."""
-    parameters = _checked(messages.READS[operation], parameters)
+    parameters = _checked(operation.given, given)
     # A new holder of the name is another installation, maybe, and is not shown the old one's answers.
-    question = hashlib.sha256(encode([agent.secret_hash, operation, parameters, payloads]).encode()).hexdigest()
+    question = hashlib.sha256(encode([agent.secret_hash, operation.name, parameters, payloads]).encode()).hexdigest()
     now = registrations.now()
     recent = list(requests.latest(agent, question)[:2])
     if agent.status_at(now) == Agent.Status.ONLINE and not (recent and _will_do(agent, recent[0], now)):
-        recent.insert(0, _ask(agent, operation, parameters, requested_by, question=question, payloads=payloads))
+        recent.insert(0, _ask(agent, operation.name, parameters, requested_by, question=question, payloads=payloads))
     is_pending = bool(recent) and recent[0].outcome_at(now) == Outcome.PENDING
     last = next((one for one in recent if one.outcome_at(now) != Outcome.PENDING), None)
     if last is None:
@@ -75,9 +84,9 @@ def _will_do(agent: Agent, asked: AgentRequest, now: datetime) -> bool:
     return not is_overtaken and now - (asked.answered_at or asked.deadline) < FRESH_FOR
 
 
-def _checked(shape: Shape, parameters: Data) -> Data:
+def _checked(kind: type[Given], given: Mapping[str, object]) -> Given:
     """Blank ones are left out."""
-    checked: Data = shape({key: value for key, value in parameters.items() if value not in (None, "")})
+    checked = operations.parameters(kind, {key: value for key, value in given.items() if value not in (None, "")})
     limit = get_settings().hub.max_message_bytes
     if (size := len(encode(checked).encode())) > limit:
         reason = f"The request takes {size} bytes, and the hub's MAX_MESSAGE_BYTES is {limit}."
@@ -85,6 +94,6 @@ def _checked(shape: Shape, parameters: Data) -> Data:
     return checked
 
 
-def _ask(agent: Agent, operation: str, parameters: Data, requested_by: str, **fields: object) -> AgentRequest:
+def _ask(agent: Agent, operation: str, parameters: object, requested_by: str, **fields: object) -> AgentRequest:
     who = one_line(requested_by).strip()[:255] or "somebody"
     return requests.add(agent, operation=operation, parameters=encode(parameters), requested_by=who, **fields)

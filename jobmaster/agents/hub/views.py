@@ -8,19 +8,20 @@ from datetime import timedelta
 from functools import wraps
 from http import HTTPStatus
 from typing import Any
+from uuid import UUID
 
 from django.http import Http404, HttpRequest, HttpResponse
 from django.urls import path
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.debug import sensitive_variables
 
-from jobmaster.agents.protocol import answers, messages
+from jobmaster.agents.protocol import answers, messages, operations
 from jobmaster.agents.protocol.messages import Refusal
-from jobmaster.agents.protocol.shapes import InvalidMessage, decode, encode
+from jobmaster.agents.protocol.sharing import shared
+from jobmaster.agents.protocol.wire import InvalidMessage, checked, decode, encode
 from jobmaster.conf import get_settings
 from jobmaster.models import Agent
 from jobmaster.monitoring.views import bears, outside_transactions
-from jobmaster.queries.reading import Data
 from jobmaster.store.agents import registrations, requests
 from jobmaster.values.text import storable
 
@@ -31,7 +32,7 @@ IDLE_PACE = timedelta(seconds=2)
 _REASON_LENGTH = 1000
 
 
-def _endpoint(handle: Callable[[HttpRequest], Data]) -> Callable[[HttpRequest], HttpResponse]:
+def _endpoint(handle: Callable[[HttpRequest], object]) -> Callable[[HttpRequest], HttpResponse]:
     @sensitive_variables()
     @wraps(handle)
     def view(request: HttpRequest) -> HttpResponse:
@@ -50,7 +51,7 @@ def _endpoint(handle: Callable[[HttpRequest], Data]) -> Callable[[HttpRequest], 
     return outside_transactions(csrf_exempt(view))
 
 
-def _response(code: int, message: Data) -> HttpResponse:
+def _response(code: int, message: object) -> HttpResponse:
     headers = {messages.VERSION_HEADER: messages.VERSION, "Cache-Control": "no-store"}
     if code == HTTPStatus.UNAUTHORIZED:
         headers["WWW-Authenticate"] = "Bearer"
@@ -101,15 +102,17 @@ def _message(request: HttpRequest) -> Any:
     return decode(body)
 
 
-def _terms() -> Data:
+def _terms() -> messages.Terms:
     hub = get_settings().hub
     return {"heartbeat_seconds": hub.heartbeat_interval.total_seconds(), "max_message_bytes": hub.max_message_bytes}
 
 
 @_endpoint
-def register(request: HttpRequest) -> Data:
+def register(request: HttpRequest) -> messages.Terms:
     try:
-        agent = registrations.register(secret_hash=_secret_hash(request), **messages.REGISTRATION(_message(request)))
+        agent = registrations.register(
+            secret_hash=_secret_hash(request), **checked(messages.Registration, _message(request))
+        )
     except registrations.NameTaken as error:
         raise Refusal(HTTPStatus.CONFLICT, str(error)) from None
     logger.info("The agent %s has registered.", agent.name)
@@ -117,14 +120,15 @@ def register(request: HttpRequest) -> Data:
 
 
 @_endpoint
-def poll(request: HttpRequest) -> Data:
+def poll(request: HttpRequest) -> messages.Work:
     agent, hub = _caller(request), get_settings().hub
-    held = messages.POLL(_message(request))["holding"]
+    holding = [UUID(pk) for pk in checked(messages.Poll, _message(request))["holding"]]
     now = registrations.now()
     registrations.hear(agent, now)
-    taken = requests.take(agent, now, held, messages.MOST_HELD - len(held), hub.max_message_bytes)
-    pace = WATCHED_PACE if taken or held or now < agent.watched_until else IDLE_PACE
-    return _terms() | {
+    taken = requests.take(agent, now, holding, messages.MOST_HELD - len(holding), hub.max_message_bytes)
+    pace = WATCHED_PACE if taken or holding or now < agent.watched_until else IDLE_PACE
+    return {
+        **_terms(),
         "poll_seconds": min(pace, hub.heartbeat_interval / 3, hub.operation_timeout / 3).total_seconds(),
         "requests": [
             {
@@ -141,16 +145,17 @@ def poll(request: HttpRequest) -> Data:
 
 
 @_endpoint
-def reply(request: HttpRequest) -> Data:
+def reply(request: HttpRequest) -> operations.Nothing:
     agent = _caller(request)
-    message = messages.REPLY(_message(request))
+    message = checked(messages.Reply, _message(request))
     asked = requests.of(agent).filter(pk=message["id"], taken_at__isnull=False).defer("parameters").first()
     if not asked:
         raise Refusal(HTTPStatus.NOT_FOUND, "This agent was given no such request.")
-    code, answer, reason = message["code"], "", storable(message["reason"] or "", _REASON_LENGTH)
+    code, answer, reason = message["code"], "", storable(message.get("reason") or "", _REASON_LENGTH)
     if code == HTTPStatus.OK:
         try:
-            answer = encode(answers.shape_of(asked.operation, asked.payloads)(message["answer"]))
+            kind = answers.Changed if asked.is_change else operations.READS[asked.operation].answer
+            answer = encode(shared(kind, message.get("answer"), payloads=asked.payloads))
         except InvalidMessage as error:
             code, reason = HTTPStatus.BAD_GATEWAY, f"The agent's answer cannot be read: {error}."
     requests.settle(agent, asked, code, answer, reason)
@@ -158,19 +163,18 @@ def reply(request: HttpRequest) -> Data:
 
 
 @_endpoint
-def report(request: HttpRequest) -> Data:
-    registrations.keep_report(_caller(request), answers.REPORT(_message(request)))
+def vitals(request: HttpRequest) -> operations.Nothing:
+    registrations.keep_vitals(_caller(request), shared(answers.Vitals, _message(request)))
     # A hub need not run a coordinator.
     registrations.tidy()
     return {}
 
 
 @_endpoint
-def goodbye(request: HttpRequest) -> Data:
+def goodbye(request: HttpRequest) -> operations.Nothing:
     registrations.say_goodbye(_caller(request))
     return {}
 
 
-urlpatterns = [
-    path(view.__name__, view, name=f"agent_{view.__name__}") for view in (register, poll, reply, report, goodbye)
-]
+_VIEWS = {"register": register, "poll": poll, "reply": reply, "report": vitals, "goodbye": goodbye}
+urlpatterns = [path(name, view, name=f"agent_{name}") for name, view in _VIEWS.items()]

@@ -15,7 +15,6 @@ from jobmaster.management.subcommands.arguments import Commands, command, group
 from jobmaster.management.subcommands.terminal import Terminal, local
 from jobmaster.models import Job
 from jobmaster.queries import job_detail, jobs, wording
-from jobmaster.queries.reading import Data
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db import clock
 from jobmaster.store.db.transactions import table
@@ -75,8 +74,8 @@ def _list(terminal: Terminal, options: Namespace) -> None:
         terminal.say(f"There are more: raise --limit, or add --cursor {listing['cursor']}")
 
 
-def _table(terminal: Terminal, summaries: list[Data]) -> None:
-    def row(job: Data) -> list[object]:
+def _table(terminal: Terminal, summaries: list[jobs.JobSummary]) -> None:
+    def row(job: jobs.JobSummary) -> list[object]:
         when = wording.relative(job["finished_at"]) or f"due {wording.relative(job['run_after'])}"
         note = f"waits for {job['waits_for']}" if job["waits_for"] else Truncator(job["error"] or "").chars(50)
         return [job["id"], job["name"], job["status"], job["lane"], job["attempts"], when, note]
@@ -89,24 +88,29 @@ def _show(terminal: Terminal, options: Namespace) -> None:
     if terminal.as_json:
         terminal.json(job)
         return
-    facts = {key: job[key] for key in ("id", "name", "status", "waits_for", "error", "cluster", "lane", "priority")}
+    facts: dict[str, object] = {
+        key: job[key] for key in ("id", "name", "status", "waits_for", "error", "cluster", "lane", "priority")
+    }
     facts |= {"attempts": job["attempts"], "retries_used": f"{job['retries_used']} of {job['max_retries']}"}
+    facts |= {"timeout": wording.timeout(job["timeout_seconds"]), "stop_grace": wording.span(job["stop_grace_seconds"])}
     facts |= {"schedule": job["schedule"] and job["schedule"]["name"], "worker": job["worker"]}
     facts |= {key: local(job[key]) for key in ("created_at", "run_after", "started_at", "finished_at")}
-    shown = (key for key in ("args", "kwargs", "metadata", "progress", "result") if job[key] not in (None, [], {}))
-    facts |= {key: json.dumps(job[key], ensure_ascii=False) for key in shown}
+    values = {key: job[key] for key in ("args", "kwargs", "metadata", "progress", "result")}
+    facts |= {
+        key: json.dumps(value, ensure_ascii=False) for key, value in values.items() if value not in (None, [], {})
+    }
     terminal.table([], ([key.replace("_", " "), value] for key, value in facts.items() if value not in (None, "")))
-    for key, heading in (
-        ("holders", "Running with its key"),
-        ("dependencies", "Dependencies"),
-        ("dependants", "Dependants"),
+    for related, heading in (
+        (job["holders"], "Running with its key"),
+        (job["dependencies"], "Dependencies"),
+        (job["dependants"], "Dependants"),
     ):
-        if job[key]["jobs"]:
-            terminal.heading(heading + " (there are more)" * job[key]["more"])
-            _table(terminal, job[key]["jobs"])
+        if related["jobs"]:
+            terminal.heading(heading + " (there are more)" * related["more"])
+            _table(terminal, related["jobs"])
     for failure in job["failures"]:
         terminal.heading(f"Attempt {failure['attempt']}, {local(failure['finished_at'])}: {failure['description']}")
-        terminal.block(failure["traceback"] or failure["error"])
+        terminal.block(failure["traceback"] or failure["error"] or "")
     if job["logs"]:
         terminal.heading("Logs")
         for line in job["logs"]:

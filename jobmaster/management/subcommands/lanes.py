@@ -4,7 +4,6 @@ from functools import partial
 from jobmaster.management.subcommands.arguments import Commands, command, group
 from jobmaster.management.subcommands.terminal import Terminal
 from jobmaster.queries import lanes, wording
-from jobmaster.queries.reading import Data
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.lanes import set_paused
 from jobmaster.store.db import clock
@@ -17,7 +16,7 @@ def add_to(commands: Commands) -> None:
         command(own, name, partial(_set, paused=name == "pause"), summary).add_argument("lane", type=str.strip)
 
 
-def _listing(options: Namespace) -> list[Data]:
+def _listing(options: Namespace) -> list[lanes.LaneSummary]:
     cluster = clusters.get(options.cluster)
     return lanes.listing(cluster, clock.now(cluster.database))
 
@@ -29,7 +28,7 @@ def _list(terminal: Terminal, options: Namespace) -> None:
         show(terminal, _listing(options))
 
 
-def show(terminal: Terminal, listing: list[Data]) -> None:
+def show(terminal: Terminal, listing: list[lanes.LaneSummary]) -> None:
     rows = (
         [
             lane["name"],

@@ -1,6 +1,7 @@
 import sys
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from jobmaster.management.subcommands.arguments import Commands, command, group
 from jobmaster.management.subcommands.terminal import Terminal
 from jobmaster.models import Schedule
 from jobmaster.queries import schedules, wording
-from jobmaster.queries.reading import MOST_TAKEN, Data
+from jobmaster.queries.reading import MOST_TAKEN
 from jobmaster.queries.schedules import STATUSES
 from jobmaster.store.cluster import clusters
 from jobmaster.store.schedules import import_export
@@ -70,8 +71,8 @@ def _list(terminal: Terminal, options: Namespace) -> None:
         show(terminal, found)
 
 
-def show(terminal: Terminal, summaries: list[Data]) -> None:
-    def row(schedule: Data) -> list[object]:
+def show(terminal: Terminal, summaries: Sequence[schedules.ScheduleSummary]) -> None:
+    def row(schedule: schedules.ScheduleSummary) -> list[object]:
         status = "quarantined" if schedule["quarantine"] else schedule["status"]
         timing = f"{schedule['cron'] or 'every ' + str(schedule['every'])} ({schedule['time_zone']})"
         following = schedule["quarantine"] or wording.relative(schedule["next_run_at"])

@@ -7,7 +7,11 @@ from jobmaster.management.subcommands.arguments import EVERY_CLUSTER, Commands, 
 from jobmaster.management.subcommands.terminal import Terminal
 from jobmaster.monitoring import health
 from jobmaster.queries import overview, upkeep, wording
-from jobmaster.queries.reading import Data
+from jobmaster.queries.workers import WorkerSummary
+
+
+class _ClusterStatus(overview.Overview):
+    migration: upkeep.Migration | None
 
 
 def add_to(commands: Commands) -> None:
@@ -19,39 +23,41 @@ def add_to(commands: Commands) -> None:
 
 
 def _health(terminal: Terminal, options: Namespace) -> None:
-    report = health.check(options.cluster)
+    found = health.check(options.cluster)
     if terminal.as_json:
-        terminal.json(report)
+        terminal.json(found)
     else:
-        terminal.table([], [*report["components"].items()])
-        _problems(terminal, report)
-    if code := health.STATUSES.index(report["status"]):
-        raise CommandError(f"Health is {report['status']}.", returncode=code)
+        terminal.table([], [*found["components"].items()])
+        _problems(terminal, found)
+    if code := health.STATUSES.index(found["status"]):
+        raise CommandError(f"Health is {found['status']}.", returncode=code)
 
 
-def _problems(terminal: Terminal, report: Data) -> None:
-    for problem in report["problems"]:
+def _problems(terminal: Terminal, found: health.Health) -> None:
+    for problem in found["problems"]:
         cluster = f"[{problem['cluster']}] " if problem["cluster"] else ""
         terminal.say(f"- {cluster}{problem['message']}" + (f" Job {problem['job']}." if "job" in problem else ""))
 
 
 def _status(terminal: Terminal, options: Namespace) -> None:
-    report = health.check(options.cluster)
-    unreachable = {problem.get("database") for problem in report["problems"]}
-    readable = [] if report["status"] == health.DOWN else [c for c in scope(options) if c.database not in unreachable]
-    overviews = [overview.overview(cluster) | {"migration": upkeep.migration(cluster)} for cluster in readable]
+    found = health.check(options.cluster)
+    unreachable = {problem.get("database") for problem in found["problems"]}
+    readable = [] if found["status"] == health.DOWN else [c for c in scope(options) if c.database not in unreachable]
+    overviews: list[_ClusterStatus] = [
+        {**overview.overview(cluster), "migration": upkeep.migration(cluster)} for cluster in readable
+    ]
     if terminal.as_json:
-        terminal.json({"health": report, "clusters": overviews})
+        terminal.json({"health": found, "clusters": overviews})
     else:
-        terminal.table([], [["Health:", report["status"]]])
-        _problems(terminal, report)
+        terminal.table([], [["Health:", found["status"]]])
+        _problems(terminal, found)
         for data in overviews:
             _cluster(terminal, data)
-    if report["status"] == health.DOWN:
+    if found["status"] == health.DOWN:
         raise CommandError("Health is down.", returncode=health.STATUSES.index(health.DOWN))
 
 
-def _cluster(terminal: Terminal, data: Data) -> None:
+def _cluster(terminal: Terminal, data: _ClusterStatus) -> None:
     terminal.heading(f"Cluster {data['cluster']} ({data['mode']})")
     terminal.table(list(data["counts"]), [[wording.count(counted) for counted in data["counts"].values()]])
     totals = data["statistics"]["totals"]
@@ -64,12 +70,15 @@ def _cluster(terminal: Terminal, data: Data) -> None:
     terminal.say()
     lanes.show(terminal, data["lanes"])
     terminal.say()
-    terminal.table(["process", "status", "role", "running", "heartbeat"], map(_worker, data["workers"]), "No workers.")
+    headings = ["process", "status", "role", "running", "max processes", "heartbeat", ""]
+    terminal.table(headings, map(_worker, data["workers"]), "No workers.")
     if data["coming"]:
         terminal.say()
         schedules.show(terminal, data["coming"])
 
 
-def _worker(worker: Data) -> list[object]:
+def _worker(worker: WorkerSummary) -> list[object]:
     role = ", ".join(["worker"] * worker["runs_jobs"] + ["coordinator"] * worker["coordinates"])
-    return [worker["name"], worker["status"], role, worker["running"], wording.relative(worker["heartbeat_at"])]
+    troubles = ", ".join(dict.fromkeys(trouble["code"].replace("_", " ") for trouble in worker["troubles"]))
+    heartbeat = wording.relative(worker["heartbeat_at"])
+    return [worker["name"], worker["status"], role, worker["running"], worker["max_processes"], heartbeat, troubles]

@@ -1,8 +1,7 @@
 """At an agent: the ids of the changes that a hub has asked for, each in the database that it changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
-from typing import Any
 from uuid import UUID
 
 from jobmaster.models import AppliedChange
@@ -13,7 +12,7 @@ from jobmaster.store.db.transactions import BATCH, atomic, lock_names, table
 # Beyond the request's own deadline, after which no hub sends it.
 _KEPT = timedelta(days=1)
 
-Answer = dict[str, Any]
+Answer = Mapping[str, object]
 
 
 def answer_to(change_id: UUID) -> Answer | None:

@@ -1,5 +1,6 @@
 """A hub's agents. While one is online, its name belongs to whoever has its secret."""
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -69,8 +70,8 @@ def hear(agent: Agent, moment: datetime) -> None:
         _while_registered(agent).update(**_heard(moment))
 
 
-def keep_report(agent: Agent, report: dict[str, Any]) -> None:
-    _while_registered(agent).update(report=report)
+def keep_vitals(agent: Agent, vitals: Mapping[str, object]) -> None:
+    _while_registered(agent).update(report=vitals)
 
 
 def say_goodbye(agent: Agent) -> None:

@@ -44,6 +44,12 @@ def test_each_url_wants_a_token_first_and_is_404_with_the_hub_off(caller, config
     assert caller.post(endpoint, {}).status_code == 404
 
 
+def test_a_caller_without_a_token_costs_no_query(client, django_assert_num_queries):
+    with django_assert_num_queries(0):
+        assert {client.post(f"/jobmaster/agents/{endpoint}").status_code for endpoint in ENDPOINTS} == {401}
+        assert client.get("/jobmaster/metrics").status_code == 401
+
+
 def test_only_true_from_the_policy_lets_in(caller, configure):
     configure(HUB={"AUTHORIZATION_POLICY": lambda request: "no"})
     assert caller.post("register", caller.registration()).status_code == 403

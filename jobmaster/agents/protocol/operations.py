@@ -1,0 +1,94 @@
+"""What a hub may ask: each operation with its parameters and its answer."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, NotRequired, TypedDict, TypeVar, final
+
+from msgspec import Meta
+
+from jobmaster.agents.protocol import answers, wire
+from jobmaster.agents.protocol.messages import Seconds, ShortName
+from jobmaster.models import Job
+from jobmaster.monitoring.health import Health
+from jobmaster.queries.reading import MOST_TAKEN
+from jobmaster.queries.schedules import STATUSES
+from jobmaster.values import bounds
+
+Given = TypeVar("Given")
+Answer = TypeVar("Answer")
+
+_Name = Annotated[str, wire.name(bounds.NAME_LENGTH)]
+
+
+class Nothing(TypedDict): ...
+
+
+class ById(TypedDict):
+    id: wire.Id
+
+
+class InCluster(TypedDict, total=False):
+    cluster: ShortName
+
+
+class _Page(InCluster, total=False):
+    search: _Name
+    take: Annotated[int, Meta(ge=1, le=MOST_TAKEN)]
+    cursor: Annotated[str, wire.name(2000)]
+
+
+class WhichJobs(_Page, total=False):
+    status: Annotated[str, wire.one_of(*Job.Status.values)]
+    lane: ShortName
+
+
+class WhichSchedules(_Page, total=False):
+    status: Annotated[str, wire.one_of(*STATUSES)]
+
+
+@final
+class Target(ById):
+    # The job type that the hub's rule has passed. The agent checks that it is the true one.
+    job_name: _Name
+
+
+@final
+class NewJob(InCluster):
+    """No option here can name another job, as on_failure and depends_on would."""
+
+    job_name: _Name
+    args: NotRequired[wire.ExactText]
+    kwargs: NotRequired[wire.ExactText]
+    run_after: NotRequired[Seconds]
+    lane: NotRequired[ShortName]
+    priority: NotRequired[Annotated[str, wire.name(30)]]
+
+
+@dataclass(frozen=True)
+class Read(Generic[Given, Answer]):
+    name: str
+    given: type[Given]
+    answer: type[Answer]
+
+
+OVERVIEW = Read("overview", InCluster, answers.Overview)
+HEALTH = Read("health", InCluster, Health)
+WORKERS = Read("workers", InCluster, answers.Workers)
+LIST_JOBS = Read("list_jobs", WhichJobs, answers.Jobs)
+SHOW_JOB = Read("show_job", ById, answers.RuledJobDetail)
+LIST_SCHEDULES = Read("list_schedules", WhichSchedules, answers.Schedules)
+SHOW_SCHEDULE = Read("show_schedule", ById, answers.RuledScheduleDetail)
+LIST_JOB_TYPES = Read("list_job_types", Nothing, answers.JobTypes)
+
+READS: dict[str, Read[Any, Any]] = {read.name: read for read in list(globals().values()) if isinstance(read, Read)}
+CHANGES: dict[str, type[NewJob | Target]] = {
+    "enqueue": NewJob,
+    **dict.fromkeys(("retry", "cancel", "pause", "resume", "trigger"), Target),
+}
+
+
+def parameters(kind: type[Given], value: object) -> Given:
+    """An unknown one is refused, since the operation would not be the one that was meant."""
+    known = wire.fields_of(kind)  # type: ignore[arg-type]
+    if isinstance(value, dict) and value.keys() - known.keys():
+        raise wire.InvalidMessage(f"may only have the keys: {', '.join(known)}")
+    return wire.checked(kind, value)
