@@ -36,6 +36,7 @@ class ClusterSettings:
 @dataclass(frozen=True)
 class WorkerSettings:
     processes: int = setting(4, integer(1, 1000))
+    max_processes: int | None = setting(None, optional(integer(1, 10_000)))
     poll_interval: timedelta = setting("1s", duration("100ms"))
     claim_batch_size: int = setting(500, integer(1, 10_000))
     claim_lease: timedelta = setting("60s", duration())

@@ -3,14 +3,16 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management import CommandError
+from django.core.management import BaseCommand, CommandError
 
+from jobmaster.api import registry
+from jobmaster.checks import without_absent_task_backends
 from jobmaster.exceptions import JobMasterError
-from jobmaster.process import console, startup
+from jobmaster.process import console
 from jobmaster.process.connections import DATABASE_ERRORS
-from jobmaster.store.cluster import clusters
 
 
 @contextmanager
@@ -24,9 +26,14 @@ def plain_errors() -> Iterator[None]:
         raise CommandError(f"The database refused: {' '.join(str(error).split())}") from error
 
 
-def start_up(cluster: str | None, verbosity: int) -> str:
-    """Returns the names of the clusters in scope, to print."""
-    console.set_up(sys.stdout, verbosity)
-    with plain_errors():
-        startup.prepare(cluster)
-        return ", ".join(config.name for config in startup.in_scope(clusters.every(), cluster))
+class ProcessCommand(BaseCommand):
+    def check(self, *args: Any, **kwargs: Any) -> None:
+        # From Django 6.1 the checks connect to every database by default, and so fail while one is down.
+        kwargs["databases"] = []
+        with without_absent_task_backends():
+            super().check(*args, **kwargs)
+
+    def start_up(self, verbosity: int) -> None:
+        console.set_up(sys.stdout, verbosity)
+        with plain_errors():
+            registry.discover()

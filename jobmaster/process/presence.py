@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from jobmaster.conf import get_settings
 from jobmaster.models import Worker
-from jobmaster.process.connections import ThreadConnections
+from jobmaster.process.connections import DATABASE_ERRORS, ThreadConnections
+from jobmaster.process.troubles import Trouble
 from jobmaster.store.cluster import workers
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.notifications import QUIET, Hint, Listener, Topic
@@ -17,6 +18,8 @@ logger = logging.getLogger("jobmaster")
 
 # How soon the thread notices that it should end.
 _LONGEST_LISTEN = 0.1
+# A connection that is closed for being idle has lasted this long at least.
+_SHORTEST_IDLE = 0.5
 
 
 class Presence:
@@ -32,6 +35,8 @@ class Presence:
         self._lease = settings.claim_lease.total_seconds()
         self._interval = settings.heartbeat_interval.total_seconds()
         self._in_contact_since = math.inf
+        self._renew_at = 0.0
+        self._told: list[Trouble] = []
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"jobmaster presence {cluster.name}", daemon=True)
 
@@ -44,6 +49,10 @@ class Presence:
     def start(self) -> None:
         self._thread.start()
 
+    def tell_troubles(self, troubles: list[Trouble]) -> None:
+        """If they have changed, the lease is renewed early."""
+        self.worker.troubles = troubles
+
     def leave(self) -> None:
         self._leaving.set()
 
@@ -52,15 +61,21 @@ class Presence:
 
     def _run(self) -> None:
         own = ThreadConnections("the heartbeat", patience=max(1, (self._lease - self._interval) / 4))
-        was_cut_off = False
+        was_cut_off, was_listening = False, True
         while not self._leaving.is_set():
             try:
                 with own.guard():
                     listener = Listener(self._cluster.database, self._cluster.name)
                     self._renew()
+                    self._tell(Hint(Topic.ANYTHING))
                 if was_cut_off:
                     logger.warning("[%s] The database answers again.", self._cluster.name)
-                self._tell(Hint(Topic.ANYTHING))
+                if was_listening and not listener.is_listening:
+                    logger.warning(
+                        "[%s] The database is behind a pooler, which passes no hints: work is found by polling.",
+                        self._cluster.name,
+                    )
+                was_cut_off, was_listening = False, listener.is_listening
                 self._attend(own, listener)
             except Exception:
                 was_cut_off, self._in_contact_since = True, math.inf
@@ -73,16 +88,23 @@ class Presence:
         own.close()
 
     def _attend(self, own: ThreadConnections, listener: Listener) -> None:
+        """Returns when it should leave, or when the connection has been closed between statements."""
         echoes: dict[Hint, float] = {}
-        renew_at = time.monotonic() + self._interval
+        connected_at = time.monotonic()
         while not self._leaving.is_set():
             now = time.monotonic()
             with own.guard():
-                if now >= renew_at:
-                    renew_at = now + self._interval
+                if now >= self._renew_at or self.worker.troubles != self._told:
                     self._renew()
-                wait = min(renew_at, now + _LONGEST_LISTEN, *echoes.values()) - now
-                heard = set(listener.hear(max(wait, 0.001)))
+                wait = min(self._renew_at, now + _LONGEST_LISTEN, *echoes.values()) - now
+                try:
+                    heard = set(listener.hear(max(wait, 0.001)))
+                except DATABASE_ERRORS:
+                    if time.monotonic() - connected_at < _SHORTEST_IDLE:
+                        raise
+                    # Servers and firewalls close idle connections. It is an outage only if no new one can be made.
+                    own.close()
+                    return
                 now = time.monotonic()
                 due = {hint for hint, at in echoes.items() if at <= now}
                 # A sender says nothing for a moment after a hint, so each is repeated once after that moment.
@@ -92,7 +114,8 @@ class Presence:
                     self._tell(hint)
 
     def _renew(self) -> None:
-        sent_at = time.monotonic()
+        sent_at, self._told = time.monotonic(), self.worker.troubles
+        self._renew_at = sent_at + self._interval
         should_stop = workers.renew(self._cluster.database, self.worker)
         if time.monotonic() > self.lease_ends or self._in_contact_since == math.inf:
             self._in_contact_since = time.monotonic()

@@ -1,10 +1,13 @@
-"""What a worker or coordinator does once, before it starts any thread or child."""
+"""What a worker or coordinator does once, before it joins any cluster."""
 
 import os
+import pkgutil
 import socket
+from importlib import import_module
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
+from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 
 import jobmaster
@@ -32,9 +35,14 @@ def prepare(cluster_name: str | None) -> None:
 
 
 def _require_tables(alias: str) -> None:
-    if not any(app == "jobmaster" for app, _ in MigrationRecorder(connections[alias]).applied_migrations()):
+    """Without every migration its statements would fail for ever."""
+    applied = {name for app, name in MigrationRecorder(connections[alias]).applied_migrations() if app == "jobmaster"}
+    package, _ = MigrationLoader.migrations_module("jobmaster")
+    modules = pkgutil.iter_modules(import_module(package).__path__) if package else []
+    if not applied or any(module.name[0] != "_" and module.name not in applied for module in modules):
         option = "" if alias == "default" else f" --database {alias}"
-        raise ImproperlyConfigured(f"jobmaster's tables are missing. Run: manage.py migrate{option}")
+        state = "out of date" if applied else "missing"
+        raise ImproperlyConfigured(f"jobmaster's tables are {state}. Run: manage.py migrate{option}")
 
 
 def in_scope(configs: dict[str, ClusterConfig], cluster_name: str | None) -> list[ClusterConfig]:

@@ -8,177 +8,246 @@ from functools import partial
 
 from jobmaster.api import registry
 from jobmaster.conf import get_settings
+from jobmaster.process.database_errors import is_out_of_connections, kind_of
 from jobmaster.process.presence import Presence
+from jobmaster.process.role import Role
+from jobmaster.process.troubles import Trouble, Troubles
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import dialects
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.jobs import claim as claiming
 from jobmaster.store.jobs.settle import Settlement
 from jobmaster.store.schedules.occurrences import CRON_LANE
+from jobmaster.telemetry.failures import log_failed_attempt
 from jobmaster.values.attempts import Batch, Claim, Claimant, Ending
+from jobmaster.values.text import one_line
 from jobmaster.worker.console import ConsoleThread
+from jobmaster.worker.database import refusals
 from jobmaster.worker.database.claimer import Claimer
 from jobmaster.worker.database.outbox import Outbox
-from jobmaster.worker.database.poller import Findings, Poller
-from jobmaster.worker.database.starter import Reservations, Starter
+from jobmaster.worker.database.poller import ClockReading, Findings, Poller
+from jobmaster.worker.database.starter import Reservations, Starter, Starts
 from jobmaster.worker.database.thread import DatabaseThread
 from jobmaster.worker.event_loop import EventLoop
+from jobmaster.worker.pool.dispatcher import Dispatcher
+from jobmaster.worker.pool.lease_guard import LeaseGuard
 from jobmaster.worker.pool.pool import Pool
-from jobmaster.worker.pool.runner_handle import RunnerHandle, RunnerOwner
-from jobmaster.worker.runner.protocol import BACKSTOP, KILL_GRACE
+
+# A task that has failed this often in a row is a trouble.
+_FAILURES_TOLD = 3
+# So is a lane that has waited this long for a runner.
+_LONG_WAIT = 1.0
+_MOST_LANES_NAMED = 20
+_RUNNERS_TROUBLE_SHOWN_FOR = 60.0
 
 
 class ClusterWorker:
     def __init__(
         self,
         cluster: ClusterConfig,
+        role: Role,
         presence: Presence,
+        pool: Pool,
         loop: EventLoop,
         console: ConsoleThread,
-        new_runner: Callable[[RunnerOwner], RunnerHandle],
     ) -> None:
         self.max_result_bytes = cluster.max_message_bytes
         self.jobs_run = 0
-        self._cluster = cluster
-        self._presence = presence
-        self._console = console
-        self._new_runner = new_runner
-        self._settings = get_settings()
-        self._claimant = Claimant(presence.worker.pk, frozenset(registry.definitions), self._settings.cron.enabled)
-        self._claiming = DatabaseThread(f"claiming in {cluster.name}", loop)
-        self._settling = DatabaseThread(f"settling in {cluster.name}", loop)
-        self._starter = Starter(self._claiming, self._on_recorded)
-        self._outbox = Outbox(cluster.name, self._settling, self._on_settled)
-        self._poller = Poller(cluster.name, presence.worker.pk, self._claiming, self._on_findings)
-        self._lanes: dict[str, tuple[Pool, Claimer]] = {}
         # Every claim from the moment it is heard of until its outcome is stored.
-        self._claims: set[Claim] = set()
+        self.claims: set[Claim] = set()
+        self._cluster = cluster
+        self._role = role
+        self._presence = presence
+        self._pool = pool
+        self._console = console
+        self._settings = get_settings()
+        self._troubles = Troubles()
+        self._claimant = Claimant(presence.worker.pk, frozenset(registry.definitions), self._settings.cron.enabled)
+        self._claiming = DatabaseThread(f"claiming in {cluster.name}", loop, self._on_error)
+        self._settling = DatabaseThread(f"settling in {cluster.name}", loop, self._on_error)
+        self._starter = Starter(self._claiming, self._on_recorded)
+        self._outbox = Outbox(cluster.name, self._settling, self._troubles, self._on_settled)
+        self._poller = Poller(cluster.name, presence.worker.pk, self._claiming, self._on_findings)
+        self._lease_guard = LeaseGuard()
+        self._lanes: dict[str, tuple[Dispatcher, Claimer]] = {}
+        # Lanes whose claimers wait to rewind, and those in which the last survey saw due jobs.
+        self._resting: set[str] = set()
+        self._seen_due: set[str] = set()
+        self._reading: ClockReading | None = None
         self._unwanted: set[Claim] = set()
-        self._is_stopping = False
-        self._is_working = False
-        worker = self._settings.worker
-        self._lease_margin = min(BACKSTOP, (worker.claim_lease - worker.heartbeat_interval).total_seconds() / 2)
+        self._claims_under_way = 0
+        self._is_stopping = self._is_working = self._may_claim = False
+        # From a claim that fails until the next poll that does not, so that other clusters get the runners.
+        self._is_in_doubt = False
         # On SQLite a renewal fails only while someone, often a job, holds the write lock; nobody can take over then.
         self._can_be_cut_off = dialects.of(cluster.database).can_be_cut_off
-        self._lane("default")
         presence.subscribers.append(lambda hint: loop.post(partial(self._hear, hint)))
 
-    def _lane(self, name: str) -> tuple[Pool, Claimer] | None:
-        lanes = self._presence.worker.lanes
-        if name not in self._lanes and (size := lanes.get(name, lanes.get("*"))):
-            self._lanes[name] = Pool(self, size, self._new_runner, keep_warm=name == "default"), Claimer()
+    def _lane(self, name: str) -> tuple[Dispatcher, Claimer] | None:
+        role = self._role
+        if name not in self._lanes and (size := role.lanes.get(name, role.lanes.get("*"))):
+            self._lanes[name] = (
+                self._pool.add_lane(self, name, size, is_capped=name not in role.uncapped_lanes),
+                Claimer(),
+            )
         return self._lanes.get(name)
 
-    @property
-    def is_running_jobs(self) -> bool:
-        return not all(pool.is_idle for pool, _ in self._lanes.values())
+    def has_due_work(self, lane: str) -> bool:
+        return self._may_claim and bool(self._lanes[lane][1].due)
 
-    @property
-    def spare_time(self) -> float:
-        return min((pool.spare_time for pool, _ in self._lanes.values()), default=math.inf)
+    def is_claiming(self, lane: str) -> bool:
+        return self._may_claim and self._lanes[lane][1].is_claiming
 
     @property
     def holds_nothing(self) -> bool:
-        return not self._claims and not any(claimer.is_claiming for _, claimer in self._lanes.values())
+        return not self.claims and not self._claims_under_way
 
     @property
     def is_quiet(self) -> bool:
         is_looking = self._claiming.errands or self._poller.has_something_to_check
         return self.holds_nothing and not is_looking and not any(claimer.due for _, claimer in self._lanes.values())
 
+    def ask_for_turns(self, now: float) -> float:
+        """Call before the pool's step. Returns when to call again."""
+        self._is_working = now < self._presence.lease_ends - self._lease_guard.longest_notice and not self._is_stopping
+        could_claim, self._may_claim = self._may_claim, self._is_working and not self._is_in_doubt
+        again = math.inf
+        for name in list(self._resting if could_claim == self._may_claim else self._lanes):
+            dispatcher, claimer = self._lanes[name]
+            if (wake_at := claimer.wake(now)) == math.inf:
+                self._resting.discard(name)
+            if self.has_due_work(name):
+                self._pool.ask_for_turn(dispatcher, now)
+            again = min(again, wake_at)
+        return again
+
     def step(self, now: float) -> float:
         """Do all that is due. Returns when to call again."""
-        lease_ends = self._presence.lease_ends - self._lease_margin
-        self._is_working = now < lease_ends and not self._is_stopping
-        again, running = [lease_ends if now < lease_ends else math.inf], []
-        if not self._is_working:
+        lanes, again = self._pool.lanes_of(self), []
+        if self._can_be_cut_off:
+            again.append(self._lease_guard.step(now, self._presence.lease_ends, lanes))
+        if self._is_working:
+            again += [lane.dispatch(now) for lane in lanes]
+            self._starter.step(self._cluster)
+            for lane in lanes:
+                self._claim(lane, now)
+            if default := self._lane("default"):
+                self._pool.runners.keep_warm(default[0].size, default[0])
+        else:
             self._starter.give_up()
-        for name, (pool, claimer) in self._lanes.items():
-            if now >= lease_ends and self._can_be_cut_off and not pool.is_idle:
-                self._interrupt(pool, "Its worker could not renew its lease.", self._lease_margin * 0.8)
-            pool.police(now)
-            if self._is_working:
-                again.append(pool.dispatch(now))
-                self._starter.step(self._cluster)
-                self._claim(name, pool, claimer, now)
-            else:
-                pool.give_back_everything(now)
-            again += [runner.next_look for runner in pool.runners]
-            running += [claim for runner in pool.runners if (claim := runner.slow_job)]
-        again.append(self._poller.step(now, self._claims, is_working=self._is_working))
+            for lane in lanes:
+                lane.give_back_everything(now)
+        running = [claim for lane in lanes for runner in lane.runners if (claim := runner.slow_job)]
+        again.append(self._poller.step(now, self.claims, is_working=self._is_working))
         again.append(self._outbox.step(now, running))
         self._outbox.share_with(self._claiming, now)
         return min(again)
 
+    def troubles(self, now: float) -> list[Trouble]:
+        waited_long = (lane for lane, since in self._pool.waiting.items() if now - since > _LONG_WAIT)
+        names = [lane.lane for lane in waited_long if lane.owner is self and lane.lane in self._seen_due]
+        note = partial(self._troubles.note, "lane_waiting", lasts=2 * _LONG_WAIT)
+        for name in names[:_MOST_LANES_NAMED]:
+            note(f"The lane {name} has due jobs, and waits for a process. Add a worker, or raise MAX_PROCESSES.", name)
+        if len(names) > _MOST_LANES_NAMED:
+            note(f"{len(names) - _MOST_LANES_NAMED} more lane(s) wait for a process.")
+        return self._troubles.current()
+
     def look_again(self, first: Callable[[ClusterConfig], object]) -> None:
         def survey(*_: object) -> None:
+            for _dispatcher, claimer in self._lanes.values():
+                claimer.hurry()
             self._poller.hear(Topic.BUCKETS)
 
-        self._claiming.ask(partial(first, self._cluster), survey, survey)
+        self._claiming.ask("coordinate", partial(first, self._cluster), survey, survey)
 
     def stop_claiming(self) -> None:
         self._is_stopping = True
 
-    def interrupt_jobs(self, why: str) -> None:
-        for pool, _ in self._lanes.values():
-            self._interrupt(pool, why, KILL_GRACE)
-
-    def _interrupt(self, pool: Pool, why: str, grace: float) -> None:
-        for runner in pool.runners:
-            runner.stop(None, Ending.INTERRUPTED, why, min(grace, KILL_GRACE))
-
     def close(self) -> None:
-        for pool, _ in self._lanes.values():
-            for runner in pool.runners:
-                runner.kill()
         self._claiming.dismiss()
         self._settling.dismiss()
 
     def _hear(self, hint: Hint) -> None:
         if hint.topic in (Topic.DUE, Topic.RETURNED):
-            if lane := self._lane(hint.lane):
-                lane[1].hear(hint.priority, from_the_start=hint.topic == Topic.RETURNED)
+            self._hear_of_work(hint.lane, hint.priority, from_the_start=hint.topic == Topic.RETURNED)
         else:
             self._poller.hear(hint.topic)
 
+    def _hear_of_work(self, name: str, priority: int, *, from_the_start: bool) -> None:
+        if lane := self._lane(name):
+            lane[1].hear(priority, from_the_start=from_the_start)
+            self._pool.ask_for_turn(lane[0], time.monotonic())
+
     def _on_findings(self, findings: Findings) -> None:
         self._cluster, self.max_result_bytes = findings.cluster, findings.cluster.max_message_bytes
+        self._is_in_doubt = False
+        if findings.reading:
+            self._reading, self._seen_due = findings.reading, {name for name, _ in findings.due}
         for name, priority in findings.due:
-            if lane := self._lane(name):
-                lane[1].hear(priority, from_the_start=True)
+            self._hear_of_work(name, priority, from_the_start=True)
         if findings.checked != []:
-            self._reconcile(findings.rows, self._claims if findings.checked is None else findings.checked)
+            self._reconcile(findings.rows, self.claims if findings.checked is None else findings.checked)
 
-    def _claim(self, lane: str, pool: Pool, claimer: Claimer, now: float) -> None:
-        batch_size = (self._settings.cron if lane == CRON_LANE else self._settings.worker).claim_batch_size
-        if not claimer.due or claimer.is_claiming or self._outbox.is_behind or not (room := pool.room(now, batch_size)):
+    def _on_error(self, task: str, error: Exception, times: int) -> None:
+        if is_out_of_connections(error):
+            self._pool.runners.run_out_of_connections()
+        elif times >= _FAILURES_TOLD:
+            self._troubles.note("statements_failing", f"It cannot {task} ({kind_of(error)}). Its log has the cause.")
+
+    def _claim(self, lane: Dispatcher, now: float) -> None:
+        name, claimer = lane.lane, self._lanes[lane.lane][1]
+        if not lane.has_due_work or claimer.is_claiming or self._outbox.is_behind:
             return
+        batch_size = (self._settings.cron if name == CRON_LANE else self._settings.worker).claim_batch_size
+        if not (room := lane.room(now, batch_size)):
+            return
+        search = partial(claiming.claim, self._cluster, self._claimant, name, *claimer.begin_claim(room))
 
-        def on_done(batch: Batch) -> None:
-            claimer.end_claim(batch)
-            self._claims.update(batch.claims)
-            pool.buffer += batch.claims
+        def work() -> tuple[Batch, float]:
+            began = time.monotonic()
+            return search(), time.monotonic() - began
+
+        def on_done(answer: tuple[Batch, float]) -> None:
+            batch, took = answer
+            self._claims_under_way -= 1
+            claimer.end_claim(batch, took, self._reading)
+            self._resting.add(name)
+            self.claims.update(batch.claims)
+            lane.take(batch.claims, time.monotonic())
 
         def on_failure() -> None:
-            claimer.end_claim(None)
+            self._claims_under_way -= 1
+            self._is_in_doubt = True
+            claimer.claim_failed()
             self._poller.doubt()
 
-        work = partial(claiming.claim, self._cluster, self._claimant, lane, *claimer.begin_claim(room))
-        self._claiming.ask(work, on_done, on_failure)
+        self._claims_under_way += 1
+        self._claiming.ask(f"claim jobs in the lane {name}", work, on_done, on_failure)
 
     def record_starts(self, reserved: Reservations) -> None:
         self._starter.add(reserved)
 
-    def _on_recorded(self, reserved: Reservations, started: list[Claim], start_by: float) -> None:
+    def _on_recorded(self, reserved: Reservations, starts: Starts, start_by: float) -> None:
         for claim, runner in reserved:
             runner.is_reserved = False
-            if claim in started and self._is_working and runner.is_available and claim not in self._unwanted:
+            if claim in starts.recorded and self._is_working and runner.is_available and claim not in self._unwanted:
                 runner.give([claim], self.max_result_bytes, start_by)
+            elif error := starts.refused.get(claim):
+                self._fail_unstarted(claim, error)
             else:
                 self.finished([claim.end(Ending.UNSTARTED, time.monotonic())])
-        if len(started) < len(reserved):
+        if len(starts.recorded) < len(reserved):
             # A full key has taken back the claims of its other jobs.
             self._poller.hear(Topic.CLAIMS)
+
+    def _fail_unstarted(self, claim: Claim, error: str) -> None:
+        """It spends a retry, or it would be claimed and refused for ever."""
+        job, claim.started_at = claim.job, time.monotonic()
+        self.finished([claim.end(Ending.ERROR, claim.started_at, error)])
+        log_failed_attempt(job, error, is_final=job.is_last_attempt)
+        message = f"The database refused to record the start of {job.name} {job.id}. The job's error has the cause."
+        self._troubles.note("write_refused", message, lasts=refusals.SHOWN_FOR)
 
     def _reconcile(self, rows: dict[tuple[str, str], bool], checked: Collection[Claim]) -> None:
         """Make memory agree with what the database says we hold. We have been told of every earlier claim."""
@@ -187,21 +256,20 @@ class ClusterWorker:
         unfinished = {key: claim for key, claim in known.items() if not claim.ending}
         void = {claim for key, claim in unfinished.items() if key not in rows}
         cancelled = {claim for key, claim in unfinished.items() if rows.get(key)}
-        self._unwanted = (self._unwanted & self._claims) | void | cancelled
-        for pool, _ in self._lanes.values():
+        self._unwanted = (self._unwanted & self.claims) | void | cancelled
+        for lane in self._pool.lanes_of(self):
             if void:
-                pool.drop(void, Ending.INTERRUPTED, "Its claim was taken away.", now)
+                lane.drop(void, Ending.INTERRUPTED, "Its claim was taken away.", now)
             if cancelled:
-                pool.drop(cancelled, Ending.CANCELLED, "Cancelled.", now)
-        if checked is self._claims and (strays := rows.keys() - known.keys()):
+                lane.drop(cancelled, Ending.CANCELLED, "Cancelled.", now)
+        if checked is self.claims and (strays := rows.keys() - known.keys()):
             # A claim whose reply was lost. If they were only settled meanwhile, the fence makes this a no-op.
-            self._claiming.ask(
-                partial(claiming.rebuild, self._cluster.database, strays), self._hand_back, self._poller.doubt
-            )
+            rebuild = partial(claiming.rebuild, self._cluster.database, strays)
+            self._claiming.ask("look for lost claims", rebuild, self._hand_back, self._poller.doubt)
 
     def _hand_back(self, strays: list[Claim]) -> None:
         if strays:
-            self._claims.update(strays)
+            self.claims.update(strays)
             self.finished([claim.end(Ending.UNSTARTED, time.monotonic()) for claim in strays])
 
     def finished(self, claims: list[Claim], *, more_to_come: bool = False) -> None:
@@ -215,6 +283,14 @@ class ClusterWorker:
     def has_news(self, claim: Claim) -> None:
         self._outbox.add_news(claim)
 
+    def has_trouble(self, code: str, message: str, lane: str) -> None:
+        if code == "out_of_connections":
+            self._pool.runners.run_out_of_connections()
+        else:
+            # In ASCII, because a heartbeat that the database refuses would cost the lease.
+            plain = message.encode("ascii", "backslashreplace").decode()
+            self._troubles.note(code, one_line(plain), lane, lasts=_RUNNERS_TROUBLE_SHOWN_FOR)
+
     def _on_settled(self, claims: list[Claim], settlement: Settlement) -> None:
-        self._claims.difference_update(claims)
+        self.claims.difference_update(claims)
         self._console.tell_outcomes(settlement)

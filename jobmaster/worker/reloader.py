@@ -9,6 +9,7 @@ from pathlib import Path
 from django.utils import autoreload
 
 from jobmaster.api import registry
+from jobmaster.process import orphans
 from jobmaster.process.console import console
 
 _LOOK_INTERVAL = 0.5
@@ -32,7 +33,9 @@ def run_with_reloading() -> None:
         child = subprocess.Popen(command, start_new_session=True)
         # A child that has died, say of a syntax error, is replaced at the next change too.
         while not signals and dict(watcher.snapshot_files()) == seen:
-            if child.poll() == 0:
+            if (code := orphans.reap().get(child.pid)) is not None:
+                child.returncode = code
+            if code == 0:
                 return
             time.sleep(_LOOK_INTERVAL)
         if not signals:

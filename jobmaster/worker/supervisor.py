@@ -2,43 +2,38 @@
 
 import gc
 import math
+import os
 import signal
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from jobmaster.conf import get_settings
 from jobmaster.coordinator.duties import DECLARING, HOUSEKEEPING, TIMELY
 from jobmaster.coordinator.loop import DutyLoop, run_once
-from jobmaster.process import startup
+from jobmaster.process import orphans, startup
+from jobmaster.process.console import console
 from jobmaster.process.presence import Presence
+from jobmaster.process.role import Role
+from jobmaster.process.troubles import Troubles
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.worker.cluster_worker import ClusterWorker
 from jobmaster.worker.console import ConsoleThread
+from jobmaster.worker.database.first_contact import FirstContact
 from jobmaster.worker.event_loop import EventLoop
+from jobmaster.worker.pool.pool import Pool
 from jobmaster.worker.pool.runner_handle import RunnerHandle, RunnerOwner
+from jobmaster.worker.pool.runners import allow_descriptors_for
 from jobmaster.worker.runner.forkserver import ForkServer, ForkServerDied
 
 _TICK = 1.0
 _LONGEST_NAP = 0.004
 # At the end, how long outcomes may wait for a database that does not answer, and threads for their last statement.
 _LAST_WORDS = 5.0
-
-
-@dataclass(frozen=True)
-class Role:
-    # One cluster, or all.
-    cluster: str | None = None
-    # Processes by lane, with "*" for each lane not named. Empty for a process that only coordinates.
-    lanes: dict[str, int] = field(default_factory=dict)
-    coordinates: bool = True
-    burst: bool = False
-    heartbeat_file: Path | None = None
 
 
 @dataclass
@@ -56,6 +51,10 @@ class Supervisor:
         self._forkserver_died = False
         self._memberships: dict[str, _Membership] = {}
         self._runners: WeakValueDictionary[int, RunnerHandle] = WeakValueDictionary()
+        self._troubles = Troubles()
+        self._pool = Pool(role.max_processes, self._new_runner, self._troubles)
+        self._workers: list[ClusterWorker] = []
+        self._is_prepared = False
         self._tick_at = 0.0
         # In a burst: how much had been run when each of the last looks for more work began.
         self._looks: list[int] = []
@@ -69,12 +68,11 @@ class Supervisor:
         self._stop_requested = True
         self._loop.post(lambda: None)
 
-    @property
-    def _workers(self) -> list[ClusterWorker]:
-        return [membership.cluster_worker for membership in self._memberships.values() if membership.cluster_worker]
+    def run(self, introduce: Callable[[list[ClusterConfig]], None]) -> None:
+        """Until it is told to stop. `introduce` is given the clusters in scope, once the database has answered.
 
-    def run(self) -> None:
-        """Until it is told to stop. Raises ForkServerDied, after handing back its jobs, if it can start no runner."""
+        Raises ForkServerDied, after handing back its jobs, if it can start no runner.
+        """
         self._forkserver = ForkServer() if self._role.lanes else None
         # The main thread waits this long for the interpreter after each system call, when another thread is busy.
         sys.setswitchinterval(0.00005)
@@ -86,29 +84,38 @@ class Supervisor:
         if self._forkserver:
             self._loop.watch(self._forkserver.control, self._on_runner_exit)
         try:
-            self._turn_until(self._should_stop)
-            self._shut_down()
+            if (in_scope := self._wait_for_database()) is not None:
+                introduce(in_scope)
+                allow_descriptors_for(self._role.most_runners(len(in_scope)))
+                self._is_prepared, self._tick_at = True, 0
+                self._turn_until(self._should_stop)
+                self._shut_down()
         finally:
             self._close()
         if self._forkserver_died:
             raise ForkServerDied
 
+    def _wait_for_database(self) -> list[ClusterConfig] | None:
+        """None if it is told to stop first."""
+        contact = FirstContact(self._role, self._loop)
+        self._turn_until(lambda: contact.is_over or self._is_asked_to_stop)
+        return contact.close()
+
     def _turn_until(self, is_done: Callable[[], bool], deadline: float = math.inf) -> None:
+        pool = self._pool
         while (now := time.monotonic()) < deadline:
             try:
                 if now >= self._tick_at:
                     self._tick(now)
-                again = min([self._tick_at, deadline, *(cluster_worker.step(now) for cluster_worker in self._workers)])
+                again = [worker.ask_for_turns(now) for worker in self._workers]
+                again.append(pool.step(now))
+                again += [worker.step(now) for worker in self._workers]
                 if is_done():
                     return
                 # Waking for every outcome costs more than a short job, so while runners have work, let outcomes gather.
-                if (
-                    0
-                    < (spare := min((cluster_worker.spare_time for cluster_worker in self._workers), default=0))
-                    < math.inf
-                ):
+                if 0 < (spare := pool.spare_time) < math.inf:
                     time.sleep(min(spare / 2, _LONGEST_NAP))
-                self._loop.turn(again - time.monotonic())
+                self._loop.turn(min(self._tick_at, deadline, pool.next_look, *again) - time.monotonic())
             except ForkServerDied:
                 self._lose_forkserver()
 
@@ -117,7 +124,13 @@ class Supervisor:
         if self._role.heartbeat_file:
             with suppress(OSError):
                 self._role.heartbeat_file.touch()
-        if not self._is_asked_to_stop:
+        orphans.reap()
+        if self._console.is_stuck:
+            self._troubles.note("logging_stuck", "Its logging is stuck: nobody reads its output, or a handler hangs.")
+        for membership in self._memberships.values():
+            in_cluster = membership.cluster_worker.troubles(now) if membership.cluster_worker else []
+            membership.presence.tell_troubles(self._troubles.current() + in_cluster)
+        if self._is_prepared and not self._is_asked_to_stop:
             for cluster in startup.in_scope(clusters.last_seen(), self._role.cluster):
                 if cluster.name not in self._memberships:
                     self._memberships[cluster.name] = self._join(cluster)
@@ -125,13 +138,15 @@ class Supervisor:
     def _join(self, cluster: ClusterConfig) -> _Membership:
         role = self._role
         worker = startup.describe_self(cluster, role.lanes, coordinates=role.coordinates)
+        worker.max_processes = role.max_processes or None
         presence = Presence(cluster, worker, self._on_stop_request)
         # A burst coordinates between its rounds instead.
         duties = [TIMELY, HOUSEKEEPING] if role.coordinates and not role.burst else [[DECLARING]]
         loops = [DutyLoop(cluster, some, presence) for some in duties]
-        cluster_worker = (
-            ClusterWorker(cluster, presence, self._loop, self._console, self._new_runner) if role.lanes else None
-        )
+        cluster_worker = None
+        if role.lanes:
+            cluster_worker = ClusterWorker(cluster, role, presence, self._pool, self._loop, self._console)
+            self._workers.append(cluster_worker)
         presence.start()
         for loop in loops:
             loop.start()
@@ -155,7 +170,7 @@ class Supervisor:
         self._loop.forget(self._forkserver.control)
         for cluster_worker in self._workers:
             cluster_worker.stop_claiming()
-            cluster_worker.interrupt_jobs("Its worker lost its fork server.")
+        self._pool.runners.interrupt_jobs("Its worker lost its fork server.")
 
     @property
     def _is_asked_to_stop(self) -> bool:
@@ -182,21 +197,21 @@ class Supervisor:
                 loop.stop()
         for cluster_worker in workers:
             cluster_worker.stop_claiming()
-
-        def is_idle() -> bool:
-            return not any(cluster_worker.is_running_jobs for cluster_worker in workers)
-
-        timeout = get_settings().worker.shutdown_timeout.total_seconds()
-        if not is_idle():
-            self._console.say(f"Stopping. Running jobs have {timeout:g} s to finish; signal again to skip the wait.")
-        self._turn_until(lambda: is_idle() or self._signals > 1, time.monotonic() + timeout)
-        for cluster_worker in workers:
-            cluster_worker.interrupt_jobs("Its worker was shut down.")
-        self._turn_until(
-            lambda: all(cluster_worker.holds_nothing for cluster_worker in workers), time.monotonic() + _LAST_WORDS
-        )
+        pool, timeout = self._pool, get_settings().worker.shutdown_timeout.total_seconds()
+        if not pool.is_idle:
+            console.info("Stopping. Running jobs have %g s to finish; signal again to skip the wait.", timeout)
+        self._turn_until(lambda: pool.is_idle or self._signals > 1, time.monotonic() + timeout)
+        grace, signals = pool.runners.interrupt_jobs("Its worker was shut down."), self._signals
+        if grace > _LAST_WORDS:
+            console.info("Interrupted jobs have up to %g s to clean up; signal again to kill them.", grace)
+        self._turn_until(lambda: pool.is_idle or self._signals > signals, time.monotonic() + grace + _TICK)
+        pool.runners.kill()
+        self._turn_until(lambda: all(worker.holds_nothing for worker in workers), time.monotonic() + _LAST_WORDS)
+        if left := sum(len(worker.claims) for worker in workers):
+            console.warning("%d outcome(s) could not be stored. A coordinator will recover those jobs.", left)
 
     def _close(self) -> None:
+        self._pool.runners.kill()
         for cluster_worker in self._workers:
             cluster_worker.close()
         if self._forkserver:
@@ -210,6 +225,9 @@ class Supervisor:
             membership.presence.join(max(0, deadline - time.monotonic()))
             for loop in membership.loops:
                 loop.join(max(0, deadline - time.monotonic()))
-        self._console.say("Stopped.")
-        self._console.close()
+        if self._is_prepared:
+            console.info("Stopped.")
+        if not self._console.close():
+            # Python's own exit would wait for the same handler or pipe.
+            os._exit(1 if self._forkserver_died or sys.exception() else 0)
         self._loop.close()

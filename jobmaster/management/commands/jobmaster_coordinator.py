@@ -2,19 +2,21 @@ import os
 from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError
 
 import jobmaster
 from jobmaster.conf import get_settings
 from jobmaster.coordinator.loop import run_once
-from jobmaster.management.process_command import plain_errors, start_up
+from jobmaster.management.process_command import ProcessCommand, plain_errors
 from jobmaster.process import startup
 from jobmaster.process.console import console
+from jobmaster.process.role import Role
 from jobmaster.store.cluster import clusters
-from jobmaster.worker.supervisor import Role, Supervisor
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.worker.supervisor import Supervisor
 
 
-class Command(BaseCommand):
+class Command(ProcessCommand):
     help = "Coordinate without running jobs: onboard, fire schedules, recover, purge and migrate."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -26,11 +28,9 @@ class Command(BaseCommand):
             self._once(options["cluster"])
             return
         supervisor = Supervisor(Role(cluster=options["cluster"]))
-        names = start_up(options["cluster"], options["verbosity"])
-        console.info("jobmaster %s coordinator, pid %d. Clusters: %s", jobmaster.__version__, os.getpid(), names)
-        if not get_settings().cron.enabled:
-            console.warning("CRON.ENABLED is false: this process fires no schedules.")
-        supervisor.run()
+        self.start_up(options["verbosity"])
+        with plain_errors():
+            supervisor.run(_introduce)
 
     def _once(self, cluster_name: str | None) -> None:
         with plain_errors():
@@ -40,3 +40,10 @@ class Command(BaseCommand):
         if problems:
             raise CommandError("\n".join(problems))
         self.stdout.write(f"Coordinated {', '.join(cluster.name for cluster in in_scope)}.")
+
+
+def _introduce(in_scope: list[ClusterConfig]) -> None:
+    names = ", ".join(cluster.name for cluster in in_scope)
+    console.info("jobmaster %s coordinator, pid %d. Clusters: %s", jobmaster.__version__, os.getpid(), names)
+    if not get_settings().cron.enabled:
+        console.warning("CRON.ENABLED is false: this process fires no schedules.")

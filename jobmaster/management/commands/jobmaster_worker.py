@@ -1,23 +1,27 @@
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError
 
 import jobmaster
 from jobmaster.api import registry
 from jobmaster.conf import get_settings, readers
-from jobmaster.management.process_command import plain_errors, start_up
+from jobmaster.management.process_command import ProcessCommand, plain_errors
 from jobmaster.process import console
-from jobmaster.store.cluster import clusters
+from jobmaster.process.role import Role
+from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.schedules.occurrences import CRON_LANE
 from jobmaster.worker.reloader import run_with_reloading
 from jobmaster.worker.runner.forkserver import ForkServerDied
-from jobmaster.worker.supervisor import Role, Supervisor
+from jobmaster.worker.supervisor import Supervisor
 
 _MOST_NAMES_SHOWN = 30
+# By default the cap leaves room for this many busy lanes.
+_FULL_LANES = 4
 
 
 def process_count(text: str) -> int:
@@ -35,7 +39,7 @@ def lane(text: str) -> tuple[str, int | None]:
         raise ArgumentTypeError(f"the lane's name {error}") from None
 
 
-class Command(BaseCommand):
+class Command(ProcessCommand):
     help = "Run jobs, and coordinate too."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -45,7 +49,7 @@ class Command(BaseCommand):
             action="append",
             type=lane,
             metavar="NAME[:PROCESSES]",
-            help="Serve this lane. Repeat it for more. Default: every lane.",
+            help="Serve this lane. Repeat it for more. Default: every lane. A count is its own, beside MAX_PROCESSES.",
         )
         parser.add_argument("--processes", type=process_count, help="Jobs to run at once in each lane.")
         parser.add_argument("--no-coordinator", action="store_true", help="Leave coordinating to other processes.")
@@ -63,36 +67,38 @@ class Command(BaseCommand):
                 Path(path).touch()
             except OSError as error:
                 raise CommandError(f"--heartbeat-file: {error}") from None
-        role = Role(
-            cluster=options["cluster"],
-            lanes=_lanes(options["lane"], options["processes"]),
-            coordinates=not options["no_coordinator"],
-            burst=options["burst"],
-            heartbeat_file=path and Path(path),
-        )
+        role = _role(options)
         supervisor = Supervisor(role)
-        names = start_up(role.cluster, options["verbosity"])
-        if role.cluster:
-            with plain_errors():
-                clusters.get(role.cluster).require_writable()
-        _introduce(role, names)
+        self.start_up(options["verbosity"])
         try:
-            supervisor.run()
+            with plain_errors():
+                supervisor.run(partial(_introduce, role))
         except ForkServerDied:
             raise CommandError("The process that starts runners has died. Start the worker again.") from None
 
 
-def _lanes(chosen: list[Any] | None, processes: int | None) -> dict[str, int]:
+def _role(options: dict[str, Any]) -> Role:
     settings = get_settings()
-    defaults = {"*": processes or settings.worker.processes, CRON_LANE: settings.cron.processes}
-    if not chosen:
-        return defaults
+    processes = options["processes"] or settings.worker.processes
     # call_command() passes a keyword's value without parsing it.
-    parsed = [lane(one) if isinstance(one, str) else one for one in chosen]
-    return {name: count or processes or defaults.get(name, defaults["*"]) for name, count in parsed}
+    chosen = dict(lane(one) if isinstance(one, str) else one for one in options["lane"] or [])
+    lanes = {"*": processes, CRON_LANE: settings.cron.processes}
+    if chosen:
+        lanes = {name: count or options["processes"] or lanes.get(name, processes) for name, count in chosen.items()}
+    # A count for "*" is for any number of lanes, so it cannot stand beside the cap.
+    uncapped = frozenset(name for name in lanes if name == CRON_LANE or (chosen.get(name) and name != "*"))
+    return Role(
+        cluster=options["cluster"],
+        lanes=lanes,
+        max_processes=settings.worker.max_processes or _FULL_LANES * lanes.get("*", processes),
+        uncapped_lanes=uncapped,
+        coordinates=not options["no_coordinator"],
+        burst=options["burst"],
+        heartbeat_file=options["heartbeat_file"] and Path(options["heartbeat_file"]),
+    )
 
 
-def _introduce(role: Role, cluster_names: str) -> None:
+def _introduce(role: Role, in_scope: list[ClusterConfig]) -> None:
     say = console.console.info
     names = sorted({definition.name for definition in registry.definitions.values()})
     more = f", and {len(names) - _MOST_NAMES_SHOWN} more" if len(names) > _MOST_NAMES_SHOWN else ""
@@ -100,8 +106,14 @@ def _introduce(role: Role, cluster_names: str) -> None:
         f"{'each other lane' if name == '*' else name} {count}" for name, count in sorted(role.lanes.items())[::-1]
     )
     say("jobmaster %s worker, pid %d%s", jobmaster.__version__, os.getpid(), ", coordinating" * role.coordinates)
-    say("Clusters: %s", cluster_names)
+    say("Clusters: %s", ", ".join(cluster.name for cluster in in_scope))
     say("Processes by lane: %s", ", ".join(lanes))
+    say(
+        "At most %d processes for jobs (MAX_PROCESSES is %d), and %d connections to a database.",
+        role.most_runners(len(in_scope)),
+        role.max_processes,
+        role.most_connections(len(in_scope)),
+    )
     say("Jobs: %s", ", ".join(names[:_MOST_NAMES_SHOWN]) + more or "none; define them with @job in an app's jobs.py")
     if not get_settings().cron.enabled:
         console.console.warning("CRON.ENABLED is false: this process neither fires nor runs schedules.")

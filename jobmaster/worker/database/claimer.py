@@ -1,59 +1,112 @@
-"""What a worker believes about one lane's buckets, so that it asks the database only for work that is likely there."""
+"""What a worker believes about one lane's buckets, so that it asks the database only for work that is likely there.
 
+A search from a bucket's start can be slow. Under an old snapshot it reads the entry of every job that has finished
+since, and it reads every job that this worker cannot run. So a search starts where the last one ended while there is
+a backlog, or while the bucket is slow to search. A job may turn up before that place, so the search is rewound too,
+within a share of the time.
+"""
+
+import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from uuid import UUID
 
 from jobmaster.values.attempts import Batch, Place
+from jobmaster.worker.database.poller import ClockReading
 from jobmaster.worker.database.shares import Shares
 
-# Under an old snapshot, a search from a bucket's start reads the entry of every job that has finished since. So in a
-# backlog each search starts where the last one ended, and looking at the start takes at most this share of the time.
-_TIME_SHARE = 0.1
+_REWIND_SHARE_IN_A_BACKLOG, _REWIND_SHARE_WHEN_SLOW = 0.1, 0.05
+_LONGEST_UNREWOUND = 30.0
+# A search that comes to a bucket's end is slow if it takes this much longer than its jobs account for.
+_SLOW, _TIME_A_JOB = 0.008, 100e-6
+# It takes this many in a row, since one may only have been unlucky.
+_SLOW_SEARCHES = 2
+# A job is due a moment before its transaction commits. One that takes longer than this is found by rewinding.
+_COMMIT_LAG = 1.0
+_BEFORE_ANY_ID = str(UUID(int=0))
+
+
+@dataclass
+class _Bucket:
+    # Where the next search may start.
+    reached: Place | None = None
+    # Whether there may be a job before that place.
+    needs_rewinding: bool = False
+    may_rewind_at: float = 0.0
+    slow_searches: int = 0
+
+    @property
+    def is_slow(self) -> bool:
+        return self.slow_searches >= _SLOW_SEARCHES
 
 
 class Claimer:
     def __init__(self) -> None:
+        # The priorities that are worth a search now.
         self.due: set[int] = set()
         self.is_claiming = False
+        self._buckets: defaultdict[int, _Bucket] = defaultdict(_Bucket)
         self._shares = Shares()
         self._quotas: dict[int, int] = {}
+        self._after: dict[int, Place] = {}
         # Priorities that were heard of while a claim was under way, which that claim may not have seen.
         self._heard: set[int] = set()
-        self._reached: dict[int, Place] = {}
-        self._after: dict[int, Place] = {}
-        # Priorities that may have a job before the place reached.
-        self._to_rewind: set[int] = set()
-        self._began_at = self._may_rewind_at = 0.0
+        self._began_at = 0.0
 
     def hear(self, priority: int, *, from_the_start: bool) -> None:
         self.due.add(priority)
         self._heard.add(priority)
-        if from_the_start:
-            self._to_rewind.add(priority)
+        self._buckets[priority].needs_rewinding |= from_the_start
+
+    def wake(self, now: float) -> float:
+        """Make due each bucket that has waited long enough to be rewound. Returns when the next will have."""
+        waiting = {key: one for key, one in self._buckets.items() if one.needs_rewinding and key not in self.due}
+        self.due.update(key for key, bucket in waiting.items() if now >= bucket.may_rewind_at)
+        return min((one.may_rewind_at for one in waiting.values() if now < one.may_rewind_at), default=math.inf)
+
+    def hurry(self) -> None:
+        """Let each bucket be rewound at once."""
+        for bucket in self._buckets.values():
+            bucket.may_rewind_at = 0
 
     def begin_claim(self, count: int) -> tuple[dict[int, int], dict[int, Place]]:
         """The quotas, and where each search may start."""
         self.is_claiming, self._began_at = True, time.monotonic()
-        self._quotas = self._shares.divide(self.due, count)
+        self._quotas, self._after = self._shares.divide(self.due, count), {}
         self._heard.clear()
-        rewinding = self._to_rewind if self._began_at >= self._may_rewind_at else set()
-        self._after = {key: self._reached[key] for key in (self._quotas.keys() & self._reached) - rewinding}
-        self._to_rewind -= self._quotas.keys() - self._after.keys()
+        for priority in self._quotas:
+            bucket = self._buckets[priority]
+            if bucket.reached and not (bucket.needs_rewinding and self._began_at >= bucket.may_rewind_at):
+                self._after[priority] = bucket.reached
+            else:
+                bucket.needs_rewinding = False
         return self._quotas, self._after
 
-    def end_claim(self, batch: Batch | None) -> None:
+    def claim_failed(self) -> None:
         self.is_claiming = False
-        if batch is None:
-            return
-        if len(self._after) < len(self._quotas):
-            self._may_rewind_at = self._began_at + (time.monotonic() - self._began_at) / _TIME_SHARE
+        for priority in self._quotas:
+            self._buckets[priority].needs_rewinding = True
+
+    def end_claim(self, batch: Batch, took: float, reading: ClockReading | None) -> None:
+        self.is_claiming, now = False, time.monotonic()
         counts = Counter([claim.priority for claim in batch.claims])
         for priority, quota in self._quotas.items():
+            bucket, was_rewound = self._buckets[priority], priority not in self._after
             if counts[priority] == quota:
-                self._reached[priority] = batch.reached[priority]
-                continue
-            self._shares.refund(priority, quota - counts[priority])
-            self._reached.pop(priority, None)
-            # A bucket is empty only if a search from its start says so.
-            if priority not in self._heard and priority not in self._after:
-                self.due.discard(priority)
+                bucket.reached = batch.reached[priority]
+            else:
+                self._shares.refund(priority, quota - counts[priority])
+                bucket.reached = None
+                if was_rewound and reading:
+                    was_slow = took > reading.round_trip + _SLOW + _TIME_A_JOB * len(batch.claims)
+                    bucket.slow_searches = bucket.slow_searches + 1 if was_slow else 0
+                if bucket.is_slow and reading:
+                    bucket.reached = reading.at(self._began_at - _COMMIT_LAG), _BEFORE_ANY_ID
+                # A bucket is empty only if a search from its start says so.
+                bucket.needs_rewinding |= not was_rewound
+                if priority not in self._heard and (was_rewound or bucket.is_slow):
+                    self.due.discard(priority)
+            if was_rewound:
+                share = _REWIND_SHARE_WHEN_SLOW if bucket.is_slow else _REWIND_SHARE_IN_A_BACKLOG
+                bucket.may_rewind_at = now + min(took / share - took, _LONGEST_UNREWOUND)

@@ -3,12 +3,15 @@
 import copy
 import math
 from collections.abc import Callable
+from functools import partial
 
+from jobmaster.process.troubles import Troubles
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db.transactions import BATCH
 from jobmaster.store.jobs import progress
 from jobmaster.store.jobs.settle import Settlement, settle
 from jobmaster.values.attempts import Claim
+from jobmaster.worker.database import refusals
 from jobmaster.worker.database.thread import DatabaseThread
 
 # Unless somebody is waiting for them, outcomes gather: between batches, and longer in a backlog.
@@ -17,23 +20,38 @@ _NEWS_INTERVAL = 0.25
 _LOCKED_ROW_PAUSE = 0.25
 _MOST_AT_ONCE = 2 * BATCH
 _HEAVIEST_BATCH = 4 * BATCH
+# Mending takes several statements for each outcome, and the others must not wait long for it.
+_MOST_MENDED_AT_ONCE = 10
+_UNMENDABLE_PAUSE = 2.0
+# An outcome that is still not stored after this long is a trouble.
+_OVERDUE = 30.0
 
 
 class Outbox:
     def __init__(
-        self, cluster_name: str, thread: DatabaseThread, on_settled: Callable[[list[Claim], Settlement], None]
+        self,
+        cluster_name: str,
+        thread: DatabaseThread,
+        troubles: Troubles,
+        on_settled: Callable[[list[Claim], Settlement], None],
     ) -> None:
         self._outcomes: list[Claim] = []
         # Of the outcomes that are not stored yet, less those whose rows are locked.
         self._weight = 0
         self._cluster_name = cluster_name
         self._thread = thread
+        self._troubles = troubles
         self._on_settled = on_settled
         self._send_at, self._sent_at = math.inf, 0.0
+        self._most_at_once = _MOST_AT_ONCE
         self._locked: list[Claim] = []
         self._retry_locked_at = 0.0
+        # Each with when to try to mend it.
+        self._refused: dict[Claim, float] = {}
         self._news: set[Claim] = set()
         self._known_to_run: set[Claim] = set()
+        # Running jobs whose lines or progress were refused. Those wait for the outcome, and are mended with it.
+        self._muted: set[Claim] = set()
         self._news_at = 0.0
 
     @property
@@ -48,29 +66,34 @@ class Outbox:
         self._send_at = min(self._send_at, last.finished_at if last.job.limited else gathered_at)
 
     def add_news(self, claim: Claim) -> None:
-        self._news.add(claim)
+        if claim not in self._muted:
+            self._news.add(claim)
 
     def step(self, now: float, running: list[Claim]) -> float:
         """Send what is due. `running` are the jobs that take a while. Returns when to call again."""
         if self._thread.errands:
             return math.inf
         if self._locked and now >= self._retry_locked_at:
+            self._note_if_overdue(self._locked[0], now, "another transaction has locked its row")
             self.add(self._locked)
             self._locked = []
         if now >= self._news_at and (running or self._news or self._known_to_run):
             self._send_news(now, running)
         if self._outcomes and (now >= self._send_at or len(self._outcomes) >= _MOST_AT_ONCE):
-            self._send_outcomes(now, self._thread, _MOST_AT_ONCE)
+            self._send_outcomes(now, self._thread, self._most_at_once)
+        if due := [claim for claim, at in self._refused.items() if at <= now]:
+            self._mend(now, due[:_MOST_MENDED_AT_ONCE])
         return min(
             self._send_at,
             self._retry_locked_at if self._locked else math.inf,
             self._news_at if running or self._news else math.inf,
+            *self._refused.values(),
         )
 
     def share_with(self, idle: DatabaseThread, now: float) -> None:
         """Settling is the slower end, so in a backlog a thread with nothing to do takes a batch too."""
         if self._thread.errands and not idle.errands and len(self._outcomes) >= _MOST_AT_ONCE:
-            self._send_outcomes(now, idle, BATCH)
+            self._send_outcomes(now, idle, min(BATCH, self._most_at_once))
 
     def _send_outcomes(self, now: float, thread: DatabaseThread, most: int) -> None:
         batch = self._outcomes[:most]
@@ -79,23 +102,62 @@ class Outbox:
         self._outcomes = self._outcomes[len(batch) :]
         self._send_at, self._sent_at = now if self._outcomes else math.inf, now
 
-        def on_done(settlement: Settlement) -> None:
-            if settlement.locked:
-                self._locked += settlement.locked
-                self._retry_locked_at = now + _LOCKED_ROW_PAUSE
-            locked = set(settlement.locked)
-            done = [claim for claim in batch if claim not in locked] if locked else batch
-            self._weight -= _weight(batch)
-            self._on_settled(done, settlement)
+        def work() -> tuple[list[tuple[list[Claim], Settlement]], list[Claim]]:
+            cluster = clusters.get(self._cluster_name)
+            return refusals.isolate(batch, lambda some: (some, settle(cluster, some)))
+
+        def on_done(answer: tuple[list[tuple[list[Claim], Settlement]], list[Claim]]) -> None:
+            self._most_at_once = min(2 * self._most_at_once, _MOST_AT_ONCE)
+            for some, settlement in answer[0]:
+                self._take_answer(some, settlement, now)
+            self._refused |= dict.fromkeys(answer[1], now)
 
         def on_failure() -> None:
-            self._outcomes, self._send_at = batch + self._outcomes, now
+            # What looks like an outage may be one outcome that always times out. So the others get a try without it.
+            self._outcomes, self._send_at = self._outcomes + batch, now
+            self._most_at_once = max(1, len(batch) // 2)
+            self._note_if_overdue(batch[0], now, "each try fails")
 
-        thread.ask(lambda: settle(clusters.get(self._cluster_name), batch), on_done, on_failure)
+        thread.ask("store outcomes", work, on_done, on_failure)
+
+    def _take_answer(self, sent: list[Claim], settlement: Settlement, now: float) -> None:
+        self._weight -= _weight(sent)
+        if settlement.locked:
+            self._locked += settlement.locked
+            self._retry_locked_at = now + _LOCKED_ROW_PAUSE
+            locked = set(settlement.locked)
+            sent = [claim for claim in sent if claim not in locked]
+        self._on_settled(sent, settlement)
+
+    def _mend(self, now: float, claims: list[Claim]) -> None:
+        def on_done(claim: Claim, mended: refusals.Mended) -> None:
+            subject = f"The database refused the outcome of {claim.job.name} {claim.job.id} ({mended.refusal})"
+            if mended.settlement is None:
+                self._refused[claim] = now + _UNMENDABLE_PAUSE
+                self._troubles.note("outcome_not_stored", f"{subject} in any form. The worker keeps trying.")
+                return
+            if mended.refusal:
+                message = f"{subject}. The job's error says what was left out."
+                self._troubles.note("write_refused", message, lasts=refusals.SHOWN_FOR)
+            self._take_answer([claim], mended.settlement, now)
+
+        def mend(claim: Claim) -> refusals.Mended:
+            return refusals.mend(clusters.get(self._cluster_name), claim)
+
+        for claim in claims:
+            del self._refused[claim]
+            try_again = partial(self._refused.__setitem__, claim, now + _UNMENDABLE_PAUSE)
+            self._thread.ask("store outcomes", partial(mend, claim), partial(on_done, claim), try_again)
+
+    def _note_if_overdue(self, claim: Claim, now: float, why: str) -> None:
+        if now - claim.finished_at > _OVERDUE:
+            message = f"The outcome of {claim.job.name} {claim.job.id} is not stored yet: {why}."
+            self._troubles.note("outcome_not_stored", message)
 
     def _send_news(self, now: float, running: list[Claim]) -> None:
         self._news_at = now + _NEWS_INTERVAL
         self._known_to_run.intersection_update(running)
+        self._muted = {claim for claim in self._muted if not claim.ending}
         unannounced = {c for c in running if c not in self._known_to_run and now - c.started_at >= _NEWS_INTERVAL}
         # What a job that has ended had to say goes with its outcome.
         claims = {claim for claim in self._news if not claim.ending} | unannounced
@@ -103,16 +165,24 @@ class Outbox:
         if not claims:
             return
         # Copies, because the runner's messages keep changing the claims meanwhile.
-        copies = {_snapshot(claim): claim for claim in claims}
+        copies = {_snapshot(claim, is_muted=claim in self._muted): claim for claim in claims}
 
-        def on_done(stored: list[Claim]) -> None:
-            told = {copies[snapshot] for snapshot in stored}
+        def work() -> tuple[list[list[Claim]], list[Claim]]:
+            return refusals.isolate(list(copies), partial(progress.store_news, clusters.get(self._cluster_name)))
+
+        def on_done(answer: tuple[list[list[Claim]], list[Claim]]) -> None:
+            told = {copies[snapshot] for stored in answer[0] for snapshot in stored}
+            refused = {copies[snapshot] for snapshot in answer[1]}
+            # One that is refused even without its lines and progress is left alone until it ends.
+            told |= refused & self._muted
+            self._muted |= refused
             self._known_to_run |= told
             self._news |= claims - told
+            for job in (claim.job for claim in refused):
+                message = f"The database refused the log or progress of {job.name} {job.id}. They wait until it ends."
+                self._troubles.note("write_refused", message, lasts=refusals.SHOWN_FOR)
 
-        self._thread.ask(
-            lambda: progress.store_news(clusters.get(self._cluster_name), list(copies)), on_done, lambda: on_done([])
-        )
+        self._thread.ask("store logs and progress", work, on_done, lambda: on_done(([], [])))
 
 
 def _weight(claims: list[Claim]) -> int:
@@ -120,7 +190,7 @@ def _weight(claims: list[Claim]) -> int:
     return len(claims) + sum([len(c.logs) + len(c.result or "") // 2000 for c in claims if c.logs or c.result])
 
 
-def _snapshot(claim: Claim) -> Claim:
+def _snapshot(claim: Claim, *, is_muted: bool) -> Claim:
     snapshot = copy.copy(claim)
-    snapshot.logs = list(claim.logs)
+    snapshot.logs, snapshot.progress = ([], None) if is_muted else (list(claim.logs), claim.progress)
     return snapshot

@@ -4,7 +4,9 @@ import math
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from functools import partial
+from typing import NamedTuple
 from uuid import UUID
 
 from jobmaster.conf import get_settings
@@ -25,9 +27,22 @@ _POLLS_BETWEEN_FULL_CHECKS = 30
 _SETTLING_IN = 0.1
 
 
+class ClockReading(NamedTuple):
+    """The database's time, this host's monotonic time then, and how long it took to ask."""
+
+    now: datetime
+    monotonic: float
+    round_trip: float
+
+    def at(self, monotonic: float) -> datetime:
+        return self.now + timedelta(seconds=monotonic - self.monotonic)
+
+
 @dataclass
 class Findings:
     cluster: ClusterConfig
+    # None if the buckets were not surveyed.
+    reading: ClockReading | None = None
     due: list[tuple[str, int]] = field(default_factory=list)
     # When the next job that is not yet due will be, on the monotonic clock.
     next_due_at: float = math.inf
@@ -81,16 +96,20 @@ class Poller:
             if now >= self._full_check_at:
                 to_check, self._full_check_at = None, now + _POLLS_BETWEEN_FULL_CHECKS * self._poll
         self._is_looking = True
-        self._thread.ask(partial(self._look, survey, to_check), self._on_done, self._on_failure)
+        self._thread.ask("look for work", partial(self._look, survey, to_check), self._on_done, self._on_failure)
         return math.inf
 
     def _look(self, survey: bool, to_check: list[Claim] | None) -> tuple[Findings, float]:
         began = time.monotonic()
         findings = Findings(cluster := clusters.get(self._cluster_name), checked=to_check)
         if survey and not cluster.is_archived:
-            now, here = clock.now(cluster.database), time.monotonic()
+            asked_at, now, here = time.monotonic(), clock.now(cluster.database), time.monotonic()
+            findings.reading = ClockReading(now, here, here - asked_at)
             buckets = lanes.survey(cluster, now, any_due_job=True)
-            findings.due = [(bucket.lane, bucket.priority) for bucket in buckets if bucket.first_at <= now]
+            due = [(bucket.lane, bucket.priority) for bucket in buckets if bucket.first_at <= now]
+            # A paused lane would take a turn for nothing.
+            paused = set(lanes.paused(cluster)) if due else ()
+            findings.due = [(lane, priority) for lane, priority in due if lane not in paused]
             waits = [(bucket.next_at - now).total_seconds() for bucket in buckets if bucket.next_at]
             findings.next_due_at = here + min(waits, default=math.inf)
         if to_check != []:

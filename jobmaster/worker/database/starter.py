@@ -2,21 +2,34 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
+from jobmaster.process.database_errors import first_line
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.jobs.start import slot_margin, start
-from jobmaster.values.attempts import Claim
+from jobmaster.values.attempts import Claim, Ending
+from jobmaster.worker.database import refusals
 from jobmaster.worker.database.thread import DatabaseThread
-from jobmaster.worker.pool.runner_handle import RunnerHandle
+from jobmaster.worker.pool.interface import Handle
 from jobmaster.worker.runner.protocol import BACKSTOP
 
-Reservations = list[tuple[Claim, RunnerHandle]]
+Reservations = list[tuple[Claim, Handle]]
+
+
+class Starts(NamedTuple):
+    recorded: list[Claim]
+    # Those that the database will never record, each with the error to end its attempt with.
+    refused: dict[Claim, str]
+
+
+_NONE = Starts([], {})
 
 
 class Starter:
-    def __init__(self, thread: DatabaseThread, on_recorded: Callable[[Reservations, list[Claim], float], None]) -> None:
-        """`on_recorded` is told what was asked for, which of the claims may start, and by when."""
+    def __init__(self, thread: DatabaseThread, on_recorded: Callable[[Reservations, Starts, float], None]) -> None:
+        """`on_recorded` is told what was asked for, what came of it, and by when the jobs must begin."""
         self._thread = thread
         self._on_recorded = on_recorded
         self._waiting: Reservations = []
@@ -29,7 +42,7 @@ class Starter:
         """A start that will not follow is not recorded: it would count against a rate limit."""
         if self._waiting:
             reserved, self._waiting = self._waiting, []
-            self._on_recorded(reserved, [], 0)
+            self._on_recorded(reserved, _NONE, 0)
 
     def step(self, cluster: ClusterConfig) -> None:
         if self._is_recording or not self._waiting:
@@ -38,8 +51,27 @@ class Starter:
         # Fixed before the commit: a job that begins by then is dead before anybody else may take its slot.
         start_by = time.monotonic() + slot_margin().total_seconds() - BACKSTOP - 0.25
 
-        def on_done(started: list[Claim]) -> None:
+        def on_done(starts: Starts) -> None:
             self._is_recording = False
-            self._on_recorded(reserved, started, start_by)
+            self._on_recorded(reserved, starts, start_by)
 
-        self._thread.ask(partial(start, cluster, [claim for claim, _ in reserved]), on_done, partial(on_done, []))
+        work = partial(_record, cluster, [claim for claim, _ in reserved])
+        self._thread.ask("record starts", work, on_done, partial(on_done, _NONE))
+
+
+def _record(cluster: ClusterConfig, claims: list[Claim]) -> Starts:
+    answers, suspects = refusals.isolate(claims, partial(start, cluster))
+    starts = Starts([claim for answer in answers for claim in answer], {})
+
+    def try_again(claim: Claim) -> None:
+        starts.recorded.extend(start(cluster, [claim]))
+
+    for claim in suspects:
+        now = time.monotonic()
+        can_fail = refusals.would_settle(cluster, replace(claim, started_at=now).end(Ending.ERROR, now))
+        if (error := refusals.refusal_of(partial(try_again, claim))) and can_fail:
+            starts.refused[claim] = f"The database refused to record its start ({first_line(error)}). It has not run."
+        elif error and not (starts.recorded or starts.refused) and claim is suspects[-1]:
+            # It takes nothing for these jobs, which is as good as an outage.
+            raise error
+    return starts

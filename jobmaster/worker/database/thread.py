@@ -5,40 +5,56 @@ import time
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from jobmaster.process.connections import ThreadConnections
 from jobmaster.worker.event_loop import EventLoop
 
 T = TypeVar("T")
-_Errand = tuple[Callable[[], Any], Callable[[Any], None], Callable[[], None]]
+
+
+class _Errand(NamedTuple):
+    task: str
+    work: Callable[[], Any]
+    on_done: Callable[[Any], None]
+    on_failure: Callable[[], None]
 
 
 class DatabaseThread:
-    def __init__(self, purpose: str, loop: EventLoop) -> None:
+    def __init__(self, purpose: str, loop: EventLoop, on_error: Callable[[str, Exception, int], None]) -> None:
+        """`on_error` is told of each task that fails, with the error and how often in a row it has failed."""
         self.errands = 0
         self._loop = loop
+        self._on_error = on_error
         self._queue: SimpleQueue[_Errand | None] = SimpleQueue()
         threading.Thread(target=self._run, args=[purpose], name=f"jobmaster {purpose}", daemon=True).start()
 
-    def ask(self, work: Callable[[], T], on_done: Callable[[T], None], on_failure: Callable[[], None]) -> None:
-        """Errands run in order. One of the two callbacks follows on the main thread, `on_failure` after a pause."""
+    def ask(
+        self, task: str, work: Callable[[], T], on_done: Callable[[T], None], on_failure: Callable[[], None]
+    ) -> None:
+        """Errands run in order. One of the two callbacks follows on the main thread, `on_failure` after a pause.
+
+        `task` completes the sentence "It cannot ...".
+        """
         self.errands += 1
-        self._queue.put((work, on_done, on_failure))
+        self._queue.put(_Errand(task, work, on_done, on_failure))
 
     def dismiss(self) -> None:
         self._queue.put(None)
 
     def _run(self, purpose: str) -> None:
         own = ThreadConnections(purpose)
+        failures: dict[str, int] = {}
         while errand := self._queue.get():
-            work, on_done, on_failure = errand
             try:
                 with own.guard():
-                    answer: Callable[[], None] = partial(on_done, work())
-            except Exception:
+                    answer: Callable[[], None] = partial(errand.on_done, errand.work())
+                failures.pop(errand.task, None)
+            except Exception as error:
+                failures[errand.task] = failures.get(errand.task, 0) + 1
+                self._loop.post(partial(self._on_error, errand.task, error, failures[errand.task]))
                 time.sleep(own.pause)
-                answer = on_failure
+                answer = errand.on_failure
             self._loop.post(partial(self._deliver, answer))
         own.close()
 

@@ -1,166 +1,127 @@
-"""One lane's runners, and the claimed jobs that wait for them."""
+"""Sharing a worker's runners among the lanes of all its clusters.
+
+Lanes share the cap evenly. One that has due work and no runner gets one beyond it, up to twice the cap, and past that
+they take turns. Only lanes that have runners are looked at, so a lane that is idle or waiting costs nothing.
+"""
 
 import math
-import time
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
-from itertools import islice, takewhile
-from typing import Protocol
 
-from jobmaster.values.attempts import Claim, Ending
-from jobmaster.worker.pool.prefetch import Prefetch
-from jobmaster.worker.pool.runner_handle import RunnerHandle, RunnerOwner
+from jobmaster.process.troubles import Troubles
+from jobmaster.worker.pool.dispatcher import Dispatcher, DispatcherOwner
+from jobmaster.worker.pool.interface import Handle
+from jobmaster.worker.pool.runner_handle import RunnerOwner
+from jobmaster.worker.pool.runners import Runners
 
-# A job that has waited this long without a runner in sight goes back, for another worker.
-_STALE = 0.1
-# After this long the process was frozen, and the job may be somebody else's.
-_VERY_STALE = 3.0
-_IDLE_RUNNER_LIFETIME = 60.0
-_PAUSE_AFTER_FAILED_START = 1.0
-
-
-class PoolOwner(Protocol):
-    max_result_bytes: int
-
-    def finished(self, claims: list[Claim], *, more_to_come: bool = False) -> None: ...
-    def has_news(self, claim: Claim) -> None: ...
-    def record_starts(self, reserved: list[tuple[Claim, RunnerHandle]]) -> None: ...
+# While others wait, a lane claims for this long. It keeps a runner until the jobs that it has begun are over.
+TURN = 0.25
 
 
 class Pool:
-    def __init__(
-        self, owner: PoolOwner, size: int, new_runner: Callable[[RunnerOwner], RunnerHandle], *, keep_warm: bool
-    ) -> None:
-        self.runners: list[RunnerHandle] = []
-        self.buffer: deque[Claim] = deque()
-        self._owner = owner
-        self._size = size
-        self._new_runner = new_runner
-        self._fewest_runners = size if keep_warm else 0
-        self._prefetch = Prefetch()
-        self._may_spawn_at = 0.0
+    def __init__(self, cap: int, new_runner: Callable[[RunnerOwner], Handle], troubles: Troubles) -> None:
+        self.cap = cap
+        self.runners = Runners(new_runner, troubles)
+        # Each since when. Those that wait are in the order of their turns.
+        self.waiting: OrderedDict[Dispatcher, float] = OrderedDict()
+        self._serving: dict[Dispatcher, float] = {}
+        self._uncapped: list[Dispatcher] = []
 
-    def finished(self, claims: list[Claim]) -> None:
-        self._prefetch.record(claims)
-        self._owner.finished(
-            claims, more_to_come=bool(self.buffer) or any(len(runner.jobs) > 1 for runner in self.runners)
-        )
+    def add_lane(self, owner: DispatcherOwner, name: str, size: int, *, is_capped: bool) -> Dispatcher:
+        lane = Dispatcher(owner, name, min(size, self.cap) if is_capped else size, self.runners, is_capped=is_capped)
+        if not is_capped:
+            self._uncapped.append(lane)
+        return lane
 
-    def returned(self, claims: list[Claim]) -> None:
-        if claims[0].job.needs_recorded_start:
-            # Its start is on record, and has to be undone before it can be recorded again.
-            self._owner.finished([claims.pop(0).end(Ending.UNSTARTED, time.monotonic())])
-        self.buffer.extendleft(reversed(claims))
+    def ask_for_turn(self, lane: Dispatcher, now: float) -> None:
+        if lane not in self._serving:
+            self.waiting.setdefault(lane, now)
 
-    def has_news(self, claim: Claim) -> None:
-        self._owner.has_news(claim)
+    def lanes_of(self, owner: DispatcherOwner) -> list[Dispatcher]:
+        """Those that have runners, or may have."""
+        return [lane for lane in self._serving if lane.owner is owner]
+
+    def step(self, now: float) -> float:
+        """Police the runners, and say how many each lane may have. Returns when to call again."""
+        self.runners.police(now)
+        for lane in list(self._serving):
+            self._shrink(lane, lane.demand, now)
+        self._admit(now)
+        self._end_turns(now)
+        self._share_out(now)
+        self.runners.retire_idle(now, self.cap + sum(len(lane.runners) for lane in self._uncapped))
+        return now + TURN / 5 if self.waiting else math.inf
 
     @property
-    def is_idle(self) -> bool:
-        return not self.buffer and not any(runner.jobs or runner.is_reserved for runner in self.runners)
+    def next_look(self) -> float:
+        return min([runner.next_look for runner in self.runners.all], default=math.inf)
 
     @property
     def spare_time(self) -> float:
         """How long every busy runner can go on without being given more."""
-        if self.buffer and self._free():
-            return 0
-        queued = [
-            len(runner.jobs) - 1
-            for runner in self.runners
-            if runner.is_reserved or (runner.jobs and not runner.slow_job)
-        ]
-        return self._prefetch.time_for(min(queued)) if queued else math.inf
+        return min([lane.spare_time for lane in self._serving], default=math.inf)
 
-    def _free(self) -> int:
-        """Runners without a job, counting those that have no process yet."""
-        return self._size - sum(1 for runner in self.runners if runner.jobs or runner.is_reserved)
+    @property
+    def is_idle(self) -> bool:
+        return all(lane.is_idle for lane in self._serving)
 
-    def room(self, now: float, batch_size: int) -> int:
-        """How many jobs to claim now."""
-        free = self._free()
-        flowing = free + sum(
-            1 for runner in self.runners if runner.is_reserved or (runner.jobs and runner.is_available)
+    def _shrink(self, lane: Dispatcher, most: int, now: float) -> None:
+        lane.allow(min(lane.allowance, most), now)
+        if not lane.taken:
+            del self._serving[lane]
+            if lane.has_due_work:
+                self.ask_for_turn(lane, now)
+
+    def _room(self) -> tuple[int, int]:
+        """How many more runners there may be under the cap, and under the ceiling."""
+        return (
+            self.cap - sum([lane.taken for lane in self._serving if lane.is_capped]),
+            self.runners.ceiling - sum([lane.taken for lane in self._serving]),
         )
-        ahead = min(self._prefetch.look_ahead(flowing, now), 3 * batch_size)
-        waiting = len(self.buffer) + sum(len(runner.jobs) - 1 for runner in self.runners if runner.jobs)
-        room = free + ahead - waiting
-        # Top up in large steps.
-        return min(room, batch_size) if room > 0 and (room * 2 >= ahead or room >= batch_size) else 0
 
-    def police(self, now: float) -> None:
-        for runner in list(self.runners):
-            runner.police(now)
-            is_idle = not runner.jobs and runner.is_available and now - runner.active_at > _IDLE_RUNNER_LIFETIME
-            if is_idle and len(self.runners) > self._fewest_runners:
-                runner.kill()
-            if runner.is_dead:
-                self.runners.remove(runner)
-                if runner.is_starting:
-                    self._may_spawn_at = now + _PAUSE_AFTER_FAILED_START
+    def _admit(self, now: float) -> None:
+        """Give one runner to each lane that waits, in order, as far as twice the cap."""
+        if not self.waiting:
+            return
+        under_cap, under_ceiling = self._room()
+        while under_ceiling > 0:
+            eligible = self.waiting if under_cap > -self.cap else (one for one in self._uncapped if one in self.waiting)
+            if not (lane := next(iter(eligible), None)):
+                return
+            del self.waiting[lane]
+            if lane.has_due_work:
+                self._serving[lane], lane.allowance = now, 1
+                under_cap, under_ceiling = under_cap - lane.is_capped, under_ceiling - 1
 
-    def dispatch(self, now: float) -> float:
-        """Give out the buffer, and start the runners that it needs. Returns when to call again."""
-        buffer = self.buffer
-        if buffer and now - buffer[0].claimed_at > _STALE:
-            self.give_back(keep=0 if now - buffer[0].claimed_at > _VERY_STALE else self._free(), now=now)
-        if buffer:
-            self._give_out()
-        starting = sum(1 for runner in self.runners if runner.is_starting)
-        wanted = max(len(buffer) - starting, self._fewest_runners - len(self.runners))
-        if now >= self._may_spawn_at:
-            self.runners += [self._new_runner(self) for _ in range(min(wanted, self._size - len(self.runners)))]
-        return now + _STALE / 4 if buffer else math.inf
+    def _end_turns(self, now: float) -> None:
+        under_ceiling = self._room()[1]
+        for lane, since in self._serving.items():
+            is_in_the_way = under_ceiling < 0 or (bool(self.waiting) and (lane.is_capped or not under_ceiling))
+            lane.turn_is_over = is_in_the_way and now - since > TURN
 
-    def _give_out(self) -> None:
-        buffer, reserved = self.buffer, []
-        available = sorted(
-            (runner for runner in self.runners if runner.is_available), key=lambda runner: len(runner.jobs)
-        )
-        # One job for each idle runner comes first, even if its process is yet to start. Only the rest is queued up.
-        free, depth = self._free(), self._prefetch.queue_depth
-        for position, runner in enumerate(available):
-            is_idle = not runner.jobs
-            if not buffer or (not is_idle and len(runner.jobs) * 2 > depth):
-                break
-            free -= is_idle
-            if buffer[0].job.needs_recorded_start:
-                if is_idle:
-                    runner.is_reserved = True
-                    reserved.append((buffer.popleft(), runner))
-                continue
-            share = min(
-                depth - len(runner.jobs), len(buffer) - free, math.ceil(len(buffer) / (len(available) - position))
-            )
-            claims = list(takewhile(_may_be_queued, islice(buffer, max(share, is_idle))))
-            for _ in claims:
-                buffer.popleft()
-            if claims:
-                runner.give(claims, self._owner.max_result_bytes)
-        if reserved:
-            self._owner.record_starts(reserved)
-
-    def give_back(self, *, keep: int, now: float) -> None:
-        """Hand back the buffer beyond its first jobs."""
-        surplus = [self.buffer.pop().end(Ending.UNSTARTED, now) for _ in range(len(self.buffer) - keep)]
-        if surplus:
-            self._owner.finished(surplus)
-
-    def give_back_everything(self, now: float) -> None:
-        for runner in self.runners:
-            runner.take_back()
-        self.give_back(keep=0, now=now)
-
-    def drop(self, claims: set[Claim], ending: str, error: str, now: float) -> None:
-        """Stop these jobs, or keep them from starting."""
-        for runner in self.runners:
-            if not claims.isdisjoint(runner.jobs):
-                runner.take_back()
-                if runner.jobs and runner.jobs[-1] in claims:
-                    runner.stop(runner.jobs[-1], ending, error)
-        if unwanted := [claim.end(Ending.UNSTARTED, now) for claim in self.buffer if claim in claims]:
-            self.buffer = deque(claim for claim in self.buffer if claim not in claims)
-            self._owner.finished(unwanted)
+    def _share_out(self, now: float) -> None:
+        shares = {lane: lane.demand for lane in self._serving}
+        shares |= _even_shares({lane: demand for lane, demand in shares.items() if lane.is_capped}, self.cap)
+        shares = _even_shares(shares, self.runners.ceiling)
+        # The ceiling has come down, so a lane that has no runner yet would get none.
+        is_overdrawn = self._room()[1] < 0
+        for lane, share in shares.items():
+            self._shrink(lane, 0 if is_overdrawn and not lane.runners else share, now)
+        under_cap, under_ceiling = self._room()
+        for lane in self._serving:
+            if (share := shares[lane]) > lane.allowance:
+                taken = lane.taken
+                more = max(0, min(share - taken, under_ceiling, under_cap if lane.is_capped else share))
+                lane.allowance = min(share, taken + more)
+                under_cap, under_ceiling = under_cap - more * lane.is_capped, under_ceiling - more
 
 
-def _may_be_queued(claim: Claim) -> bool:
-    return not claim.job.needs_recorded_start
+def _even_shares(demands: dict[Dispatcher, int], total: int) -> dict[Dispatcher, int]:
+    """What a modest lane does not need goes to the others, and each has one at least."""
+    if sum(demands.values()) <= total:
+        return demands
+    shares: dict[Dispatcher, int] = {}
+    for lane in sorted(demands, key=demands.__getitem__):
+        shares[lane] = min(demands[lane], max(1, total // (len(demands) - len(shares))))
+        total -= shares[lane]
+    return shares

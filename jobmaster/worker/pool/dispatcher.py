@@ -1,0 +1,189 @@
+"""One lane of one cluster: its claimed jobs, and the runners that it has borrowed for them."""
+
+import math
+import time
+from collections import deque
+from itertools import islice, takewhile
+from typing import Protocol
+
+from jobmaster.values.attempts import Claim, Ending
+from jobmaster.worker.pool.interface import Handle, is_busy
+from jobmaster.worker.pool.prefetch import Prefetch
+from jobmaster.worker.pool.runners import Runners
+
+# A job that has waited this long without a runner in sight goes back, for another worker.
+_STALE = 0.1
+# After this long the process was frozen, and the job may be somebody else's.
+_VERY_STALE = 3.0
+
+
+class DispatcherOwner(Protocol):
+    max_result_bytes: int
+
+    def has_due_work(self, lane: str) -> bool: ...
+    def is_claiming(self, lane: str) -> bool: ...
+    def record_starts(self, reserved: list[tuple[Claim, Handle]]) -> None: ...
+    def finished(self, claims: list[Claim], *, more_to_come: bool = False) -> None: ...
+    def has_news(self, claim: Claim) -> None: ...
+    def has_trouble(self, code: str, message: str, lane: str) -> None: ...
+
+
+class Dispatcher:
+    def __init__(self, owner: DispatcherOwner, lane: str, size: int, lender: Runners, *, is_capped: bool) -> None:
+        self.owner, self.lane, self.size, self.is_capped = owner, lane, size, is_capped
+        self.runners: list[Handle] = []
+        self.buffer: deque[Claim] = deque()
+        # How many runners the pool allows it now. Any beyond them get no more jobs, and go back when they are idle.
+        self.allowance = 0
+        # Other lanes are waiting, so it claims no more.
+        self.turn_is_over = False
+        self._lender = lender
+        self._prefetch = Prefetch()
+
+    def finished(self, claims: list[Claim]) -> None:
+        self._prefetch.record(claims)
+        self.owner.finished(
+            claims, more_to_come=bool(self.buffer) or any(len(runner.jobs) > 1 for runner in self.runners)
+        )
+
+    def returned(self, claims: list[Claim]) -> None:
+        if claims[0].job.needs_recorded_start:
+            # Its start is on record, and has to be undone before it can be recorded again.
+            self.owner.finished([claims.pop(0).end(Ending.UNSTARTED, time.monotonic())])
+        self.buffer.extendleft(reversed(claims))
+
+    def has_news(self, claim: Claim) -> None:
+        self.owner.has_news(claim)
+
+    def has_trouble(self, code: str, message: str) -> None:
+        self.owner.has_trouble(code, message, self.lane)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.buffer and not self._busy()
+
+    @property
+    def has_due_work(self) -> bool:
+        return self.owner.has_due_work(self.lane)
+
+    @property
+    def demand(self) -> int:
+        """How many runners it could use."""
+        if self.has_due_work and not self.turn_is_over:
+            return self.size
+        expected = self.allowance if self.owner.is_claiming(self.lane) else 0
+        return min(self.size, max(expected, self._busy() + len(self.buffer)))
+
+    @property
+    def taken(self) -> int:
+        """How many runners it has or may count on."""
+        return max(self.allowance, len(self.runners))
+
+    def allow(self, allowance: int, now: float) -> None:
+        self.allowance = allowance
+        self.runners = [runner for runner in self.runners if not runner.is_dead]
+        if (surplus := len(self.runners) - allowance) > 0:
+            for runner in [runner for runner in self.runners if not is_busy(runner)][-surplus:]:
+                self.runners.remove(runner)
+                self._lender.put_back(runner)
+        if not allowance:
+            self.give_back(keep=0, now=now)
+
+    @property
+    def spare_time(self) -> float:
+        """How long every busy runner can go on without being given more."""
+        if self.buffer and self._free():
+            return 0
+        queued = [len(runner.jobs) - 1 for runner in self.runners if is_busy(runner) and not runner.slow_job]
+        return self._prefetch.time_for(min(queued)) if queued else math.inf
+
+    def _busy(self) -> int:
+        return sum(map(is_busy, self.runners))
+
+    def _free(self) -> int:
+        """Runners without a job, counting those that it has yet to borrow."""
+        return max(0, self.allowance - self._busy())
+
+    def room(self, now: float, batch_size: int) -> int:
+        """How many jobs to claim now."""
+        if self.turn_is_over:
+            return 0
+        free, fed = self._free(), self.runners[: self.allowance]
+        flowing = free + sum(1 for runner in fed if runner.is_reserved or (runner.jobs and runner.is_available))
+        ahead = min(self._prefetch.look_ahead(flowing, now), 3 * batch_size)
+        waiting = len(self.buffer) + sum(len(runner.jobs) - 1 for runner in fed if runner.jobs)
+        room = free + ahead - waiting
+        # Top up in large steps.
+        return min(room, batch_size) if room > 0 and (room * 2 >= ahead or room >= batch_size) else 0
+
+    def take(self, claims: list[Claim], now: float) -> None:
+        self.buffer += claims
+        if not self.allowance:
+            self.give_back(keep=0, now=now)
+
+    def dispatch(self, now: float) -> float:
+        """Borrow the runners that the buffer needs, and give it out. Returns when to call again."""
+        buffer = self.buffer
+        if buffer and now - buffer[0].claimed_at > _STALE:
+            self.give_back(keep=0 if now - buffer[0].claimed_at > _VERY_STALE else self._free(), now=now)
+        if buffer:
+            wanted = min(self.allowance, self._busy() + len(buffer))
+            while len(self.runners) < wanted and (runner := self._lender.lend(self)):
+                self.runners.append(runner)
+            self._give_out()
+        return now + _STALE / 4 if buffer else math.inf
+
+    def _give_out(self) -> None:
+        buffer, reserved = self.buffer, []
+        available = sorted(
+            (runner for runner in self.runners[: self.allowance] if runner.is_available),
+            key=lambda runner: len(runner.jobs),
+        )
+        # One job for each idle runner comes first, even if its process is yet to start. Only the rest is queued up.
+        free, depth = self._free(), self._prefetch.queue_depth
+        for position, runner in enumerate(available):
+            is_idle = not runner.jobs
+            if not buffer or (not is_idle and len(runner.jobs) * 2 > depth):
+                break
+            free -= is_idle
+            if buffer[0].job.needs_recorded_start:
+                if is_idle:
+                    runner.is_reserved = True
+                    reserved.append((buffer.popleft(), runner))
+                continue
+            share = min(
+                depth - len(runner.jobs), len(buffer) - free, math.ceil(len(buffer) / (len(available) - position))
+            )
+            claims = list(takewhile(_may_be_queued, islice(buffer, max(share, is_idle))))
+            for _ in claims:
+                buffer.popleft()
+            if claims:
+                runner.give(claims, self.owner.max_result_bytes)
+        if reserved:
+            self.owner.record_starts(reserved)
+
+    def give_back(self, *, keep: int, now: float) -> None:
+        """Hand back the buffer beyond its first jobs."""
+        surplus = [self.buffer.pop().end(Ending.UNSTARTED, now) for _ in range(len(self.buffer) - keep)]
+        if surplus:
+            self.owner.finished(surplus)
+
+    def give_back_everything(self, now: float) -> None:
+        for runner in self.runners:
+            runner.take_back()
+        self.give_back(keep=0, now=now)
+
+    def drop(self, claims: set[Claim], ending: str, error: str, now: float) -> None:
+        """Stop these jobs, or keep them from starting."""
+        for runner in self.runners:
+            if not claims.isdisjoint(runner.jobs):
+                runner.take_back()
+                if runner.jobs and runner.jobs[-1] in claims:
+                    runner.stop(runner.jobs[-1], ending, error)
+        if unwanted := [claim.end(Ending.UNSTARTED, now) for claim in self.buffer if claim in claims]:
+            self.buffer = deque(claim for claim in self.buffer if claim not in claims)
+            self.owner.finished(unwanted)
+
+
+def _may_be_queued(claim: Claim) -> bool:
+    return not claim.job.needs_recorded_start
