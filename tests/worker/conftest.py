@@ -1,9 +1,17 @@
+import importlib
 import sys
 import time
 
 import pytest
 
-_SUPERVISORS_PARTS = ("jobmaster.worker.pool.", "jobmaster.worker.database.", "jobmaster.worker.cluster_worker")
+from jobmaster.monitoring import health
+
+_SUPERVISORS_PARTS = (
+    "jobmaster.worker.pool.",
+    "jobmaster.worker.database.",
+    "jobmaster.worker.cluster_worker",
+    "jobmaster.process.troubles",
+)
 
 
 class Clock:
@@ -32,3 +40,16 @@ def clock(monkeypatch):
         if name.startswith(_SUPERVISORS_PARTS) and getattr(module, "time", None) is time:
             monkeypatch.setattr(module, "time", clock)
     return clock
+
+
+@pytest.fixture
+def supervised(configure):
+    """The module of that name in the lab, which workers then import too."""
+    configure(IMPORTS=["tests.lab.supervised"])
+    return importlib.reload(importlib.import_module("tests.lab.supervised"))
+
+
+@pytest.fixture
+def problems():
+    """Call it with a code, for what health says under it."""
+    return lambda code: [problem for problem in health.check()["problems"] if problem["code"] == code]
