@@ -9,6 +9,7 @@ from jobmaster.api import registry
 from jobmaster.models import Cluster, Job, Log, PublishedJob, Schedule
 from jobmaster.signals import before_enqueue
 from jobmaster.store.cluster import clusters
+from jobmaster.store.db.transactions import table
 from jobmaster.store.schedules import firing
 from jobmaster.testing import drain
 from tests.admin.conftest import VIEWER
@@ -70,8 +71,8 @@ def test_pages_render_when_a_function_is_gone_and_a_row_is_broken(admin_client):
 
 def test_what_users_wrote_stays_text(admin_client):
     pages, markup = populate(), "<img src=x>"
-    Job.objects.update(name=markup, lane=markup, error=markup, kwargs={markup: markup})
-    Schedule.objects.update(name=markup, quarantine=markup)
+    table(Job, "default").update(name=markup, lane=markup, error=markup, kwargs={markup: markup})
+    table(Schedule, "default").update(name=markup, quarantine=markup)
     Log.objects.update(message=markup)
     shown = render(admin_client, pages)
     assert [name for name, html in shown.items() if markup in html] == []

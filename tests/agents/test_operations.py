@@ -14,7 +14,7 @@ from jobmaster.agents.hub import asking
 from jobmaster.agents.protocol.messages import Refusal
 from jobmaster.models import Agent, AgentRequest, AppliedChange, Job, Log, Problem, Schedule
 from jobmaster.store.agents import registrations
-from jobmaster.store.db.transactions import atomic
+from jobmaster.store.db.transactions import atomic, table
 from jobmaster.values import payload
 from tests.agents.fleet import (
     ECHO,
@@ -89,7 +89,7 @@ def test_payloads_leave_only_if_the_agent_shares_and_the_user_may_see(dial, hub,
         dial(NAME="open", SHARE_PAYLOADS=True)
         job = failed_job(jobs.log_in, "private-user", {"password": SECRET, "at": "private"}, metadata={"a": "private"})
         schedule = nightly(ECHO, args=["private-argument"])
-        Schedule.objects.using("other").update(quarantine="private-cause")
+        table(Schedule, "other").update(quarantine="private-cause")
         Problem.objects.using("other").create(
             cluster="remote", duty="x", message="private-duty", seen_at=registrations.now()
         )

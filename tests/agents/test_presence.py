@@ -11,6 +11,7 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from jobmaster.models import Agent, Job
+from jobmaster.store.db.transactions import table
 from tests.agents.fleet import ECHO, LAB, change, hub_url, online, outcome, read, says, start_agent
 from tests.lab import jobs
 from tests.support.processes import Process
@@ -46,7 +47,7 @@ def test_online_then_unknown_then_shutdown_then_forgotten(dial, configure, admin
     agent = Agent.objects.get()
     assert (agent.status, agent.forget_at - agent.last_heard_at) == ("shutdown", timedelta(hours=1))
     assert "shutdown" in admin_client.get("/admin/jobmaster/agent/").text
-    Agent.objects.update(forget_at=agent.last_heard_at)
+    table(Agent, "default").update(forget_at=agent.last_heard_at)
     assert "No agent has dialled in" in admin_client.get("/admin/jobmaster/agent/").text
     assert not Agent.objects.exists()
 

@@ -9,6 +9,7 @@ import jobmaster
 from jobmaster.backend import JobMasterBackend
 from jobmaster.exceptions import InvalidPayload, JobInterrupted, PayloadTooLarge
 from jobmaster.models import Failure, Job
+from jobmaster.store.db.transactions import table
 from jobmaster.testing import drain
 from tests.backend import tasks
 from tests.backend.framework import IMMEDIATE, api, backend, exceptions, signals
@@ -59,7 +60,7 @@ def test_no_name_from_the_database_is_imported():
     result.refresh()
     with pytest.raises(ValueError, match=r"tabnanny\.NannyNag"):
         result.errors[0].exception_class  # noqa: B018
-    Job.objects.update(name="tabnanny.check")
+    table(Job, "default").update(name="tabnanny.check")
     with pytest.raises(exceptions.TaskResultDoesNotExist, match="not a task that is imported here"):
         result.refresh()
     assert "tabnanny" not in sys.modules

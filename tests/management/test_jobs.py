@@ -8,6 +8,7 @@ import pytest
 from django.core.management import CommandError
 
 from jobmaster.models import Job
+from jobmaster.store.db.transactions import table
 from jobmaster.testing import drain
 from tests.lab import jobs
 from tests.monitoring.states import ago, finished, forced, live_worker, waiting_since
@@ -137,5 +138,5 @@ def test_a_release_by_filter_takes_only_the_jobs_of_vanished_workers(processes, 
     processes.worker()
     wait_for_status(jobs.mark.enqueue(gate="never"), "running")
     assert "No job matches" in run("jobs", "release", "--status", "running", "--yes")
-    Job.objects.update(worker_id=uuid4())
+    table(Job, "default").update(worker_id=uuid4())
     assert "1 job(s)" in run("jobs", "release", "--status", "running", "--yes")

@@ -6,6 +6,8 @@ from django.utils import timezone
 
 from jobmaster.api import registry
 from jobmaster.models import Job, Worker
+from jobmaster.store.cluster import clusters
+from jobmaster.store.db.transactions import table
 from tests.lab import jobs
 
 
@@ -27,7 +29,7 @@ def live_worker(**fields):
 
 
 def forced(job, **columns):
-    Job.objects.using(job._state.db).filter(pk=job.pk).update(**columns)
+    table(Job, job._state.db).filter(pk=job.pk).update(**columns)
     job.refresh_from_db()
     return job
 
@@ -38,6 +40,6 @@ def waiting_since(moment, definition=jobs.nothing, **columns):
 
 def finished(count=1, status="failed", at=None, definition=jobs.nothing, cluster="default"):
     ids = definition.using(cluster=cluster).enqueue_many(() for _ in range(count))
-    rows = Job.objects.in_cluster(cluster).filter(pk__range=(ids[0], ids[-1]))
+    rows = table(Job, clusters.get(cluster).database).filter(pk__range=(ids[0], ids[-1]))
     rows.update(status=status, attempts=1, finished_at=at or timezone.now())
     return list(rows.order_by("pk"))

@@ -15,6 +15,7 @@ from jobmaster.models import Schedule, Worker
 from jobmaster.monitoring import diagnosis, health
 from jobmaster.queries import reading
 from jobmaster.store.cluster import clusters, events, lanes
+from jobmaster.store.db.transactions import table
 from tests.lab import jobs
 from tests.monitoring.states import ago, forced, live_worker, waiting_since
 from tests.support.postgres import free_port
@@ -90,7 +91,7 @@ def test_quarantined_and_late_schedules_and_failing_duties_are_reported():
     for name in ("broken", "late"):
         Schedule.objects.create(name=name, job_name=jobs.nothing.name, every="1h")
     Schedule.objects.update(next_run_at=ago(minutes=5))
-    Schedule.objects.filter(name="broken").update(quarantine="cron: nonsense")
+    table(Schedule, "default").filter(name="broken").update(quarantine="cron: nonsense")
     events.record_problem(clusters.get(), "retention", "the archive is down")
     found = health.check()
     assert [(one["name"], one["reason"]) for one in found["schedules"]["quarantined"]] == [("broken", "cron: nonsense")]
@@ -219,7 +220,7 @@ def test_a_crowd_shares_one_examination_and_a_hung_database_keeps_none(postgres,
         wait_for(lambda: not examinations() and not waiting())
     monkeypatch.undo()
     assert health.check()["status"] == "ok"
-    Worker.objects.all().delete()
+    table(Worker, "default").delete()
     assert health.check()["status"] == "degraded"
 
 

@@ -11,6 +11,7 @@ from jobmaster.exceptions import InvalidPayload
 from jobmaster.models import Job, Schedule
 from jobmaster.store.cluster import clusters, lanes
 from jobmaster.store.db import clock
+from jobmaster.store.db.transactions import table
 from jobmaster.testing import drain, draining
 from tests.lab import jobs
 from tests.lab.models import Note
@@ -95,7 +96,7 @@ def test_a_paused_lane_and_an_unknown_name_are_left_alone():
 
 
 def test_arguments_that_no_longer_fit_are_reported():
-    Job.objects.create(name=jobs.echo.name, args=[1, 2])
+    table(Job, "default").bulk_create([Job(name=jobs.echo.name, args=[1, 2])])
     with pytest.raises(InvalidPayload, match="do not fit"):
         drain()
 

@@ -11,6 +11,7 @@ from jobmaster import job, schedule
 from jobmaster.exceptions import InvalidSchedule
 from jobmaster.models import Schedule
 from jobmaster.store.cluster import clusters
+from jobmaster.store.db.transactions import table
 from jobmaster.store.schedules import from_code
 from tests.admin.pages import ADMIN, form_data
 from tests.cron.timings import at
@@ -109,6 +110,6 @@ def test_a_timing_that_could_be_misread_is_refused(create, fields, cause):
 def test_a_schedule_that_the_first_release_stored_keeps_its_cursor(cron, every):
     Schedule.objects.create(name="s", job_name=jobs.echo.name, cron="@daily")
     cursor = START + timedelta(seconds=7)
-    Schedule.objects.update(cron=cron, every=every, cursor_timing=f"{cron}|{every}|", next_run_at=cursor)
+    table(Schedule, "default").update(cron=cron, every=every, cursor_timing=f"{cron}|{every}|", next_run_at=cursor)
     Schedule.objects.get().save()
     assert Schedule.objects.values_list("cron", "every", "next_run_at").get() == (cron, every, cursor)

@@ -7,6 +7,7 @@ import pytest
 from django.utils import timezone
 
 from jobmaster.models import Job, Log, Worker
+from jobmaster.store.db.transactions import table
 from tests.lab import jobs
 from tests.support.waiting import wait_for, wait_for_status
 
@@ -38,9 +39,9 @@ def test_recovery_needs_neither_the_dead_workers_row_nor_its_name(processes, led
     doomed.signal_all(signal.SIGKILL)
     ledger.open("go")
     namesake = Worker.objects.get()
-    Worker.objects.all().delete()
+    table(Worker, "default").delete()
     namesake.pk, namesake.lease_until = None, timezone.now() + timedelta(hours=1)
-    namesake.save()
+    table(Worker, "default").bulk_create([namesake])
     processes.burst()
     assert wait_for_status(orphan, "succeeded").attempts == 2
 
@@ -71,7 +72,7 @@ def test_a_thawed_worker_changes_nothing(processes, short_lease, ledger):
 def test_a_job_that_kills_whole_hosts_is_bounded(processes, ledger):
     killer = jobs.kill_the_host.using(max_retries=1, retry_delay=0).enqueue()
     for _ in range(5):
-        Worker.objects.all().delete()
+        table(Worker, "default").delete()
         processes.start("jobmaster_worker", "--burst").finish()
     assert wait_for_status(killer, "failed").attempts == 2
     # Only the first start went unrecorded.

@@ -15,6 +15,7 @@ import jobmaster
 from jobmaster import Priority, job
 from jobmaster.models import Job, PublishedJob, Tally, Worker
 from jobmaster.store.cluster import clusters, folding, lanes
+from jobmaster.store.db.transactions import table
 from jobmaster.values import bounds
 from tests.lab import jobs
 from tests.lab.models import Note
@@ -202,7 +203,7 @@ def test_a_held_job_is_onboarded(processes, configure):
 
 def test_without_a_coordinator_nothing_is_onboarded_until_one_runs(processes):
     held = jobs.echo.using(run_after="1h").enqueue()
-    Job.objects.update(run_after=held.created_at)
+    table(Job, "default").update(run_after=held.created_at)
     processes.burst("--no-coordinator")
     wait_for_status(held, "held")
     processes.run("jobmaster_coordinator", "--once")
@@ -231,7 +232,7 @@ def test_an_old_worker_leaves_new_names_and_arguments_alone(processes):
 
 def test_a_job_stored_under_an_alias_runs(processes):
     old = jobs.echo.enqueue(1)
-    Job.objects.update(name="lab.old_echo")
+    table(Job, "default").update(name="lab.old_echo")
     processes.burst()
     assert wait_for_status(old, "succeeded").result == 1
     assert PublishedJob.objects.get(name="lab.old_echo").canonical_name == jobs.echo.name

@@ -8,6 +8,7 @@ import pytest
 from jobmaster.agents.agent import serving
 from jobmaster.agents.agent.changes import Request
 from jobmaster.models import AppliedChange, Job, Schedule
+from jobmaster.store.db.transactions import table
 from tests.agents.fleet import ECHO, FAIL, LAB, NOTHING, failed_job
 from tests.lab import jobs
 
@@ -21,7 +22,7 @@ def ask(operation, request_id=None, seconds=60, **parameters):
 
 def test_rules_go_by_the_canonical_name(configure):
     job = jobs.echo.enqueue()
-    Job.objects.update(name="lab.old_echo")
+    table(Job, "default").update(name="lab.old_echo")
     configure(AGENT={"IS_JOB_TYPE_ALLOWED": ["lab.old_*"]})
     assert ask("cancel", id=str(job.pk), job_name="lab.old_echo")["code"] == 403
     assert ask("enqueue", job_name="lab.old_echo")["code"] == 403

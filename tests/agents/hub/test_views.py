@@ -15,6 +15,7 @@ from jobmaster.coordinator.duty import Turn
 from jobmaster.models import Agent, AgentRequest, AppliedChange
 from jobmaster.store.agents import registrations
 from jobmaster.store.cluster import clusters
+from jobmaster.store.db.transactions import table
 from tests.agents.fleet import ECHO, LAB, TOKEN, Caller, outcome
 
 pytestmark = pytest.mark.django_db(databases=["default", "other"])
@@ -111,7 +112,7 @@ def test_one_agent_can_neither_read_nor_answer_anothers_requests(caller):
 
 def test_the_next_holder_of_a_name_gets_none_of_the_last_ones_requests(caller):
     asked = enqueue(caller.register())
-    Agent.objects.update(online_until=registrations.now())
+    table(Agent, "default").update(online_until=registrations.now())
     heir = Caller(caller.client)
     heir.headers[messages.SECRET_HEADER] = "y" * 40
     heir.register()
@@ -158,7 +159,7 @@ def test_a_coordinator_removes_only_old_records(caller, configure):
     old, new, _ = enqueue(agent), enqueue(agent), enqueue(gone)
     caller.serve()
     past = registrations.now() - timedelta(seconds=1)
-    Agent.objects.filter(pk=gone.pk).update(forget_at=past)
+    table(Agent, "default").filter(pk=gone.pk).update(forget_at=past)
     for model in (AgentRequest, AppliedChange):
         model.objects.filter(pk=old.pk).update(keep_until=past)
     AGENT_RECORDS.run(Turn(clusters.get(), may_judge=True))

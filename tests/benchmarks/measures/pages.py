@@ -3,6 +3,7 @@
 import time
 from datetime import timedelta
 
+from jobmaster.store.db.transactions import table
 from tests.benchmarks.cloning import clone_job
 from tests.benchmarks.contenders import JOBMASTER
 from tests.benchmarks.targets import Target
@@ -86,7 +87,7 @@ def make_originals():
     schedule = Schedule.objects.create(name="yearly", job_name="filler", cron="@yearly")
     job, rare = filler.enqueue(), filler.enqueue()
     drain()
-    Job.objects.filter(pk=rare.pk).update(name=noop.name)
+    table(Job, "default").filter(pk=rare.pk).update(name=noop.name)
     filler.enqueue_many(() for _ in range(100))
     return {"job": str(job.pk), "schedule": str(schedule.pk)}
 

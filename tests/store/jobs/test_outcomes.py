@@ -125,7 +125,7 @@ def test_the_context_and_middleware(configure):
 
 def test_counters_and_sequences_work_beyond_32_bits():
     made = jobs.fail.using(max_retries=5000, retry_delay="1h").enqueue(times=2**40)
-    Job.objects.update(attempts=2**31, retries_used=2000, retry_delay=None)
+    table(Job, "default").update(attempts=2**31, retries_used=2000, retry_delay=None)
     now = made.created_at
     Failure.objects.create(pk=2**31, job=made, attempt=0, started_at=now, finished_at=now)
     if connection.vendor == "postgresql":
@@ -190,7 +190,7 @@ def test_both_ways_of_claiming_agree(how):
         True,
     )
     assert not first.claims[1].job.needs_recorded_start
-    Job.objects.filter(pk=plain[0]).update(status="queued")
+    table(Job, "default").filter(pk=plain[0]).update(status="queued")
     assert [taken.job.args for taken in take(how, after=first.reached).claims] == ["[3]"]
     assert [taken.job.args for taken in take(how).claims] == ["[1]"]
 

@@ -16,6 +16,7 @@ from jobmaster import JobDefinition, Priority, job
 from jobmaster.exceptions import InvalidOption, InvalidPayload
 from jobmaster.models import Job, Schedule, Waitlist, Worker
 from jobmaster.store.cluster import clusters
+from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import recover
 from jobmaster.testing import drain
 from tests.lab import jobs
@@ -184,12 +185,12 @@ def test_a_vanished_workers_slot_is_held_until_its_time_or_a_release(processes, 
     holder = wait_for_status(limited.enqueue("holder", gate="never"), "running")
     assert holder.slot_held_until - holder.started_at > timedelta(hours=1, seconds=14)
     doomed.signal_all(signal.SIGKILL)
-    Worker.objects.all().delete()
+    table(Worker, "default").delete()
     follower = limited.enqueue("follower")
     processes.burst()
     wait_for_status(follower, "blocked")
     with transaction.atomic():
-        Job.objects.filter(pk=holder.pk).update(slot_held_until=timezone.now())
+        table(Job, "default").filter(pk=holder.pk).update(slot_held_until=timezone.now())
         assert recover.recover(clusters.get()) == 1
         transaction.set_rollback(True)
     holder.release()

@@ -9,6 +9,7 @@ from jobmaster.coordinator.loop import run_once
 from jobmaster.exceptions import InvalidSchedule, InvalidTransition
 from jobmaster.models import Job, Log, Schedule
 from jobmaster.store.cluster import clusters
+from jobmaster.store.db.transactions import table
 from jobmaster.store.schedules import firing
 from jobmaster.testing import drain
 from jobmaster.values import bounds
@@ -26,7 +27,7 @@ def history(schedule):
 def hold_key(schedule):
     """As if a worker were running an occurrence."""
     holder = schedule.trigger()
-    Job.objects.filter(pk=holder.pk).update(status="running", scheduled_for=None, schedule=None)
+    table(Job, "default").filter(pk=holder.pk).update(status="running", scheduled_for=None, schedule=None)
     return Job.objects.filter(pk=holder.pk)
 
 
@@ -158,6 +159,8 @@ def test_a_quarantined_schedule_can_be_paused_or_mended_by_saving(create, travel
     Schedule.objects.update(cron="nonsense")
     fire_at("2027-03-01T12:01:00Z")
     paused.pause()
+    mended.refresh_from_db()
+    mended.cron = paused.cron
     mended.save()
     assert set(Schedule.objects.values_list("quarantine", flat=True)) == {""}
     assert [ran.schedule for ran in drain()] == [mended]

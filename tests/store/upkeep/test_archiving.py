@@ -220,7 +220,7 @@ def test_an_archived_cluster_is_read_only_through_every_public_path(archive_anyw
         return [list(table(model, second_database).values()) for model in (Job, Failure, Log, Schedule)]
 
     (pk,) = add_history(old_jobs(status="failed"))
-    Job.objects.update(schedule=retired())
+    table(Job, "default").update(schedule=retired())
     coordinate()
     before, accepted = everything(), []
     for name, write in WRITES.items():
@@ -247,7 +247,7 @@ def test_an_instance_read_before_it_was_archived_is_read_only_too(archive, confi
 def test_no_row_is_linked_into_an_archive_or_out_of_it(archive, configure, relation, method):
     def family(schedule):
         (pk,) = add_history(old_jobs())
-        Job.objects.filter(pk=pk).update(schedule=schedule)
+        table(Job, "default").filter(pk=pk).update(schedule=schedule)
         return schedule if relation == "jobs" else Job.objects.get(pk=pk)
 
     def link(owner, donor):

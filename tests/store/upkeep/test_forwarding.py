@@ -29,7 +29,7 @@ def remaining():
 
 
 def set_status(job, status, **more):
-    Job.objects.using(job._state.db).filter(pk=job.pk).update(status=status, **more)
+    table(Job, job._state.db).filter(pk=job.pk).update(status=status, **more)
 
 
 def test_held_and_new_jobs_and_schedules_are_forwarded_while_buckets_drain(migrate_anywhere):

@@ -15,6 +15,7 @@ from jobmaster.coordinator.duty import Turn
 from jobmaster.exceptions import InvalidOption
 from jobmaster.models import Dependency, Failure, Job, Log, Purge, Schedule
 from jobmaster.store.cluster import clusters
+from jobmaster.store.db.transactions import table
 from jobmaster.store.upkeep import purge_jobs
 from jobmaster.testing import drain
 from tests.lab.jobs import nothing
@@ -43,7 +44,7 @@ def test_expired_jobs_go_with_their_failures_and_logs_and_nothing_else_does():
         add_history(old_jobs(2, status))
     unfinished = nothing.enqueue_many([()] * 5)
     for pk, status in zip(unfinished, Job.WAITING + Job.ACTIVE, strict=True):
-        Job.objects.filter(pk=pk).update(status=status, created_at=timezone.now() - DAY)
+        table(Job, "default").filter(pk=pk).update(status=status, created_at=timezone.now() - DAY)
     kept = add_history(unfinished + old_jobs(age=timedelta(minutes=59)))
 
     assert (purge_jobs.count(expired()), purge_jobs.count(expired(), at_most=3)) == (8, 3)
@@ -281,7 +282,7 @@ def test_a_retired_schedule_goes_and_its_job_still_runs():
     schedule, active, recent = retired(), hourly(), hourly("recent")
     recent.retire()
     job = nothing.enqueue()
-    Job.objects.update(schedule=schedule)
+    table(Job, "default").update(schedule=schedule)
     kept = Invoice.objects.create(schedule=retired("invoiced")).schedule
     Receipt.objects.create(schedule=schedule)
     coordinate()
