@@ -5,11 +5,13 @@ from django.db import models
 from django.db.models import Index, Q
 from django.utils.translation import gettext_lazy as _
 
+from jobmaster.models.exact_fields import DateTimeField, TextField
+from jobmaster.models.tracked import Tracked, TrackedQuerySet
 from jobmaster.values import bounds
 from jobmaster.values.ids import new_id
 
 
-class Agent(models.Model):
+class Agent(Tracked):
     """On a hub: an installation that has dialled in. Every time here is by the clock of the hub's database."""
 
     class Status(models.TextChoices):
@@ -25,12 +27,16 @@ class Agent(models.Model):
     shares_payloads = models.BooleanField(default=False)
     # Its latest word on its health, clusters and counts.
     report = models.JSONField(null=True, blank=True)
-    last_heard_at = models.DateTimeField()
-    online_until = models.DateTimeField()
+    last_heard_at = DateTimeField()
+    online_until = DateTimeField()
     said_goodbye = models.BooleanField(default=False)
-    forget_at = models.DateTimeField(db_index=True)
+    forget_at = DateTimeField(db_index=True)
     # Until then an operator is looking at it, and it is told to poll quickly.
-    watched_until = models.DateTimeField()
+    watched_until = DateTimeField()
+
+    READ_ONLY = "Only the agent itself reports on it. Use delete() to make it register anew."
+    JSON_FIELDS = ("report",)
+    objects = TrackedQuerySet["Agent"].as_manager()
 
     class Meta:
         verbose_name = _("agent")
@@ -66,21 +72,21 @@ class AgentRequest(models.Model):
     agent = models.ForeignKey("jobmaster.Agent", models.CASCADE, "requests", db_index=False)
     operation = models.CharField(max_length=30)
     # JSON. Emptied once it is answered, since an enqueue's arguments may be secret.
-    parameters = models.TextField()
+    parameters = TextField()
     payloads = models.BooleanField(default=False)
     # Equal for reads that ask the same, so that they can share an answer. Blank for a change.
     question = models.CharField(max_length=64, blank=True)
-    description = models.TextField(blank=True)
+    description = TextField(blank=True)
     requested_by = models.CharField(max_length=255)
-    created_at = models.DateTimeField()
-    deadline = models.DateTimeField()
-    taken_at = models.DateTimeField(null=True, blank=True)
-    answered_at = models.DateTimeField(null=True, blank=True)
+    created_at = DateTimeField()
+    deadline = DateTimeField()
+    taken_at = DateTimeField(null=True, blank=True)
+    answered_at = DateTimeField(null=True, blank=True)
     code = models.SmallIntegerField(null=True, blank=True)
     # JSON, as text because jsonb would reorder it.
-    answer = models.TextField(blank=True)
-    reason = models.TextField(blank=True)
-    keep_until = models.DateTimeField(db_index=True)
+    answer = TextField(blank=True)
+    reason = TextField(blank=True)
+    keep_until = DateTimeField(db_index=True)
 
     class Meta:
         default_permissions = ()
@@ -114,7 +120,7 @@ class AppliedChange(models.Model):
 
     id = models.UUIDField(primary_key=True, editable=False)
     answer = models.JSONField()
-    keep_until = models.DateTimeField(db_index=True)
+    keep_until = DateTimeField(db_index=True)
 
     class Meta:
         default_permissions = ()

@@ -5,12 +5,13 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from django.db import models
 
-from jobmaster.models.django_internals import chosen_database
+from jobmaster.models.django_internals import chosen_database, forget_results, refuse_slice
+from jobmaster.models.tracked import Tracked, TrackedQuerySet, Values
 
 Row = TypeVar("Row", bound="Clustered")
 
 
-class ClusteredQuerySet(models.QuerySet[Row]):
+class ClusteredQuerySet(TrackedQuerySet[Row]):
     def in_cluster(self, name: str) -> Self:
         """The rows of one cluster, read from its own database."""
         from jobmaster.store.cluster import clusters
@@ -18,52 +19,59 @@ class ClusteredQuerySet(models.QuerySet[Row]):
         cluster = clusters.get(name)
         return self.using(cluster.database).filter(**{self.model.CLUSTER_PATH: cluster.name})
 
-    def bulk_create(self, objs: Iterable[Row], *args: Any, **kwargs: Any) -> list[Row]:
-        from jobmaster.store.cluster import clusters
-
-        objs = list(objs)
-        if clusters.archived_names():
-            for name in {name for row in objs for name in row._named_clusters()}:
-                clusters.refuse_archived(name)
-        return super().bulk_create(objs, *args, **kwargs)
-
-    def bulk_update(self, objs: Iterable[Row], *args: Any, **kwargs: Any) -> int:
-        """Checked beforehand, because an error inside Django's own would break the caller's transaction."""
+    def bulk_update(self, objs: Iterable[Row], fields: Iterable[str], batch_size: int | None = None) -> int:
         objs = list(objs)
         for row in objs:
             row._refuse_archived(chosen_database(self))
-        return super().bulk_update(objs, *args, **kwargs)
+        return super().bulk_update(objs, fields, batch_size)
 
     def update(self, **kwargs: Any) -> int:
         from jobmaster.store.cluster import clusters
 
+        refuse_slice(self, "update")
         if isinstance(kwargs.get("cluster"), str):
             clusters.refuse_archived(kwargs["cluster"])
         for value in kwargs.values():
             if isinstance(value, Clustered):
                 value._refuse_archived(None)
         clusters.refuse_archived_rows(self)
-        return super().update(**kwargs)
+        forget_results(self)
+        return self.using(clusters.write_database(self))._update_rows(kwargs)
 
     def delete(self) -> tuple[int, dict[str, int]]:
         from jobmaster.store.cluster import clusters
 
+        refuse_slice(self, "delete")
         clusters.refuse_archived_rows(self)
-        return super().delete()
+        forget_results(self)
+        return self.using(clusters.write_database(self))._delete_rows()
 
     # As on Django's own: a manager must not delete everything. Templates are kept off by `alters_data`, inherited.
     delete.queryset_only = True  # type: ignore[attr-defined]
 
+    def _check_new(self, rows: list[Row], db: str, overwritten: list[str]) -> None:
+        from jobmaster.store.cluster import clusters
 
-class Clustered(models.Model):
+        if clusters.archived_names():
+            for name in {name for row in rows for name in row._named_clusters()}:
+                clusters.refuse_archived(name)
+
+    def _update_rows(self, values: Values) -> int:
+        return super().update(**values)
+
+    def _delete_rows(self) -> tuple[int, dict[str, int]]:
+        return super().delete()
+
+
+class Clustered(Tracked):
     CLUSTER_PATH: ClassVar[str] = "cluster"
 
     class Meta:
         abstract = True
 
-    def save(self, *args: Any, **kwargs: Any) -> None:
-        self._refuse_archived(kwargs.get("using"))
-        super().save(*args, **kwargs)
+    def _store(self, using: str | None, named: list[str] | None, *, is_new: bool) -> None:
+        self._refuse_archived(using)
+        super()._store(using, named, is_new=is_new)
 
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
         self._refuse_archived(kwargs.get("using"))

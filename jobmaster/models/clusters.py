@@ -1,15 +1,60 @@
+from collections.abc import Iterable
 from typing import Any
 
-from django.db import models
+from django.db import models, router
 from django.utils.translation import gettext_lazy as _
 
 from jobmaster.conf.sections import ClusterSettings
+from jobmaster.exceptions import InvalidTransition
+from jobmaster.models.django_internals import forget_results, refuse_slice
+from jobmaster.models.exact_fields import DateTimeField, TextField
 from jobmaster.models.fields import DurationField, cluster_field, payload_field
+from jobmaster.models.jobs import Job
+from jobmaster.models.tracked import Tracked, TrackedQuerySet
 from jobmaster.values import bounds
 from jobmaster.values.ids import new_id
 
 
-class Cluster(models.Model):
+class ClusterQuerySet(TrackedQuerySet["Cluster"]):
+    """Clusters are few, so each write goes row by row, through the rules."""
+
+    def update(self, **kwargs: Any) -> int:
+        from jobmaster.store.upkeep import cluster_edits
+
+        refuse_slice(self, "update")
+        forget_results(self)
+        return cluster_edits.update(self, kwargs)
+
+    def bulk_create(
+        self,
+        objs: Iterable["Cluster"],
+        batch_size: int | None = None,
+        ignore_conflicts: bool = False,
+        update_conflicts: bool = False,
+        update_fields: Any = None,
+        unique_fields: Any = None,
+    ) -> list["Cluster"]:
+        from jobmaster.store.upkeep import cluster_edits
+
+        with cluster_edits.taking_turns() as db:
+            for row in (objs := list(objs)):
+                if not (ignore_conflicts or update_conflicts) or not Cluster.objects.using(db).filter(pk=row.pk):
+                    row.save(force_insert=True)
+                elif update_conflicts:
+                    row.save(update_fields=update_fields)
+        return objs
+
+    def delete(self) -> tuple[int, dict[str, int]]:
+        from jobmaster.store.upkeep import cluster_edits, cluster_rules
+
+        with cluster_edits.taking_turns():
+            cluster_rules.validate_deletion_of_all(list(self.all()))
+            return super().delete()
+
+    delete.queryset_only = True  # type: ignore[attr-defined]
+
+
+class Cluster(Tracked):
     """The settings of a cluster that are edited in the admin. A key in a process's own settings wins over its field."""
 
     class Mode(models.TextChoices):
@@ -35,6 +80,9 @@ class Cluster(models.Model):
     )
     disabled_priorities = models.JSONField(default=list, blank=True)
 
+    JSON_FIELDS = ("disabled_priorities",)
+    objects = ClusterQuerySet.as_manager()
+
     class Meta:
         verbose_name = _("cluster")
         ordering = ["name"]
@@ -42,22 +90,25 @@ class Cluster(models.Model):
     def __str__(self) -> str:
         return self.name
 
-    def save(self, *args: Any, **kwargs: Any) -> None:
-        from jobmaster.store.cluster import clusters
-        from jobmaster.store.upkeep import cluster_rules
+    def save(self, force_insert: Any = False, *args: Any, **kwargs: Any) -> None:
+        from jobmaster.store.upkeep import cluster_edits
 
-        cluster_rules.validate(self)
-        super().save(*args, **kwargs)
-        clusters.forget()
+        if force_insert:
+            cluster_edits.create(self)
+        else:
+            super().save(force_insert, *args, **kwargs)
+
+    def _store(self, using: str | None, named: list[str] | None, *, is_new: bool) -> None:
+        from jobmaster.store.upkeep import cluster_edits
+
+        cluster_edits.save(self, named)
 
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
-        from jobmaster.store.cluster import clusters
-        from jobmaster.store.upkeep import cluster_rules
+        from jobmaster.store.upkeep import cluster_edits, cluster_rules
 
-        cluster_rules.validate_deletion(self)
-        deleted = super().delete(*args, **kwargs)
-        clusters.forget()
-        return deleted
+        with cluster_edits.taking_turns():
+            cluster_rules.validate_deletion(self)
+            return super().delete(*args, **kwargs)
 
     def clean(self) -> None:
         from jobmaster.store.upkeep import cluster_rules
@@ -80,7 +131,16 @@ class Lane(models.Model):
         return self.name
 
 
-class Worker(models.Model):
+class WorkerQuerySet(TrackedQuerySet["Worker"]):
+    def delete(self) -> tuple[int, dict[str, int]]:
+        for worker in self.all():
+            worker._refuse_if_busy()
+        return super().delete()
+
+    delete.queryset_only = True  # type: ignore[attr-defined]
+
+
+class Worker(Tracked):
     """A process that runs a cluster's jobs, coordinates it, or both. It is live until `lease_until`."""
 
     id = models.UUIDField(primary_key=True, default=new_id, editable=False)
@@ -98,10 +158,14 @@ class Worker(models.Model):
     # What holds it up, for health: each a code, a message and perhaps a lane. None quotes a payload.
     troubles = models.JSONField(default=list, blank=True)
     job_names = models.JSONField(default=list, blank=True)
-    started_at = models.DateTimeField()
-    heartbeat_at = models.DateTimeField()
-    lease_until = models.DateTimeField()
+    started_at = DateTimeField()
+    heartbeat_at = DateTimeField()
+    lease_until = DateTimeField()
     stop_requested = models.BooleanField(default=False)
+
+    READ_ONLY = "Only its process writes a worker's row. Use stop(), or release() on its jobs."
+    JSON_FIELDS = ("lanes", "troubles", "job_names")
+    objects = WorkerQuerySet.as_manager()
 
     class Meta:
         verbose_name = _("worker")
@@ -109,6 +173,19 @@ class Worker(models.Model):
 
     def __str__(self) -> str:
         return f"{self.hostname}:{self.pid}"
+
+    def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
+        self._refuse_if_busy()
+        return super().delete(*args, **kwargs)
+
+    def _refuse_if_busy(self) -> None:
+        """Without its row it would be taken for dead, and the jobs that it is running would be run again."""
+        from jobmaster.store.db import clock
+
+        db = router.db_for_write(Worker, instance=self)
+        is_live = Worker.objects.using(db).filter(pk=self.pk, lease_until__gt=clock.now(db)).exists()
+        if is_live and Job.objects.using(db).filter(status__in=Job.ACTIVE, worker_id=self.pk).exists():
+            raise InvalidTransition(f"The worker {self} is live and has jobs. Use stop(), or release() on its jobs.")
 
     def serves(self, lane: str) -> bool:
         return self.runs_jobs and (lane in self.lanes or "*" in self.lanes)
@@ -118,6 +195,7 @@ class Worker(models.Model):
         from jobmaster.store.cluster import workers
 
         workers.request_stop(self)
+        self.mark_saved(["stop_requested"])
 
 
 class PublishedJob(models.Model):
@@ -128,7 +206,7 @@ class PublishedJob(models.Model):
     options = models.JSONField()
     parameters = payload_field()
     # When a live worker last had it.
-    seen_at = models.DateTimeField(null=True)
+    seen_at = DateTimeField(null=True)
 
     class Meta:
         default_permissions = ()
@@ -142,8 +220,8 @@ class Problem(models.Model):
 
     cluster = cluster_field()
     duty = models.CharField(max_length=50)
-    message = models.TextField()
-    seen_at = models.DateTimeField()
+    message = TextField()
+    seen_at = DateTimeField()
 
     class Meta:
         default_permissions = ()
@@ -157,13 +235,13 @@ class Purge(models.Model):
     """A purge too large for a request, which coordinators carry out."""
 
     cluster = cluster_field()
-    finished_before = models.DateTimeField()
+    finished_before = DateTimeField()
     statuses = models.JSONField(default=list)
     total = models.BigIntegerField(default=0)
     done = models.BigIntegerField(default=0)
     requested_by = models.CharField(max_length=255, blank=True)
-    created_at = models.DateTimeField()
-    finished_at = models.DateTimeField(null=True, blank=True)
+    created_at = DateTimeField()
+    finished_at = DateTimeField(null=True, blank=True)
 
     class Meta:
         default_permissions = ()
@@ -178,7 +256,7 @@ class Move(models.Model):
     id = models.UUIDField(primary_key=True, default=new_id)
     cluster = cluster_field()
     target = cluster_field()
-    target_database = models.TextField()
+    target_database = TextField()
     model_name = models.CharField(max_length=8)
     ids = models.JSONField()
     # Those of `ids` that were deleted here, and so belong to the target. Null until that is decided, once and for all.

@@ -33,6 +33,15 @@ def is_sliced(rows: models.QuerySet[Any]) -> bool:
     return rows.query.is_sliced
 
 
+def is_subquery(compiler: Any) -> bool:
+    return bool(compiler.query.subquery)
+
+
+def refuse_slice(rows: models.QuerySet[Any], verb: str) -> None:
+    if is_sliced(rows):
+        raise TypeError(f"Cannot {verb} a query once a slice has been taken.")
+
+
 def forget_results(rows: models.QuerySet[Any]) -> None:
     """As Django does after `update()` and `delete()`."""
     rows._result_cache = None
@@ -45,6 +54,24 @@ def delete_in_one_statement(rows: models.QuerySet[Any]) -> None:
 def write_row(row: models.Model, db: str, **options: Any) -> None:
     """Django's own saving, with its signals, past all that a model overrides."""
     models.Model.save_base(row, using=db, **options)
+
+
+class SavedOnlyBySave(models.Model):
+    """`loaddata` still writes rows as they are: it calls Django's own method, as `write_row` does."""
+
+    class Meta:
+        abstract = True
+
+    def save_base(self, raw: bool = False, *args: Any, **kwargs: Any) -> None:
+        self.save(*args, **kwargs)
+
+
+def is_called_by(kind: type) -> bool:
+    """Whether the caller was itself called by a method of such an object.
+
+    A serializer asks a field for its value as a form does, and needs another answer.
+    """
+    return isinstance(sys._getframe(2).f_locals.get("self"), kind)
 
 
 def quoted(db: str, template: str, values: list[Any]) -> str:

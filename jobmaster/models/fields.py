@@ -1,14 +1,18 @@
 """Model fields that take values as the rest of the API does."""
 
 from datetime import timedelta
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from django import forms
 from django.core.exceptions import ValidationError
 from django.db import models
 
+from jobmaster.models.django_internals import is_subquery
+from jobmaster.models.exact_fields import PayloadField
 from jobmaster.values import bounds
 from jobmaster.values.durations import format_duration, parse_duration
+from jobmaster.values.options import NEVER, format_timeout
 from jobmaster.values.payload import PayloadDecoder, PayloadEncoder
 from jobmaster.values.priority import Priority
 
@@ -20,7 +24,7 @@ else:
 
 
 def payload_field(**options: Any) -> Any:
-    return models.JSONField(encoder=PayloadEncoder, decoder=PayloadDecoder, blank=True, **options)
+    return PayloadField(encoder=PayloadEncoder, decoder=PayloadDecoder, blank=True, **options)
 
 
 def cluster_field(**options: Any) -> "models.CharField[str, str]":
@@ -39,6 +43,10 @@ def _duration(value: Any) -> timedelta | None:
         raise ValidationError(str(error), code="invalid") from None
 
 
+def _timeout(value: Any) -> timedelta | None:
+    return _duration(NEVER if isinstance(value, str) and value.strip().lower() == "never" else value)
+
+
 class DurationFormField(forms.DurationField):
     def prepare_value(self, value: Any) -> Any:
         return format_duration(value) if isinstance(value, timedelta) else value
@@ -47,21 +55,40 @@ class DurationFormField(forms.DurationField):
         return _duration(value)
 
 
+class TimeoutFormField(DurationFormField):
+    def prepare_value(self, value: Any) -> Any:
+        return format_timeout(value) if isinstance(value, timedelta) else value
+
+    def to_python(self, value: Any) -> timedelta | None:
+        return _timeout(value)
+
+
 class DurationField(_DurationField):
     """Also takes seconds, and text such as "1h30m"."""
 
     def to_python(self, value: Any) -> timedelta | None:
-        return _duration(value)
+        return _timeout(value) if self.name == "timeout" else _duration(value)
 
     def get_db_prep_value(self, value: Any, connection: Any, prepared: bool = False) -> Any:
-        return super().get_db_prep_value(_duration(value), connection, prepared)
+        return super().get_db_prep_value(self.to_python(value), connection, prepared)
 
     def value_to_string(self, obj: models.Model) -> str:
-        value = _duration(self.value_from_object(obj))
-        return "" if value is None else format_duration(value)
+        value = self.to_python(self.value_from_object(obj))
+        if value is None:
+            return ""
+        return f"{value.total_seconds():f}" if value.microseconds % 1000 else format_duration(value)
+
+    def select_format(self, compiler: Any, sql: str, params: Any) -> Any:
+        """As seconds, since psycopg reads intervals in one IntervalStyle only. An outer query needs the interval."""
+        is_interval = compiler.connection.features.has_native_duration_field
+        return f"extract(epoch FROM {sql})" if is_interval and not is_subquery(compiler) else sql, params
+
+    def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
+        return timedelta(microseconds=int(value * 1_000_000)) if isinstance(value, Decimal) else value
 
     def formfield(self, *args: Any, **kwargs: Any) -> Any:
-        return super().formfield(*args, **{"form_class": DurationFormField, **kwargs})
+        form_class = TimeoutFormField if self.name == "timeout" else DurationFormField
+        return super().formfield(*args, **{"form_class": form_class, **kwargs})
 
 
 class PriorityField(_SmallIntegerField):

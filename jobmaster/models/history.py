@@ -5,13 +5,28 @@ from django.db.models import Index, Q
 from django.utils.translation import gettext_lazy as _
 
 from jobmaster.models.clustered import Clustered, ClusteredQuerySet
+from jobmaster.models.exact_fields import DateTimeField, TextField
 from jobmaster.models.fields import cluster_field
 from jobmaster.models.relations import ClusteredKey
 from jobmaster.values import bounds
 from jobmaster.values.attempts import Ending
 
 
-class Failure(Clustered):
+class PartOfAJob(Clustered):
+    class Meta:
+        abstract = True
+
+    def _store(self, using: str | None, named: list[str] | None, *, is_new: bool) -> None:
+        from jobmaster.store.cluster import lookup
+
+        self._refuse_archived(using)
+        if (job_id := getattr(self, "job_id", None)) and (is_new or "job_id" in self.changed_fields()):
+            # With no constraint in the database, nothing would ever remove a row that is not beside its job.
+            using = lookup.get_job(job_id)._state.db
+        super()._store(using, named, is_new=is_new)
+
+
+class Failure(PartOfAJob):
     """An attempt that did not succeed."""
 
     class Kind(models.TextChoices):
@@ -26,11 +41,11 @@ class Failure(Clustered):
     job = ClusteredKey("jobmaster.Job", models.CASCADE, "failures", db_constraint=False, db_index=False)
     attempt = models.BigIntegerField()
     kind = models.CharField(max_length=11, choices=Kind)
-    error = models.TextField(blank=True)
-    traceback = models.TextField(blank=True)
+    error = TextField(blank=True)
+    traceback = TextField(blank=True)
     worker_id = models.UUIDField(null=True, blank=True)
-    started_at = models.DateTimeField()
-    finished_at = models.DateTimeField()
+    started_at = DateTimeField()
+    finished_at = DateTimeField()
 
     CLUSTER_PATH = "job__cluster"
     objects = ClusteredQuerySet["Failure"].as_manager()
@@ -45,7 +60,7 @@ class Failure(Clustered):
         return f"attempt {self.attempt} of {self.job_id}"
 
 
-class Log(Clustered):
+class Log(PartOfAJob):
     """A line that a job logged or, without a job, an event in a cluster."""
 
     cluster = cluster_field()
@@ -53,10 +68,10 @@ class Log(Clustered):
         "jobmaster.Job", models.CASCADE, "logs", null=True, blank=True, db_constraint=False, db_index=False
     )
     attempt = models.BigIntegerField(null=True, blank=True)
-    created_at = models.DateTimeField()
+    created_at = DateTimeField()
     level = models.IntegerField()
     logger = models.CharField(max_length=bounds.NAME_LENGTH)
-    message = models.TextField()
+    message = TextField()
 
     objects = ClusteredQuerySet["Log"].as_manager()
 
@@ -90,7 +105,7 @@ class Tally(models.Model):
     name = models.CharField(max_length=bounds.NAME_LENGTH)
     # A finished status, or "retried" for a failed attempt that is not the last.
     outcome = models.CharField(max_length=9)
-    at = models.DateTimeField()
+    at = DateTimeField()
     # Seconds covered from `at`; 0 until the row is folded.
     span = models.IntegerField(default=0)
     count = models.BigIntegerField()

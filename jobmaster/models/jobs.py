@@ -1,13 +1,17 @@
 from typing import Any
 
-from django.db import models
+from django.core.exceptions import ValidationError
+from django.db import models, router
 from django.db.models import Index, Q, UniqueConstraint
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from jobmaster.exceptions import InvalidTransition, JobMasterError
 from jobmaster.models.clustered import ClusteredQuerySet, Movable
+from jobmaster.models.exact_fields import DateTimeField, TextField
 from jobmaster.models.fields import DurationField, PriorityField, cluster_field, key_field, payload_field
 from jobmaster.models.relations import ScheduleKey
+from jobmaster.models.tracked import Values
 from jobmaster.values import bounds
 from jobmaster.values.ids import new_id
 from jobmaster.values.options import STOP_GRACE
@@ -36,6 +40,24 @@ class JobQuerySet(ClusteredQuerySet["Job"]):
         from jobmaster.store.jobs import operations
 
         return operations.RELEASE.apply_to_all(self)
+
+    def _check_new(self, rows: list["Job"], db: str, overwritten: list[str]) -> None:
+        from jobmaster.store.jobs import edits
+
+        if overwritten:
+            raise InvalidTransition("bulk_create() cannot overwrite jobs. Use bulk_update().")
+        for job in rows:
+            edits.check_new(job).require_in(db)
+
+    def _update_rows(self, values: Values) -> int:
+        from jobmaster.store.jobs import edits
+
+        return edits.update(self, values)
+
+    def _delete_rows(self) -> tuple[int, dict[str, int]]:
+        from jobmaster.store.jobs import deleting
+
+        return deleting.delete_all(self)
 
 
 def _key_index(kind: str) -> Index:
@@ -80,7 +102,7 @@ class Job(Movable):
     status = models.CharField(max_length=9, choices=Status, default=Status.QUEUED)
     lane = models.CharField(max_length=bounds.SHORT_NAME_LENGTH, default="default")
     priority = PriorityField(choices=Priority, default=Priority.MEDIUM)
-    run_after = models.DateTimeField(default=timezone.now)
+    run_after = DateTimeField(default=timezone.now)
     timeout = DurationField(default=60)
     stop_grace = DurationField(default=STOP_GRACE, db_default=STOP_GRACE)
     max_retries = models.IntegerField(default=0)
@@ -90,20 +112,20 @@ class Job(Movable):
     attempts = models.BigIntegerField(default=0)
     retries_used = models.IntegerField(default=0)
     result = payload_field(null=True)
-    error = models.TextField(blank=True, default="")
+    error = TextField(blank=True, default="")
     progress = models.JSONField(null=True, blank=True)
     log_lines = models.IntegerField(default=0)
-    created_at = models.DateTimeField(default=timezone.now)
-    started_at = models.DateTimeField(null=True, blank=True)
+    created_at = DateTimeField(default=timezone.now)
+    started_at = DateTimeField(null=True, blank=True)
     # Set exactly when the status is one of FINISHED.
-    finished_at = models.DateTimeField(null=True, blank=True)
+    finished_at = DateTimeField(null=True, blank=True)
 
     # The fencing token: new for each claim, and set exactly when the status is one of ACTIVE.
     claim = models.UUIDField(null=True, blank=True)
     # The worker that holds the claim, or held the last one.
     worker_id = models.UUIDField(null=True, blank=True)
     # Until then a job with a slot may still be running, even if its worker has vanished.
-    slot_held_until = models.DateTimeField(null=True, blank=True)
+    slot_held_until = DateTimeField(null=True, blank=True)
     recovered = models.BooleanField(default=False)
     cancel_requested = models.BooleanField(default=False)
 
@@ -124,11 +146,12 @@ class Job(Movable):
     schedule = ScheduleKey(
         "jobmaster.Schedule", models.SET_NULL, "jobs", null=True, blank=True, db_constraint=False, db_index=False
     )
-    scheduled_for = models.DateTimeField(null=True, blank=True)
+    scheduled_for = DateTimeField(null=True, blank=True)
     scheduled_zone = models.CharField(max_length=64, null=True, blank=True)
     # The schedule's policy, on an occurrence that may be skipped or superseded.
     overlap = models.CharField(max_length=5, null=True, blank=True)
 
+    JSON_FIELDS = ("args", "kwargs", "metadata", "retry_delay", "result", "progress")
     objects = JobQuerySet.as_manager()
 
     class Meta:
@@ -185,12 +208,27 @@ class Job(Movable):
     def __str__(self) -> str:
         return f"{self.name} {self.id}"
 
-    def save(self, *args: Any, **kwargs: Any) -> None:
-        from jobmaster.store.cluster import clusters
+    def _store(self, using: str | None, named: list[str] | None, *, is_new: bool) -> None:
+        from jobmaster.store.jobs import edits
 
-        self.cluster = self.cluster or clusters.get().name
-        # Otherwise Django would insert again a job that has been purged or moved, and it might run twice.
-        super().save(*args, **kwargs | {"force_update": not self._state.adding})
+        self._refuse_archived(using)
+        if is_new:
+            edits.create(self)
+        else:
+            edits.save(self, named)
+
+    def delete(self, using: Any = None, keep_parents: bool = False) -> tuple[int, dict[str, int]]:
+        from jobmaster.store.jobs import deleting
+
+        return deleting.delete_one(self, using or router.db_for_write(Job, instance=self))
+
+    def clean(self) -> None:
+        from jobmaster.store.jobs import edits
+
+        try:
+            edits.validate(self)
+        except JobMasterError as error:
+            raise ValidationError(str(error)) from None
 
     @property
     def is_finished(self) -> bool:

@@ -1,5 +1,6 @@
 from django.db import models
 
+from jobmaster.models.exact_fields import DateTimeField
 from jobmaster.models.fields import cluster_field
 from jobmaster.values import bounds
 
@@ -10,7 +11,7 @@ class Waitlist(models.Model):
     cluster = cluster_field()
     kind = models.CharField(max_length=11)
     key = models.CharField(max_length=bounds.KEY_LENGTH)
-    check_at = models.DateTimeField()
+    check_at = DateTimeField()
 
     class Meta:
         default_permissions = ()
@@ -26,7 +27,7 @@ class RateUse(models.Model):
 
     cluster = cluster_field()
     key = models.CharField(max_length=bounds.KEY_LENGTH)
-    expires_at = models.DateTimeField()
+    expires_at = DateTimeField()
 
     class Meta:
         default_permissions = ()

@@ -8,7 +8,9 @@ from django.utils.translation import gettext_lazy as _
 
 from jobmaster.exceptions import InvalidSchedule, JobMasterError
 from jobmaster.models.clustered import ClusteredQuerySet, Movable
+from jobmaster.models.exact_fields import DateTimeField, TextField
 from jobmaster.models.fields import DurationField, PriorityField, cluster_field, payload_field
+from jobmaster.models.tracked import Values
 from jobmaster.values import bounds
 from jobmaster.values.ids import new_id
 from jobmaster.values.priority import Priority
@@ -18,7 +20,30 @@ if TYPE_CHECKING:
 
 
 class ScheduleQuerySet(ClusteredQuerySet["Schedule"]):
-    pass
+    def _check_new(self, rows: list["Schedule"], db: str, overwritten: list[str]) -> None:
+        from jobmaster.store.schedules import edits
+
+        for schedule in rows:
+            edits.check_new(schedule, db)
+        for schedule in rows if overwritten else ():
+            namesake = Q(cluster=schedule.cluster, name=schedule.name) | Q(pk=schedule.pk)
+            edits.check_fields(Schedule.objects.using(db).filter(namesake), overwritten)
+
+    def _update_rows(self, values: Values) -> int:
+        from jobmaster.store.schedules import edits
+
+        with edits.held_still(self):
+            edits.check_fields(self, Schedule.attnames(values))
+            count = super()._update_rows(values)
+            if "status" in values:
+                edits.date_retirements(self.db)
+        return count
+
+    def _delete_rows(self) -> tuple[int, dict[str, int]]:
+        from jobmaster.store.schedules import edits
+
+        with edits.held_still(self):
+            return super()._delete_rows()
 
 
 class Schedule(Movable):
@@ -48,8 +73,8 @@ class Schedule(Movable):
     cron = models.CharField(max_length=200, blank=True)
     every = models.CharField(max_length=100, blank=True)
     time_zone = models.CharField(max_length=64, blank=True)
-    start_at = models.DateTimeField(null=True, blank=True)
-    end_at = models.DateTimeField(null=True, blank=True)
+    start_at = DateTimeField(null=True, blank=True)
+    end_at = DateTimeField(null=True, blank=True)
 
     status = models.CharField(max_length=7, choices=Status, default=Status.ACTIVE)
     misfire = models.CharField(max_length=8, choices=Misfire, default=Misfire.LATEST)
@@ -65,18 +90,19 @@ class Schedule(Movable):
     metadata = payload_field(default=dict)
 
     # The rest belongs to the store. The cursor is the first instant not yet dealt with.
-    next_run_at = models.DateTimeField(null=True, editable=False)
+    next_run_at = DateTimeField(null=True, editable=False)
     # The timing and the zone that the cursor was worked out for, so that a change is noticed however it was made.
     cursor_timing = models.CharField(max_length=300, blank=True, editable=False)
     cursor_zone = models.CharField(max_length=64, blank=True, editable=False)
-    last_run_at = models.DateTimeField(null=True, editable=False)
-    created_at = models.DateTimeField(null=True, editable=False)
-    retired_at = models.DateTimeField(null=True, editable=False)
+    last_run_at = DateTimeField(null=True, editable=False)
+    created_at = DateTimeField(null=True, editable=False)
+    retired_at = DateTimeField(null=True, editable=False)
     # Why an active schedule cannot fire. It is tried again now and then.
-    quarantine = models.TextField(blank=True, editable=False)
+    quarantine = TextField(blank=True, editable=False)
     from_code = models.BooleanField(default=False, editable=False)
     code_digest = models.CharField(max_length=64, blank=True, editable=False)
 
+    JSON_FIELDS = ("args", "kwargs", "metadata", "retry_delay")
     objects = ScheduleQuerySet.as_manager()
 
     class Meta:
@@ -102,11 +128,23 @@ class Schedule(Movable):
     def __str__(self) -> str:
         return self.name
 
-    def save(self, *args: Any, **kwargs: Any) -> None:
+    def _store(self, using: str | None, named: list[str] | None, *, is_new: bool) -> None:
         """Validate, and write to the cluster's database, whatever `using` says."""
         from jobmaster.store.schedules import saving
 
-        saving.save(self, kwargs.get("update_fields"))
+        if is_new:
+            saving.create(self)
+        else:
+            saving.save(self, named)
+
+    def delete(self, using: Any = None, keep_parents: bool = False) -> tuple[int, dict[str, int]]:
+        """From wherever it is now."""
+        from jobmaster.store.cluster import lookup
+        from jobmaster.store.schedules import edits
+
+        db = (lookup.find_schedule(self.pk) or self)._state.db or using
+        with edits.held_still(Schedule.objects.using(db).filter(pk=self.pk)):
+            return super().delete(using=db)
 
     def clean(self) -> None:
         from jobmaster.store.schedules import saving
@@ -166,8 +204,8 @@ class Declaration(models.Model):
     name = models.CharField(max_length=bounds.NAME_LENGTH)
     digest = models.CharField(max_length=64)
     fields = payload_field()
-    appeared_at = models.DateTimeField()
-    declared_until = models.DateTimeField()
+    appeared_at = DateTimeField()
+    declared_until = DateTimeField()
 
     class Meta:
         default_permissions = ()

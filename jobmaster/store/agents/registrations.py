@@ -54,7 +54,9 @@ def register(name: str, secret_hash: str, **about: Any) -> Agent:
             _end_requests(agent, moment)
             about["report"] = None
         fields = about | _heard(moment) | {"secret_hash": secret_hash, "said_goodbye": False}
-        return every().update_or_create(fields, fields | {"watched_until": moment}, name=name)[0]
+        if not every().filter(name=name).update(**fields):
+            every().create(name=name, watched_until=moment, **fields)
+        return every().get(name=name)
 
 
 def identify(secret_hash: str) -> Agent | None:

@@ -16,7 +16,7 @@ from django.dispatch import receiver
 
 from jobmaster.conf import get_settings
 from jobmaster.conf.sections import ClusterSettings
-from jobmaster.exceptions import ClusterArchived, PriorityDisabled, UnknownCluster
+from jobmaster.exceptions import ClusterArchived, InvalidOption, PriorityDisabled, UnknownCluster
 from jobmaster.models import Cluster, Job
 from jobmaster.models.django_internals import chosen_database, is_inside_a_test_case, is_sliced, routing_hints
 from jobmaster.store.db import dialects
@@ -47,6 +47,10 @@ class ClusterConfig(ClusterSettings):
     def require_writable(self) -> None:
         if self.is_archived:
             raise ClusterArchived(f"The cluster {self.name!r} is archived, and so read-only.")
+
+    def require_in(self, db: str) -> None:
+        if db != self.database:
+            raise InvalidOption(f"The cluster {self.name!r} is not in the database {db!r}. Use in_cluster().")
 
     def require_priority(self, priority: int, wanted_by: str) -> None:
         if priority in self.disabled_priorities:

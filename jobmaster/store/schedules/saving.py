@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 
-from django.db import models
-
 from jobmaster.conf import get_settings
 from jobmaster.exceptions import (
     InvalidOption,
@@ -19,6 +17,7 @@ from jobmaster.exceptions import (
     UnknownJob,
 )
 from jobmaster.models import Schedule
+from jobmaster.models.django_internals import write_row
 from jobmaster.store.cluster import catalog, clusters, lookup
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, notifications
@@ -27,9 +26,10 @@ from jobmaster.store.schedules import cursors, occurrences
 from jobmaster.store.schedules.occurrences import Occurrences
 from jobmaster.store.schedules.timings import fingerprint, timing_of, zone_of
 from jobmaster.values.ids import new_id
-from jobmaster.values.schedule_fields import DEFINING_FIELDS, clean_fields, one_of
+from jobmaster.values.schedule_fields import DEFINING_FIELDS, check_timeout, clean_fields, one_of
 
 Status = Schedule.Status
+_EDITABLE = (*DEFINING_FIELDS, "status")
 _KEPT_BY_THE_STORE = (*(name for name in cursors.FIELDS if name != "status"), "created_at")
 
 
@@ -103,27 +103,47 @@ def _require_free_name(cluster: ClusterConfig, schedule: Schedule) -> None:
 
 def _require_runnable(cluster: ClusterConfig, schedule: Schedule) -> None:
     try:
-        occurrences.template(cluster, schedule, catalog.find(schedule.job_name))
+        spec = catalog.find(schedule.job_name)
+        check_timeout(vars(schedule), spec.options)
+        occurrences.template(cluster, schedule, spec)
     except UnknownJob as error:
         raise InvalidSchedule(str(error), "job_name") from None
     except (InvalidPayload, InvalidOption) as error:
         raise InvalidSchedule(str(error), "args" if schedule.args and not schedule.kwargs else "kwargs") from None
 
 
-def save(schedule: Schedule, only: Iterable[str] | None = None) -> None:
-    if schedule.pk is None:
-        schedule.pk, schedule._state.adding = new_id(), True
-    if schedule._state.adding:
-        schedule.from_code, schedule.code_digest, schedule.move_id, schedule.is_copy = False, "", None, False
-    if only is None:
-        write(validate(schedule), schedule)
-        return
-    merged = current(schedule)
-    only = [name for name in only if name in (*DEFINING_FIELDS, "status")]
-    for name in only:
-        setattr(merged, name, getattr(schedule, name))
-    write(validate(merged), merged, only)
-    _copy(merged, schedule, [*only, *cursors.FIELDS])
+def refuse_the_stores_own(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in _EDITABLE:
+            raise InvalidSchedule("is kept by jobmaster; change the timing, or use trigger() or backfill()", name)
+
+
+def make_new(schedule: Schedule) -> None:
+    """A copy takes nothing of its original but the definition and the status."""
+    schedule.pk, schedule._state.adding = schedule.pk or new_id(), True
+    schedule.from_code, schedule.code_digest, schedule.move_id, schedule.is_copy = False, "", None, False
+
+
+def create(schedule: Schedule) -> None:
+    make_new(schedule)
+    write(validate(schedule), schedule)
+
+
+def save(schedule: Schedule, named: list[str] | None) -> None:
+    """Lay what was changed in the instance, or the `named` fields, over the row as it is now."""
+    stored, changed = current(schedule), schedule.changed_fields()
+    if named is not None:
+        named = [name for name in named if name in _EDITABLE or name in changed]
+    changes = schedule.changes_to(stored, named)
+    refuse_the_stores_own(changes)
+    merged = schedule if named is None else copy.copy(stored)
+    merged.take_from(stored, (name for name in Schedule.attnames() if name not in changes))
+    merged.assign(changes)
+    cluster = validate(merged)
+    # Cleaning may move a part of one field into another.
+    written = list(merged.changes_to(stored, list(_EDITABLE)))
+    write(cluster, merged, written)
+    schedule.take_from(merged, [*(named or ()), *written, *cursors.FIELDS])
 
 
 def change_status(schedule: Schedule, status: str) -> None:
@@ -136,16 +156,11 @@ def change_status(schedule: Schedule, status: str) -> None:
     # A broken schedule can always be stopped.
     cluster = validate(row) if status == Status.ACTIVE else _cluster_of(row, row)
     write(cluster, row, ["status"])
-    _copy(row, schedule, [*cursors.FIELDS, "cluster"])
+    schedule.take_from(row, [*cursors.FIELDS, "cluster"])
     schedule._state.db = cluster.database
 
 
-def _copy(source: Schedule, target: Schedule, names: Iterable[str]) -> None:
-    for name in names:
-        setattr(target, name, getattr(source, name))
-
-
-def write(cluster: ClusterConfig, schedule: Schedule, only: Iterable[str] = (*DEFINING_FIELDS, "status")) -> None:
+def write(cluster: ClusterConfig, schedule: Schedule, only: Iterable[str] = _EDITABLE) -> None:
     """Store a checked schedule. Fields outside `only` keep their stored values, which the instance is given too."""
     db = cluster.database
     with atomic(db):
@@ -155,14 +170,15 @@ def write(cluster: ClusterConfig, schedule: Schedule, only: Iterable[str] = (*DE
         now = clock.now(db)
         if stored:
             untouched = {field.name for field in Schedule._meta.concrete_fields} - set(only)
-            _copy(stored, schedule, untouched - {"id"})
-            if any(getattr(stored, name) != getattr(schedule, name) for name in only):
+            schedule.take_from(stored, untouched)
+            if schedule.changes_to(stored, list(only)):
                 _deal_with_due(cluster, stored, schedule, now)
         else:
             schedule.created_at, schedule.next_run_at, schedule.last_run_at = now, None, None
         _place_cursor(cluster, schedule, now)
-        models.Model.save(schedule, using=db)
+        write_row(schedule, db, force_insert=schedule._state.adding)
         notifications.send(db, cluster.name, notifications.Hint(notifications.Topic.SCHEDULES))
+    schedule.mark_saved()
 
 
 def _deal_with_due(cluster: ClusterConfig, stored: Schedule, schedule: Schedule, now: datetime) -> None:
@@ -174,7 +190,7 @@ def _deal_with_due(cluster: ClusterConfig, stored: Schedule, schedule: Schedule,
         with suppress(JobMasterError):
             cursors.advance(cluster, before, now, due)
             due.write()
-            _copy(before, schedule, _KEPT_BY_THE_STORE)
+            schedule.take_from(before, _KEPT_BY_THE_STORE)
 
 
 def _place_cursor(cluster: ClusterConfig, schedule: Schedule, now: datetime) -> None:

@@ -80,10 +80,21 @@ def has_unfinished_work(cluster: ClusterConfig) -> bool:
 def validate_deletion(row: Cluster) -> None:
     if row.name in get_settings().clusters:
         raise ValidationError(f"The cluster {row.name!r} is declared in the settings.")
+    validate_deletion_of_all([row])
+
+
+def validate_deletion_of_all(rows: list[Cluster]) -> None:
+    """A cluster that is declared in the settings outlives its row, and so keeps its jobs."""
     stored = list(table(Cluster, clusters.home_database()))
-    _check_rules(row.name, stored, [other for other in stored if other.name != row.name])
-    cluster = clusters.resolve([row])[row.name]
-    has_history = table(Job, cluster.database).filter(cluster=row.name, finished_at__isnull=False).exists()
-    has_schedules = table(Schedule, cluster.database).filter(cluster=row.name).exists()
-    if has_history or has_schedules or has_unfinished_work(cluster):
-        raise ValidationError(f"The cluster {row.name!r} still has jobs or schedules.")
+    for row in rows:
+        _check_rules(row.name, stored, [other for other in stored if other not in rows])
+        if row.name not in get_settings().clusters and _has_rows(clusters.resolve([row])[row.name]):
+            raise ValidationError(f"The cluster {row.name!r} still has jobs or schedules.")
+
+
+def _has_rows(cluster: ClusterConfig) -> bool:
+    return (
+        table(Job, cluster.database).filter(cluster=cluster.name, finished_at__isnull=False).exists()
+        or table(Schedule, cluster.database).filter(cluster=cluster.name).exists()
+        or has_unfinished_work(cluster)
+    )
