@@ -84,7 +84,7 @@ def test_a_cap_troubles_and_an_endless_timeout_are_shown_without_payloads(caller
     job = jobs.nothing.using(timeout="never", stop_grace="7s").enqueue()
     viewer = staff("view_agent")
     assert "Raise ulimit." in filled_in(viewer, caller, f"{base}change/")
-    assert re.search("Raise ulimit.*capped at 16", filled_in(viewer, caller, f"{base}workers/"), re.DOTALL)
+    assert re.search("cap of 16.*Raise ulimit", filled_in(viewer, caller, f"{base}workers/"), re.DOTALL)
     assert re.search(r"<dd>never</dd>\s*<dt>Stop grace</dt><dd>7s", filled_in(viewer, caller, f"{base}jobs/{job.pk}/"))
 
 

@@ -79,7 +79,10 @@ LIST_SCHEDULES = Read("list_schedules", WhichSchedules, answers.Schedules)
 SHOW_SCHEDULE = Read("show_schedule", ById, answers.RuledScheduleDetail)
 LIST_JOB_TYPES = Read("list_job_types", Nothing, answers.JobTypes)
 
-READS: dict[str, Read[Any, Any]] = {read.name: read for read in list(globals().values()) if isinstance(read, Read)}
+READS: dict[str, Read[Any, Any]] = {
+    read.name: read
+    for read in (OVERVIEW, HEALTH, WORKERS, LIST_JOBS, SHOW_JOB, LIST_SCHEDULES, SHOW_SCHEDULE, LIST_JOB_TYPES)
+}
 CHANGES: dict[str, type[NewJob | Target]] = {
     "enqueue": NewJob,
     **dict.fromkeys(("retry", "cancel", "pause", "resume", "trigger"), Target),
