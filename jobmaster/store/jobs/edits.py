@@ -139,7 +139,8 @@ def locked(db: str, ids: list[UUID]) -> QuerySet[Job]:
 
 def locked_pages(selected: QuerySet[Job], values: Values) -> Iterator[list[tuple[Job, Values]]]:
     """Each job that is still selected once it is locked, with `values` worked out for it."""
-    unused = JSON_COLUMNS - ({"args", "kwargs", "metadata", *values} if values.keys() & JSON_COLUMNS else set())
+    is_call_checked = values.keys() & {*_CALL, "metadata"}
+    unused = JSON_COLUMNS - {*values, *((*_CALL, "metadata") if is_call_checked else ())}
     for page in by_id(selected, BATCH):
         jobs = list(locked(selected.db, page).defer(*unused))
         found = evaluated(selected.filter(pk__in=page), values)
