@@ -2,7 +2,9 @@ import copy
 
 import pytest
 from django.conf import settings as django_settings
+from django.contrib.contenttypes.management import create_contenttypes
 from django.db import connections
+from django.db.models.signals import post_migrate
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
@@ -52,8 +54,21 @@ def django_db_modify_db_settings(request, tmp_path_factory):
             database["PORT"] = request.getfixturevalue("postgres").port
 
 
+def spare_permissions_from_flushes():
+    """No test changes them, and making them anew would be most of the cost of each flush."""
+    post_migrate.disconnect(create_contenttypes)
+    post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")
+    for kind in {type(connection.introspection) for connection in connections.all()}:
+
+        def table_names(self, *args, every=kind.django_table_names, **kwargs):
+            return list(set(every(self, *args, **kwargs)) - {"auth_permission", "django_content_type"})
+
+        kind.django_table_names = table_names
+
+
 @pytest.fixture(scope="session")
 def django_db_setup(django_db_setup, request):
+    spare_permissions_from_flushes()
     if django_settings.TEST_DATABASE != "pgbouncer":
         yield
         return
