@@ -14,7 +14,7 @@ from jobmaster.store.jobs import dependencies, promote, recover
 from jobmaster.store.limits import keys, waitlist
 from jobmaster.store.moves import protocol
 from jobmaster.store.schedules import firing, from_code
-from jobmaster.store.upkeep import forwarding, purge_jobs
+from jobmaster.store.upkeep import forwarding, published_names, purge_jobs
 
 # A sweep begins again for as long as jobs wait, so it goes gently.
 _BETWEEN_PAGES = 0.2
@@ -104,6 +104,7 @@ HOUSEKEEPING = [
     DEPENDENCIES := Duty("dependencies", _sweep_dependencies, polls=5),
     Duty("unwatched limits", _find_unwatched_waitlists, polls=10),
     Duty("tidying", _tidy, polls=30),
+    Duty("published names", lambda turn: published_names.forget_removed(turn.cluster), polls=60),
     AGENT_RECORDS := Duty("old agent records", _forget_agent_records, polls=30),
     # In every cluster: a move outlives the setting that began it.
     Duty("moves", in_passes(lambda: _finish_moves), polls=5, in_archives=True),

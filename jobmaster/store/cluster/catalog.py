@@ -66,7 +66,7 @@ def publish() -> None:
         batch_size=BATCH,
         update_conflicts=True,
         unique_fields=["name"],
-        update_fields=["canonical_name", "options", "parameters"],
+        update_fields=["canonical_name", "options", "parameters", "seen_at"],
     )
 
 
