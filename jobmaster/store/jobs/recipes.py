@@ -13,7 +13,7 @@ from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.values import bounds, payload
-from jobmaster.values.options import KEY_OPTIONS, Options, clean_job_options, columns_of
+from jobmaster.values.options import KEY_OPTIONS, Options, clean_job_options, columns_of, refuse_endless_hold
 from jobmaster.values.priority import Priority
 from jobmaster.values.spec import JobSpec
 from jobmaster.values.text import one_line
@@ -46,6 +46,7 @@ class Recipe:
     """What the jobs of one call share, and how to make the rest from each one's arguments."""
 
     def __init__(self, spec: JobSpec, options: Options, cluster: ClusterConfig) -> None:
+        refuse_endless_hold(options)
         self.spec = spec
         self.cluster = cluster
         run_after = options.get("run_after", NO_DELAY)

@@ -17,6 +17,7 @@ from jobmaster.store.db.transactions import BATCH, table
 from jobmaster.store.schedules import saving
 from jobmaster.values import bounds, payload
 from jobmaster.values.durations import format_duration
+from jobmaster.values.options import format_timeout
 from jobmaster.values.priority import Priority
 from jobmaster.values.schedule_fields import DEFINING_FIELDS, clean_field
 from jobmaster.values.text import one_line
@@ -52,7 +53,7 @@ def _entry(schedule: Schedule) -> dict[str, Any]:
             if isinstance(value, datetime):
                 value = value.isoformat()
             elif isinstance(value, timedelta):
-                value = format_duration(value)
+                value = format_timeout(value) if name == "timeout" else format_duration(value)
             elif name == "priority":
                 value = Priority(value).name.lower()
             entry[name] = payload.to_json(value)

@@ -23,7 +23,7 @@ from jobmaster.store.limits.keys import SINGLETON, Gate
 from jobmaster.store.schedules.timings import zone_of
 from jobmaster.values import payload
 from jobmaster.values.ids import new_id_block
-from jobmaster.values.options import KEY_OPTIONS, Options, clean_job_options, merge
+from jobmaster.values.options import KEY_OPTIONS, Options, clean_job_options, merge, refuse_endless_hold
 from jobmaster.values.spec import ANY_ARGUMENTS, JobSpec
 
 CRON_LANE = "cron"
@@ -48,6 +48,7 @@ def template(cluster: ClusterConfig, schedule: Schedule, spec: JobSpec) -> Colum
         plain = {name: value for name, value in spec.options.items() if name not in KEY_OPTIONS}
         return template(cluster, schedule, JobSpec(spec.name, plain, ANY_ARGUMENTS))
     key = None if schedule.overlap == Schedule.Overlap.ALLOW else schedule.singleton_key or schedule.name
+    refuse_endless_hold(options, has_singleton_key=key is not None)
     zone = zone_of(schedule, cluster)
     return recipe.shared | row | {"schedule_id": schedule.pk.hex, "singleton_key": key, "scheduled_zone": zone}
 

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from django.utils import timezone
 
-from jobmaster.cron import Timing, parse_zone, timing_for
+from jobmaster.cron import Timing, parse_zone, split_cron, timing_for
 from jobmaster.exceptions import InvalidSchedule
 from jobmaster.models import Schedule
 from jobmaster.store.cluster import clusters
@@ -28,7 +28,7 @@ def fingerprint(schedule: Schedule) -> str:
 def zone_of(schedule: Schedule, cluster: ClusterConfig | None = None) -> str:
     """A name that is no zone comes back as it is, so that a broken row can be shown. `timing_of` refuses it."""
     try:
-        own = clean_field("time_zone", schedule.time_zone)
+        own = split_cron(clean_field("cron", schedule.cron)).time_zone or clean_field("time_zone", schedule.time_zone)
     except InvalidSchedule:
         own = schedule.time_zone
     return str(own or (cluster or clusters.get(schedule.cluster)).time_zone)
