@@ -44,11 +44,12 @@ class Assignment(NamedTuple):
     waited: float
     limited: bool
     recovered: bool
+    absorbs_duplicates: bool = False
 
     @property
     def needs_recorded_start(self) -> bool:
-        """Whether it may not be repeated unseen."""
-        return self.is_last_attempt or self.limited or self.recovered
+        """Whether it may not be repeated unseen, or has a key to check first."""
+        return self.is_last_attempt or self.limited or self.recovered or self.absorbs_duplicates
 
 
 class LogLine(NamedTuple):

@@ -29,8 +29,8 @@ ENDINGS = [
     *(Ending.SUCCEEDED, Ending.ERROR, Ending.FATAL, Ending.TIMEOUT, Ending.CRASHED, Ending.SNOOZED),
     *(Ending.CANCELLED, Ending.INTERRUPTED, Ending.UNSTARTED),
 ]
-FLOWS = {
-    "plain": {},
+# A job has any number of these.
+TRAITS = {
     "unique": {"unique_key": "key"},
     "limited": {"concurrency_limit": 1},
     "rated": {"rate_limit": f"2/{RATE_PERIOD}m"},
@@ -39,11 +39,12 @@ FLOWS = {
 FINISHED = ("succeeded", "failed", "cancelled")
 # Any index, to be taken modulo the number of things to choose from.
 some = st.integers(0, 11)
+some_traits = st.frozensets(st.sampled_from(list(TRAITS)))
 
 
 @dataclass
 class Expected:
-    flow: str
+    traits: frozenset
     max_retries: int
     due: int
     parent: "Expected | None"
@@ -58,6 +59,10 @@ class Expected:
     retries_used: int = 0
     cancel_requested: bool = False
     failures: list = field(default_factory=list)
+
+    @property
+    def has_a_limit(self):
+        return bool(self.traits & {"limited", "rated"})
 
 
 class Store(RuleBasedStateMachine):
@@ -86,30 +91,29 @@ class Store(RuleBasedStateMachine):
     def choose(self, items, index):
         return list(items)[index % len(items)]
 
-    @initialize(flows=st.lists(st.sampled_from(list(FLOWS)), min_size=1, max_size=2), max_retries=st.integers(0, 1))
-    def begin_with_some_jobs(self, flows, max_retries):
-        for flow in flows * 3:
-            self.enqueue(flow, max_retries, 0, Priority.MEDIUM, len(self.jobs) - 1)
+    @initialize(kinds=st.lists(some_traits, min_size=1, max_size=2), max_retries=st.integers(0, 1))
+    def begin_with_some_jobs(self, kinds, max_retries):
+        for traits in kinds * 3:
+            self.enqueue(traits, max_retries, 0, Priority.MEDIUM, len(self.jobs) - 1)
 
     @rule(
-        flow=st.sampled_from(list(FLOWS)),
+        traits=some_traits,
         max_retries=st.integers(0, 2),
         delay=st.sampled_from([0, 0, RETRY_DELAY, FAR]),
         priority=st.sampled_from([Priority.MEDIUM, Priority.HIGH]),
         index=some,
     )
-    def enqueue(self, flow, max_retries, delay, priority, index):
-        parent = self.choose(self.jobs, index) if flow == "dependant" and self.jobs else None
+    def enqueue(self, traits, max_retries, delay, priority, index):
+        parent = self.choose(self.jobs, index) if "dependant" in traits and self.jobs else None
         times = {"run_after": f"{delay}m", "timeout": f"{TIMEOUT}m", "retry_delay": f"{RETRY_DELAY}m"}
-        job = echo.using(
-            max_retries=max_retries, priority=priority, depends_on=parent, **times, **FLOWS[flow]
-        ).enqueue()
-        if flow == "unique" and (absorbing := [pk for pk, other in self.jobs.items() if other.absorbs]):
+        options = {name: value for trait in traits for name, value in TRAITS[trait].items()}
+        job = echo.using(max_retries=max_retries, priority=priority, depends_on=parent, **times, **options).enqueue()
+        if "unique" in traits and (absorbing := [pk for pk, other in self.jobs.items() if other.absorbs]):
             assert [str(job.pk)] == absorbing
             return
         assert str(job.pk) not in self.jobs
-        expected = Expected(flow, max_retries, self.minute + delay, self.jobs.get(parent))
-        self.jobs[str(job.pk)] = replace(expected, absorbs=flow == "unique", awaits_parent=bool(parent))
+        expected = Expected(traits, max_retries, self.minute + delay, self.jobs.get(parent))
+        self.jobs[str(job.pk)] = replace(expected, absorbs="unique" in traits, awaits_parent=bool(parent))
         self.review_dependants()
 
     def review_dependants(self):
@@ -118,6 +122,7 @@ class Store(RuleBasedStateMachine):
             if job.state == "waiting" and job.awaits_parent and job.parent.state in FINISHED:
                 job.awaits_parent = False
                 job.state = "waiting" if job.parent.state == "succeeded" else "cancelled"
+                job.absorbs &= job.state == "waiting"
 
     @precondition(lambda self: self.having("waiting"))
     @rule(number=st.integers(0, 1), quota=st.integers(1, 4))
@@ -126,14 +131,14 @@ class Store(RuleBasedStateMachine):
         batch = claim.claim(self.cluster, claimant, "default", dict.fromkeys(Priority.values, quota), {})
         ready = {pk for pk in self.having("waiting") if self.is_ready(self.jobs[pk])}
         assert {taken.job.id for taken in batch.claims} <= ready
-        assert batch.claims or all(self.jobs[pk].flow in ("limited", "rated") for pk in ready)
+        assert batch.claims or all(self.jobs[pk].has_a_limit for pk in ready)
         for taken in batch.claims:
             job = self.jobs[taken.job.id]
             assert (taken.job.attempt, taken.job.is_last_attempt) == (
                 job.attempts + 1,
                 job.retries_used == job.max_retries,
             )
-            job.state, job.claim, job.worker, job.absorbs = "claimed", taken, number, False
+            job.state, job.claim, job.worker = "claimed", taken, number
         self.claims += batch.claims
 
     def is_ready(self, job):
@@ -152,13 +157,14 @@ class Store(RuleBasedStateMachine):
             if taken in started:
                 assert not job.cancel_requested
                 job.state, job.started, job.attempts = "running", self.minute, job.attempts + 1
-                self.rated_starts += [self.minute] * (job.flow == "rated")
+                job.absorbs = False
+                self.rated_starts += [self.minute] * ("rated" in job.traits)
             else:
-                assert job.cancel_requested or job.flow in ("limited", "rated")
+                assert job.cancel_requested or job.has_a_limit
         # Who waits in line for a key is the store's choice, within the invariants.
         still_claimed = set(map(str, Job.objects.filter(status="claimed").values_list("pk", flat=True)))
         for job in (self.jobs[pk] for pk in self.having("claimed") if pk not in still_claimed):
-            assert job.flow in ("limited", "rated") and not job.cancel_requested
+            assert job.has_a_limit and not job.cancel_requested
             job.state, job.claim = "waiting", None
 
     @precondition(lambda self: self.having("claimed", "running"))
@@ -234,7 +240,7 @@ class Store(RuleBasedStateMachine):
             job
             for job in map(self.jobs.get, self.having("claimed", "running"))
             if self.lease_ends[job.worker] <= self.minute
-            and not (job.flow == "limited" and job.state == "running" and self.minute <= job.started + TIMEOUT)
+            and not ("limited" in job.traits and job.state == "running" and self.minute <= job.started + TIMEOUT)
         ]
         assert recover.recover(self.cluster) == len(orphans)
         for job in orphans:
@@ -258,7 +264,7 @@ class Store(RuleBasedStateMachine):
         elif job.state == "waiting":
             job.state, job.absorbs = "cancelled", False
         else:
-            job.cancel_requested = True
+            job.cancel_requested, job.absorbs = True, False
         self.review_dependants()
 
     @precondition(lambda self: len(self.claims) > 4)
@@ -285,6 +291,7 @@ class Store(RuleBasedStateMachine):
             assert (row.attempts, row.retries_used) == (job.attempts, job.retries_used)
             assert [(attempt, kind) for owner, attempt, kind in failures if owner == row.pk] == job.failures
             assert (row.claim and str(row.claim)) == (job.claim and job.claim.token)
+            assert row.absorbs_duplicates == job.absorbs
             assert bool(row.finished_at) == (job.state in FINISHED)
             assert bool(row.blocked_on) == (row.status == "blocked")
             assert (row.result is not None) == (job.state == "succeeded")
@@ -292,7 +299,7 @@ class Store(RuleBasedStateMachine):
 
     @invariant()
     def no_limit_is_exceeded(self):
-        assert sum(self.jobs[pk].flow == "limited" for pk in self.having("running")) <= 1
+        assert sum("limited" in self.jobs[pk].traits for pk in self.having("running")) <= 1
         assert sum(self.minute - minute < RATE_PERIOD for minute in self.rated_starts) <= 2
 
 

@@ -1,17 +1,21 @@
 """Finding jobs and schedules by id, in whichever database they are now."""
 
 from collections.abc import Iterator
+from typing import Any
 from uuid import UUID
 
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, F, OuterRef
 
 from jobmaster.exceptions import UnknownJob
 from jobmaster.models import Dependency, Job, Schedule
 from jobmaster.models.jobs import JobQuerySet
 from jobmaster.store.cluster import clusters
+from jobmaster.store.db.dialects.portable_sql import position_among
 from jobmaster.store.db.guests import with_guests
 from jobmaster.store.db.paging import batches
 from jobmaster.store.db.transactions import table
+
+_GIVEN = "position_given"
 
 
 def places() -> Iterator[str]:
@@ -49,18 +53,38 @@ def find_schedule(pk: UUID) -> Schedule | None:
     return found
 
 
+class _InOrderGiven(JobQuerySet):
+    """Like a model's default ordering, this one gives way where it would split groups or keep duplicates."""
+
+    def annotate(self, *args: Any, **kwargs: Any) -> Any:
+        annotated = super().annotate(*args, **kwargs)
+        return annotated._unordered() if isinstance(annotated.query.group_by, tuple) else annotated
+
+    def distinct(self, *field_names: str) -> Any:
+        return super(_InOrderGiven, self._unordered()).distinct(*field_names)
+
+    def _unordered(self) -> "_InOrderGiven":
+        return self.order_by() if self.query.order_by == (_GIVEN,) else self
+
+
 def dependencies_of(job_id: UUID) -> JobQuerySet:
-    """All of a job's parents. A migration may have left some or all of them in another database than the job's."""
+    """All of a job's parents, in the order given, which is that of its links' ids.
+
+    A migration may have left some or all of them in another database than the job's.
+    """
     home = str(get_job(job_id)._state.db)
     links = table(Dependency, home).filter(job_id=job_id)
-    local = Job.objects.using(home).filter(pk__in=links.values("parent_id"))
+    linked = _InOrderGiven(Job, using=home).filter(dependant_links__job_id=job_id)
+    local: JobQuerySet = linked.alias(**{_GIVEN: F("dependant_links__pk")}).order_by(_GIVEN)
     if len(clusters.databases()) == 1:
         return local
     absent = links.exclude(Exists(table(Job, home).filter(pk=OuterRef("parent_id"))))
     found = _find(set(absent.values_list("parent_id", flat=True)), home)
     if len(found) == 1 and not local.exists():
         ((db, ids),) = found.items()
-        return Job.objects.using(db).filter(pk__in=ids)
+        position = position_among(db, list(links.order_by("pk").values_list("parent_id", flat=True)))
+        there: JobQuerySet = _InOrderGiven(Job, using=db).filter(pk__in=ids)
+        return there.alias(**{_GIVEN: position}).order_by(_GIVEN)
     guests = (job for db, ids in found.items() for page in batches(ids) for job in table(Job, db).filter(pk__in=page))
     return with_guests(local, guests) if found else local
 

@@ -8,9 +8,11 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
+from jobmaster.store.db.dialects.by_key import in_index_order
 from jobmaster.store.db.transactions import BATCH
 
 T = TypeVar("T")
+_READ_AHEAD = 200_000
 # Is given a page of ids, and returns those that have left.
 Act = Callable[[list[UUID]], Collection[UUID]]
 
@@ -34,9 +36,10 @@ class Walk:
 
     def steps(self, rows: QuerySet[Any], act: Act, size: int) -> Iterator[int]:
         """Go on to the end of `rows`, and do not chase new ones. Yields how many left with each page."""
-        is_last = False
+        is_last = is_backlog = False
         while not is_last:
-            page = self._page(rows, size)
+            page = self._page(rows, size, is_backlog)
+            is_backlog = len(page) == size
             is_last = len(page) < size and self._after is None
             if is_last and not page:
                 return
@@ -45,12 +48,12 @@ class Walk:
             if page:
                 yield len(left)
 
-    def _page(self, rows: QuerySet[Any], size: int) -> list[tuple[UUID, datetime]]:
+    def _page(self, rows: QuerySet[Any], size: int, is_backlog: bool) -> list[tuple[UUID, datetime]]:
+        rows = rows.values_list("pk", self._column)
         if self._after is not None:
-            rows = rows.filter(**{self._column: self._moment}, pk__gt=self._after).order_by("pk")
-        else:
-            rows = rows.filter(**{f"{self._column}__gte": self._moment} if self._moment else {}).order_by(self._column)
-        return list(rows.values_list("pk", self._column)[:size])
+            return list(rows.filter(**{self._column: self._moment}, pk__gt=self._after).order_by("pk")[:size])
+        rows = rows.filter(**{f"{self._column}__gte": self._moment} if self._moment else {}).order_by(self._column)
+        return in_index_order(rows[:size]) if is_backlog else list(rows[:size])
 
     def _advance(self, page: list[tuple[UUID, datetime]], left: set[UUID], size: int) -> None:
         if page:
@@ -65,12 +68,20 @@ class Walk:
 
 def by_id(rows: QuerySet[Any], size: int) -> Iterator[list[Any]]:
     """Pages of ids, in their order."""
-    page = ids_after(rows, None, size)
-    while page:
-        yield page
-        page = ids_after(rows, page[-1], size) if len(page) == size else []
+    return ([pk for (pk,) in page] for page in values_by_id(rows, size))
+
+
+def values_by_id(rows: QuerySet[Any], size: int, *columns: str) -> Iterator[list[Any]]:
+    """Pages of each row's id and these columns. The caller checks them again, because they are read far ahead.
+
+    No index need have the selection in the order of its ids, and then each read costs as much as reading all of it.
+    """
+    rest = ordered = rows.order_by("pk").values_list("pk", *columns)
+    while ahead := list(rest[:_READ_AHEAD]):
+        yield from batches(ahead, size)
+        rest = ordered.filter(pk__gt=ahead[-1][0]) if len(ahead) == _READ_AHEAD else ordered.none()
 
 
 def ids_after(rows: QuerySet[Any], after: UUID | None, size: int) -> list[Any]:
-    """One such page, for a caller that keeps the place itself."""
+    """One page of ids, for a caller that keeps the place itself."""
     return list((rows.filter(pk__gt=after) if after else rows).order_by("pk").values_list("pk", flat=True)[:size])

@@ -14,6 +14,7 @@ from jobmaster.store.cluster import lanes
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, dialects
 from jobmaster.store.db.dialects import postgresql_jobs
+from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.job_columns import FIELDS, JSON_COLUMNS
 from jobmaster.store.db.transactions import atomic, skipping_locked, table
 from jobmaster.values.attempts import Assignment, Batch, Claim, Claimant, Place
@@ -53,7 +54,7 @@ def claim_portably(
                 ids.append(pk)
                 reached[priority] = (run_after, str(pk))
         taken = table(Job, db).filter(pk__in=ids)
-        taken.update(status=Job.Status.CLAIMED, claim=token, worker_id=claimant.worker_id, absorbs_duplicates=False)
+        taken.update(status=Job.Status.CLAIMED, claim=token, worker_id=claimant.worker_id)
         return Batch(claims_of(taken.order_by("-priority", "run_after", "pk"), now), reached)
 
 
@@ -105,7 +106,7 @@ def rebuild(db: str, keys: Collection[tuple[str, str]]) -> list[Claim]:
 
 def still_claimed(db: str, claims: Collection[Claim]) -> QuerySet[Job]:
     """The rows that may still belong to these claims. One job may carry the token of another of them."""
-    return table(Job, db).filter(pk__in=[c.job.id for c in claims], claim__in={c.token for c in claims})
+    return among(table(Job, db), [c.job.id for c in claims]).filter(claim__in={c.token for c in claims})
 
 
 def lock_current(db: str, claims: Collection[Claim], fields: Collection[str]) -> list[tuple[Claim, Job]]:

@@ -52,9 +52,8 @@ def _leaving(db: str, jobs: list[Job]) -> Iterator[None]:
             )
     # Once its row has gone, nothing would tell its dependants that it had succeeded.
     succeeded = [job.pk for job in jobs if job.status == Job.Status.SUCCEEDED]
-    links, after = table(Dependency, db).filter(parent_id__in=succeeded), 0
-    while after := finish.review(db, links, after):
-        pass
+    links = table(Dependency, db).filter(parent_id__in=succeeded)
+    finish.review(db, links)
     links.filter(pending=False).delete()
     yield
     awaited = table(Dependency, db).filter(parent_id__in=[job.pk for job in jobs], pending=True)

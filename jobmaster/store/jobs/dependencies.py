@@ -11,8 +11,9 @@ from jobmaster.exceptions import InvalidOption
 from jobmaster.models import Dependency
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.paging import batches
-from jobmaster.store.db.transactions import table
+from jobmaster.store.db.transactions import BATCH, table
 from jobmaster.store.jobs import finish, links
 
 
@@ -34,13 +35,13 @@ def link(cluster: ClusterConfig, jobs: Sequence[UUID], parents: Sequence[UUID]) 
     db = cluster.database
     for batch in batches(Dependency(job_id=job, parent_id=parent) for job in jobs for parent in parents):
         table(Dependency, db).bulk_create(batch)
-    finish.review_after_commit(db, table(Dependency, db).filter(job_id__in=jobs))
+    finish.review_after_commit(db, among(table(Dependency, db), jobs, "job_id"))
 
 
 def reopen(db: str, revived: Sequence[UUID]) -> set[UUID]:
     """Make the links of revived jobs pending again, both ways. Returns those of them that have parents."""
-    table(Dependency, db).filter(parent_id__in=revived, pending=False).update(pending=True)
-    own = table(Dependency, db).filter(job_id__in=revived)
+    among(table(Dependency, db), revived, "parent_id").filter(pending=False).update(pending=True)
+    own = among(table(Dependency, db), revived, "job_id")
     dependants = set(own.values_list("job_id", flat=True).distinct())
     if dependants:
         own.filter(pending=False).update(pending=True)
@@ -50,4 +51,7 @@ def reopen(db: str, revived: Sequence[UUID]) -> set[UUID]:
 
 def sweep(db: str, after: int) -> int:
     """Review one page of pending links. Returns where the next page starts, or 0 at the end."""
-    return finish.review(db, table(Dependency, db), after)
+    pending = table(Dependency, db).filter(pending=True, pk__gt=after).order_by("pk")
+    page = list(pending.values_list("pk", "job_id", "parent_id")[:BATCH])
+    finish.review_page(db, page)
+    return page[-1][0] if len(page) == BATCH else 0

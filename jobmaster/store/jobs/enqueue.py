@@ -16,6 +16,7 @@ from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.paging import batches
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import dependencies, uniqueness
+from jobmaster.store.jobs.promises import Promises
 from jobmaster.store.jobs.recipes import Recipe, announced
 from jobmaster.values import payload
 from jobmaster.values.ids import new_id_block
@@ -32,8 +33,9 @@ def enqueue_one(spec: JobSpec, call_options: Options, args: Sequence[Any], kwarg
     db = recipe.cluster.database
     row = recipe.row(new_id_block(), args, payload.as_dict(kwargs, "kwargs"))
     if _transaction_elsewhere(db):
-        _after_commit(db, partial(_insert_all, recipe, parents, [[row]]))
-        return job_rows.instance(db, recipe.shared | row, timezone.now())
+        (job_id,) = _insert_later(recipe, parents, [[row]])
+        waiting = table(Job, db).filter(pk=job_id).first() if job_id.hex != row["id"] else None
+        return waiting or job_rows.instance(db, recipe.shared | row | {"id": job_id.hex}, timezone.now())
     if parents or "unique_key" in row:
         (job_id,) = _insert_all(recipe, parents, [[row]])
         # By now a migration may have taken it away.
@@ -46,11 +48,9 @@ def enqueue_one(spec: JobSpec, call_options: Options, args: Sequence[Any], kwarg
 def enqueue_many(spec: JobSpec, call_options: Options, items: Iterable[Any]) -> list[UUID]:
     recipe, parents = _recipe(spec, call_options)
     pages = batches(_rows(recipe, items), _ROWS_PER_STATEMENT)
-    if not _transaction_elsewhere(recipe.cluster.database):
-        return _insert_all(recipe, parents, pages)
-    checked = list(pages)
-    _after_commit(recipe.cluster.database, partial(_insert_all, recipe, parents, checked))
-    return [UUID(row["id"]) for batch in checked for row in batch]
+    if _transaction_elsewhere(recipe.cluster.database):
+        return _insert_later(recipe, parents, list(pages))
+    return _insert_all(recipe, parents, pages)
 
 
 def _recipe(spec: JobSpec, call_options: Options) -> tuple[Recipe, list[UUID]]:
@@ -79,7 +79,9 @@ def _rows(recipe: Recipe, items: Iterable[Any]) -> Iterator[Columns]:
             raise type(error)(f"item {index}: {error}") from None
 
 
-def _insert_all(recipe: Recipe, parents: list[UUID], pages: Iterable[list[Columns]]) -> list[UUID]:
+def _insert_all(
+    recipe: Recipe, parents: list[UUID], pages: Iterable[list[Columns]], promises: Promises | None = None
+) -> list[UUID]:
     cluster = recipe.cluster
     ids: list[UUID] = []
     # Not database.atomic(), whose time limits are not for a transaction that runs the caller's generator.
@@ -87,17 +89,28 @@ def _insert_all(recipe: Recipe, parents: list[UUID], pages: Iterable[list[Column
         if parents:
             dependencies.require_parents(cluster, parents)
         for rows in pages:
-            batch_ids = [UUID(row["id"]) for row in rows]
-            if "unique_key" in rows[0]:
-                batch_ids = uniqueness.insert_or_find(cluster.database, recipe.shared, rows)
-            else:
+            if "unique_key" not in rows[0]:
                 job_rows.insert(cluster.database, recipe.shared, rows)
+                batch_ids = new = [UUID(row["id"]) for row in rows]
+            elif promises:
+                batch_ids = new = promises.keep(rows)
+            else:
+                batch_ids = uniqueness.insert_or_find(cluster.database, recipe.shared, rows)
+                new = sorted({UUID(row["id"]) for row in rows}.intersection(batch_ids))
             if parents:
                 # A waiting job that absorbed a duplicate stays as it was.
-                own = {UUID(row["id"]) for row in rows}
-                dependencies.link(cluster, sorted(own.intersection(batch_ids)), parents)
+                dependencies.link(cluster, new, parents)
             ids += batch_ids
         notifications.send(cluster.database, cluster.name, recipe.hint)
+    return ids
+
+
+def _insert_later(recipe: Recipe, parents: list[UUID], pages: list[list[Columns]]) -> list[UUID]:
+    promises = Promises(recipe.cluster.database, recipe.shared)
+    ids: list[UUID] = []
+    for rows in pages:
+        ids += promises.foresee(rows) if "unique_key" in rows[0] else [UUID(row["id"]) for row in rows]
+    _after_commit(recipe.cluster.database, partial(_insert_all, recipe, parents, pages, promises))
     return ids
 
 

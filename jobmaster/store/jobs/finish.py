@@ -4,24 +4,24 @@ In the same transaction they are counted, their slots pass on and their failure 
 their dependants are reviewed. A review is idempotent, and a coordinator's sweep makes up for a lost one.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from datetime import datetime
-from functools import partial
 from typing import NamedTuple
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from jobmaster.models import Dependency, Job
 from jobmaster.store.cluster import tallies
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, job_rows
 from jobmaster.store.db.dialects import postgresql_jobs
+from jobmaster.store.db.dialects.by_key import among, unindexed
 from jobmaster.store.db.job_columns import Columns
-from jobmaster.store.db.paging import batches
-from jobmaster.store.db.transactions import atomic, table
+from jobmaster.store.db.paging import batches, values_by_id
+from jobmaster.store.db.transactions import BATCH, atomic, table
 from jobmaster.store.jobs import failure_handlers, links, waiting
 from jobmaster.store.jobs.progress import Timeline
 from jobmaster.store.limits import keys, waitlist
@@ -59,12 +59,19 @@ def end_attempts(cluster: ClusterConfig, ended: Sequence[Ended], now: datetime) 
 
 def succeed_plainly(cluster: ClusterConfig, claims: Sequence[Claim], timeline: Timeline) -> list[Claim]:
     """The same in one fenced statement, for successes with no slot, log or progress. Returns those that it stored."""
-    stored, parents = postgresql_jobs.succeed(cluster.database, claims, *timeline)
+    db = cluster.database
+    stored = postgresql_jobs.succeed(db, claims, *timeline)
     times: dict[str, list[tallies.Times]] = {}
     for claim in stored:
         times.setdefault(claim.job.name, []).append((claim.finished_at - claim.started_at, claim.waited))
     counts = {(cluster.name, name, Job.Status.SUCCEEDED.value): pairs for name, pairs in times.items()}
-    _follow_up(cluster.database, timeline.now, counts, parents)
+    tallies.record(db, timeline.now, counts)
+
+    # Asked only after the commit: a dependant that is born before then takes its parent for unfinished.
+    def review_dependants() -> None:
+        _review_dependants(db, postgresql_jobs.awaited(db, stored))
+
+    transaction.on_commit(review_dependants, using=db, robust=True)
     return stored
 
 
@@ -83,8 +90,12 @@ _Counts = dict[tuple[str, str, str], list[tallies.Times]]
 
 def _follow_up(db: str, now: datetime, counts: _Counts, finished: Collection[UUID]) -> None:
     tallies.record(db, now, counts)
+    _review_dependants(db, finished)
+
+
+def _review_dependants(db: str, finished: Collection[UUID]) -> None:
     for parents in batches(finished):
-        review_after_commit(db, table(Dependency, db).filter(parent_id__in=parents))
+        review_after_commit(db, among(table(Dependency, db), parents, "parent_id"))
 
 
 _unreviewed: ContextVar[list[tuple[str, QuerySet[Dependency]]] | None] = ContextVar("unreviewed", default=None)
@@ -107,20 +118,20 @@ def _review_all(db: str, some_links: QuerySet[Dependency]) -> None:
     reset = _unreviewed.set(queue := [(db, some_links)])
     try:
         while queue:
-            review_page, after = partial(review, *queue.pop()), 0
-            while after := review_page(after):
-                pass
+            review(*queue.pop())
     finally:
         _unreviewed.reset(reset)
 
 
-def review(db: str, some_links: QuerySet[Dependency], after: int) -> int:
-    """Review one page of them. Returns where the next page starts, or 0 at the end."""
-    ended, following = links.find_ended(db, some_links, after)
-    if ended:
+def review(db: str, some_links: QuerySet[Dependency]) -> None:
+    for page in values_by_id(some_links.filter(unindexed(Q(pending=True))), BATCH, "job_id", "parent_id"):
+        review_page(db, page)
+
+
+def review_page(db: str, pending: Iterable[tuple[int, UUID, UUID]]) -> None:
+    if ended := links.find_ended(db, [links.Link(*row) for row in pending]):
         with atomic(db):
             doomed, free = links.close(db, ended)
             now = clock.now(db)
             without_running(db, doomed, Job.Status.CANCELLED, now)
             waiting.let_wait(db, free, now)
-    return following

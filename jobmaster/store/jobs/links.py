@@ -4,11 +4,12 @@ from collections.abc import Collection
 from typing import NamedTuple
 from uuid import UUID
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import OuterRef, Subquery
 
 from jobmaster.models import Dependency, Job
 from jobmaster.store.cluster import lookup
-from jobmaster.store.db.transactions import BATCH, lock_names, skipping_locked, table
+from jobmaster.store.db.dialects.by_key import among
+from jobmaster.store.db.transactions import lock_names, skipping_locked, table
 from jobmaster.store.jobs import waiting
 
 
@@ -28,18 +29,15 @@ def find_parents(db: str, ids: Collection[UUID]) -> dict[UUID, Parent]:
     found: dict[UUID, Parent] = {}
     for place in (db, *lookup.places()):
         if missing := [pk for pk in ids if pk not in found]:
-            rows = table(Job, place).filter(pk__in=missing).values_list("pk", "status", "cluster")
+            rows = among(table(Job, place), missing).values_list("pk", "status", "cluster")
             found |= {pk: Parent(status, cluster) for pk, status, cluster in rows}
     return found
 
 
-def find_ended(db: str, links: QuerySet[Dependency], after: int) -> tuple[list[Link], int]:
-    """Of a page of pending links, those whose parents have ended; and where the next page starts, or 0."""
-    pending = links.filter(pending=True, pk__gt=after).order_by("pk")
-    page = [Link(*row) for row in pending.values_list("pk", "job_id", "parent_id")[:BATCH]]
-    seen = find_parents(db, {link.parent_id for link in page})
-    ended = [link for link in page if link.parent_id not in seen or seen[link.parent_id].status in Job.FINISHED]
-    return ended, page[-1].pk if len(page) == BATCH else 0
+def find_ended(db: str, links: list[Link]) -> list[Link]:
+    """Those whose parents have ended."""
+    seen = find_parents(db, {link.parent_id for link in links})
+    return [link for link in links if link.parent_id not in seen or seen[link.parent_id].status in Job.FINISHED]
 
 
 def close(db: str, ended: list[Link]) -> tuple[dict[Job, str], list[Job]]:
@@ -49,7 +47,7 @@ def close(db: str, ended: list[Link]) -> tuple[dict[Job, str], list[Job]]:
     dependant's row, its links stay pending for the sweep.
     """
     lock_names(db, ["dependencies"])
-    jobs = table(Job, db).filter(pk__in={link.job_id for link in ended})
+    jobs = among(table(Job, db), {link.job_id for link in ended})
     dependants = {job.pk: job for job in skipping_locked(jobs).only(*waiting.FIELDS)}
     locked_by_others = set(jobs.values_list("pk", flat=True)) - dependants.keys()
     blocked = {pk: job for pk, job in dependants.items() if job.blocked_on == Job.BlockedOn.DEPENDENCIES}
@@ -63,7 +61,9 @@ def close(db: str, ended: list[Link]) -> tuple[dict[Job, str], list[Job]]:
         closed.append(link.pk)
         if (job := blocked.get(link.job_id)) and status != Job.Status.SUCCEEDED and not job.allow_failed_dependencies:
             doomed[job] = f"It depends on job {link.parent_id}, which ended as {status}."
-    table(Dependency, db).filter(pk__in=closed).update(pending=False)
-    still_waits = Exists(table(Dependency, db).filter(job_id=OuterRef("pk"), pending=True))
-    free = table(Job, db).filter(~still_waits, pk__in=blocked.keys() - {job.pk for job in doomed})
-    return doomed, [blocked[pk] for pk in free.values_list("pk", flat=True)]
+    among(table(Dependency, db), closed).update(pending=False)
+    # One step into the index, however many parents a job has. Asked with EXISTS, it might read them all.
+    own = table(Dependency, db).filter(job_id=OuterRef("pk"))
+    still_waits = Subquery(own.order_by("-pending").values("pending")[:1])
+    spared = among(table(Job, db), blocked.keys() - {job.pk for job in doomed})
+    return doomed, [blocked[pk] for pk, waits in spared.values_list("pk", still_waits) if not waits]

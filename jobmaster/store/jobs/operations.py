@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
@@ -13,8 +14,9 @@ from jobmaster.models.django_internals import is_sliced
 from jobmaster.store.cluster import clusters, lookup
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, notifications
+from jobmaster.store.db.dialects.by_key import among, unindexed
 from jobmaster.store.db.notifications import Hint, Topic
-from jobmaster.store.db.paging import by_id
+from jobmaster.store.db.paging import values_by_id
 from jobmaster.store.db.transactions import BATCH, atomic, table
 from jobmaster.store.jobs import dependencies, finish, recover, transitions, waiting
 
@@ -31,7 +33,7 @@ class Operation:
         current = lookup.get_job(job.pk)
         cluster = clusters.get(current.cluster)
         cluster.require_writable()
-        changed = self._apply(cluster, table(Job, cluster.database).filter(pk=job.pk))
+        changed = self._apply(cluster, table(Job, cluster.database), {current.pk: current.status})
         try:
             job.refresh_from_db(using=cluster.database)
         except Job.DoesNotExist:
@@ -49,30 +51,35 @@ class Operation:
             selected = table(Job, db).filter(pk__in=list(selected.values_list("pk", flat=True)))
         changed, archived = 0, None
         # In the order of their ids, so that parents come before their dependants, and no job comes twice.
-        for page in by_id(selected.filter(self.applies_to), BATCH):
-            for name in set(table(Job, db).filter(pk__in=page).values_list("cluster", flat=True)):
+        for page in values_by_id(selected.filter(self.applies_to), BATCH, "cluster", "status"):
+            for name in {name for _, name, _ in page}:
                 if (cluster := clusters.get(name)).is_archived:
                     archived = cluster
                 else:
-                    changed += self._apply(cluster, selected.filter(pk__in=page, cluster=name))
+                    changed += self._apply(cluster, selected, {pk: status for pk, its, status in page if its == name})
         if archived and not changed:
             archived.require_writable()
         return changed
 
-    def _apply(self, cluster: ClusterConfig, candidates: QuerySet[Job]) -> int:
+    def _apply(self, cluster: ClusterConfig, selected: QuerySet[Job], statuses: dict[UUID, str]) -> int:
+        """`statuses` are the jobs' when they were selected. One that has gone on since may have left the selection."""
         db = cluster.database
         with atomic(db):
-            rows = table(Job, db).filter(self.applies_to, pk__in=list(candidates.values_list("pk", flat=True)))
             # It may have been archived while we waited for its lock.
-            rows = rows.exclude(cluster__in=clusters.archived_names())
+            rows = among(table(Job, db), statuses).filter(
+                unindexed(self.applies_to & ~Q(cluster__in=clusters.archived_names()))
+            )
             jobs = list(rows.order_by("pk").select_for_update(no_key=True).only(*waiting.FIELDS))
+            gone_on = {job.pk for job in jobs if job.status != statuses[job.pk]}
+            left = gone_on.difference(among(selected, gone_on).values_list("pk", flat=True))
+            jobs = [job for job in jobs if job.pk not in left]
             if jobs:
                 self.change(cluster, jobs, clock.now(db))
         return len(jobs)
 
 
 def _update(cluster: ClusterConfig, jobs: list[Job], **columns: Any) -> None:
-    table(Job, cluster.database).filter(pk__in=[job.pk for job in jobs]).update(**columns)
+    among(table(Job, cluster.database), [job.pk for job in jobs]).update(**columns)
 
 
 def _retry(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
@@ -104,7 +111,7 @@ def _cancel(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
     finish.without_running(db, dict.fromkeys(unclaimed, transitions.CANCELLED), Job.Status.CANCELLED, now)
     # These keep their slots until their worker has stopped them.
     if claimed := [job for job in jobs if job.status in Job.ACTIVE]:
-        _update(cluster, claimed, cancel_requested=True)
+        _update(cluster, claimed, cancel_requested=True, absorbs_duplicates=False)
         notifications.send(db, cluster.name, Hint(Topic.CLAIMS))
 
 

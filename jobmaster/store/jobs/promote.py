@@ -3,6 +3,7 @@
 from jobmaster.models import Job
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, notifications
+from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.transactions import BATCH, atomic, skipping_locked, table
 
 
@@ -18,6 +19,6 @@ def promote(cluster: ClusterConfig) -> float | None:
         return (first - horizon).total_seconds()
     with atomic(db):
         ids = list(skipping_locked(held.filter(run_after__lte=horizon)).values_list("pk", flat=True)[:BATCH])
-        table(Job, db).filter(pk__in=ids).update(status=Job.Status.QUEUED)
+        among(table(Job, db), ids).update(status=Job.Status.QUEUED)
         notifications.send(db, cluster.name, notifications.Hint(notifications.Topic.BUCKETS))
     return 0 if ids else None

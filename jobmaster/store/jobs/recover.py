@@ -14,6 +14,7 @@ from jobmaster.store.cluster import events
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.cluster.workers import live_workers
 from jobmaster.store.db import clock
+from jobmaster.store.db.dialects.by_key import among, unindexed
 from jobmaster.store.db.transactions import BATCH, atomic, skipping_locked, table
 from jobmaster.store.jobs.claim import claims_of
 from jobmaster.store.jobs.progress import Timeline
@@ -49,7 +50,7 @@ def take_back(cluster: ClusterConfig, locked: Sequence[UUID], why: str) -> None:
     """
     db = cluster.database
     timeline = Timeline.of(db)
-    claims = claims_of(table(Job, db).filter(pk__in=locked, status__in=Job.ACTIVE), timeline.now)
+    claims = claims_of(among(table(Job, db), locked).filter(unindexed(Q(status__in=Job.ACTIVE))), timeline.now)
     for claim in claims:
         if claim.started_at:
             claim.end(Ending.LOST, timeline.monotonic, why)

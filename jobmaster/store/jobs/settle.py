@@ -8,6 +8,7 @@ from uuid import UUID
 from jobmaster.models import Failure, Job, Log
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import dialects, notifications
+from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.transactions import BATCH, atomic, skipping_locked, table
@@ -62,7 +63,7 @@ def _give_back(cluster: ClusterConfig, claims: list[Claim]) -> list[Claim]:
     }
     given = [claim for claim in claims if (claim.job.id, claim.token) in rows]
     if given:
-        table(Job, db).filter(pk__in=[claim.job.id for claim in given]).update(status=Job.Status.QUEUED, claim=None)
+        among(table(Job, db), [claim.job.id for claim in given]).update(status=Job.Status.QUEUED, claim=None)
         notifications.send(db, cluster.name, Hint(Topic.BUCKETS))
     return given
 

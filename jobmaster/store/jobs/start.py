@@ -1,4 +1,4 @@
-"""From claimed to running, committed before the job runs, for a job that may not be repeated unseen."""
+"""From claimed to running, committed before the job runs, for a job that has a key or may not be repeated unseen."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -6,10 +6,11 @@ from datetime import datetime, timedelta
 from jobmaster.conf import get_settings
 from jobmaster.models import Job, RateUse, Schedule
 from jobmaster.store.cluster.clusters import ClusterConfig
-from jobmaster.store.db import clock, dialects, job_rows
+from jobmaster.store.db import clock, dialects, job_rows, notifications
 from jobmaster.store.db.dialects import postgresql_jobs
+from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.transactions import atomic, table
-from jobmaster.store.jobs import finish, waiting
+from jobmaster.store.jobs import finish, uniqueness, waiting
 from jobmaster.store.jobs.claim import lock_current
 from jobmaster.store.limits import keys, waitlist
 from jobmaster.store.limits.keys import Gate
@@ -27,9 +28,10 @@ def slot_margin() -> timedelta:
 
 def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
     """Record the starts that may go ahead. Settle the other claims as unstarted: most are void already."""
-    if dialects.of(cluster.database).has_job_statements and not any(claim.job.limited for claim in claims):
-        return postgresql_jobs.start(cluster.database, claims)
     db = cluster.database
+    absorbing = {claim for claim in claims if claim.job.absorbs_duplicates}
+    if dialects.of(db).has_job_statements and not absorbing and not any(claim.job.limited for claim in claims):
+        return postgresql_jobs.start(db, claims)
     with atomic(db):
         current = [(claim, job) for claim, job in lock_current(db, claims, _FIELDS) if not job.cancel_requested]
         gates = {gate for _, job in current for gate in keys.gates_of(job)}
@@ -38,6 +40,7 @@ def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
         used = {gate: keys.usage(cluster, gate, now) for gate in gates}
         last = max((job for _, job in current), key=waitlist.rank, default=None)
         heads = {gate: waitlist.head(cluster, gate, now, before=last) for gate in gates if last}
+        pinned = uniqueness.find_pinned(db, [job.pk for claim, job in current if claim in absorbing])
         started, full, skipped = [], set(), {}
         for claim, job in current:
             if gate := _closed_gate(job, used, heads):
@@ -51,6 +54,8 @@ def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
                 else:
                     full.add(gate)
                     job_rows.update(db, {job.pk: gate.blocks | {"claim": None}})
+            elif job.pk in pinned:
+                _leave_to_its_callers(cluster, job)
             else:
                 started.append((claim, job))
                 for passed in keys.gates_of(job):
@@ -75,6 +80,13 @@ def _closed_gate(job: Job, used: dict[Gate, int], heads: dict[Gate, Job | None])
     return None
 
 
+def _leave_to_its_callers(cluster: ClusterConfig, job: Job) -> None:
+    """It is claimed again when the last of them has committed. Later callers make a new job."""
+    db = cluster.database
+    job_rows.update(db, {job.pk: {"status": Job.Status.QUEUED, "claim": None, "absorbs_duplicates": False}})
+    notifications.send(db, cluster.name, Hint(Topic.RETURNED, job.lane, job.priority))
+
+
 def _record(cluster: ClusterConfig, started: list[tuple[Claim, Job]], now: datetime) -> None:
     changes, uses = {}, []
     for claim, job in started:
@@ -85,6 +97,7 @@ def _record(cluster: ClusterConfig, started: list[tuple[Claim, Job]], now: datet
             "started_at": now,
             "progress": None,
             "error": "",
+            "absorbs_duplicates": False,
             "slot_held_until": now + hold if job.singleton_key or job.concurrency_key else None,
         }
         if job.rate_key:

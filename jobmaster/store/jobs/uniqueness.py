@@ -1,23 +1,66 @@
-"""`unique_key`: of the jobs that wait for their first claim, at most one has a given name and key.
+"""`unique_key`: of the jobs that wait for their first start, at most one absorbs duplicates of a given name and key.
 
-The caller that finds such a job holds a shared lock on it until it commits. Claims skip locked rows, so the job cannot
-start before it can see the caller's changes, and callers do not wait for each other.
+A caller that finds such a job pins it until it commits, with the weakest of row locks. A pinned job cannot start, so it
+sees the caller's changes. Everything else can happen to it, and callers do not wait for each other. A job that is
+pinned when its turn comes stops absorbing, so that it waits only for those callers, and never for a stream of new ones.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from uuid import UUID
 
+from django.db import OperationalError
+
+from jobmaster.models import Job
 from jobmaster.store.db import job_rows
 from jobmaster.store.db.dialects import portable_sql
+from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.job_columns import Columns
+from jobmaster.store.db.transactions import atomic, table
+
+_SERIALIZATION_FAILURE = "40001"
 
 
 def insert_or_find(db: str, shared: Columns, rows: Sequence[Columns]) -> list[UUID]:
     """The id of the waiting job for each row: its own, or that of the job that absorbed it."""
     first_with_key = {row["unique_key"]: row for row in reversed(rows)}
-    ids: dict[str, UUID] = {}
-    # The job that was in the way may be claimed before it is locked; then the key is free, and we insert again.
-    while missing := sorted(first_with_key.keys() - ids.keys()):
-        job_rows.insert(db, shared, [first_with_key[key] for key in missing], skip_conflicts=True)
-        ids |= portable_sql.lock_absorbing_jobs(db, shared["cluster"], shared["name"], missing)
+    ids = _at_any_isolation(db, shared, [first_with_key[key] for key in sorted(first_with_key)])
     return [ids[row["unique_key"]] for row in rows]
+
+
+def insert_beside(db: str, shared: Columns, rows: Sequence[Columns]) -> None:
+    """Jobs that must exist although another holds their key."""
+    job_rows.insert(db, shared | {"absorbs_duplicates": False}, rows)
+
+
+def _at_any_isolation(db: str, shared: Columns, rows: Sequence[Columns]) -> dict[str, UUID]:
+    """Under REPEATABLE READ a job that is newer than the caller's snapshot cannot be pinned. Then both run."""
+    try:
+        with atomic(db):
+            return _pin_or_insert(db, shared, rows)
+    except OperationalError as error:
+        if getattr(error.__cause__, "sqlstate", None) != _SERIALIZATION_FAILURE:
+            raise
+    if half := len(rows) // 2:
+        return _at_any_isolation(db, shared, rows[:half]) | _at_any_isolation(db, shared, rows[half:])
+    insert_beside(db, shared, rows)
+    return {row["unique_key"]: UUID(row["id"]) for row in rows}
+
+
+def _pin_or_insert(db: str, shared: Columns, rows: Sequence[Columns]) -> dict[str, UUID]:
+    """A pin counts only if the job still absorbs afterwards, which the insert tells whatever the snapshot."""
+    missing = {row["unique_key"]: row for row in rows}
+    ids: dict[str, UUID] = {}
+    pinned = portable_sql.pin_absorbing_jobs(db, shared["cluster"], shared["name"], list(missing))
+    while missing:
+        job_rows.insert(db, shared, list(missing.values()), skip_conflicts=True)
+        absorbing = portable_sql.pin_absorbing_jobs(db, shared["cluster"], shared["name"], list(missing))
+        ids |= {key: pk for pk, key in absorbing.items() if pk in pinned}
+        ids |= {key: pk for pk, key in absorbing.items() if pk.hex == missing[key]["id"]}
+        missing, pinned = {key: row for key, row in missing.items() if key not in ids}, absorbing
+    return ids
+
+
+def find_pinned(db: str, locked: Collection[UUID]) -> set[UUID]:
+    """Of jobs whose rows we hold. The others cannot be pinned until our transaction ends."""
+    free = among(table(Job, db), locked).select_for_update(skip_locked=True)
+    return set(locked).difference(free.values_list("pk", flat=True))

@@ -9,6 +9,7 @@ from datetime import datetime
 from jobmaster.models import Job
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db import notifications
+from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs.recipes import hint_for, waiting_status
 
@@ -26,6 +27,6 @@ def let_wait(db: str, jobs: Iterable[Job], now: datetime) -> None:
         by_status.setdefault(waiting_status(cluster, job.run_after - now), []).append(job)
         hints.add((job.cluster, hint_for(cluster, job.lane, job.priority, job.run_after - now)))
     for status, alike in by_status.items():
-        table(Job, db).filter(pk__in=[job.pk for job in alike]).update(status=status, **UNBLOCKED)
+        among(table(Job, db), [job.pk for job in alike]).update(status=status, **UNBLOCKED)
     for name, hint in hints:
         notifications.send(db, name, hint)

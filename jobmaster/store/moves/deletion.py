@@ -8,11 +8,13 @@ from typing import Any
 from uuid import UUID
 
 from django.db import connections, models, router
-from django.db.models import ForeignObjectRel, QuerySet
+from django.db.models import ForeignObjectRel, OuterRef, QuerySet, Subquery
+from django.db.models.lookups import In
 
 from jobmaster.models import Dependency, Failure, Job, Log, Schedule
 from jobmaster.models.django_internals import delete_in_one_statement
 from jobmaster.store.cluster import clusters, lookup
+from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.transactions import table
 
 Movable = type[Job] | type[Schedule]
@@ -50,7 +52,9 @@ def kept_by_dependants(ids: Collection[UUID]) -> set[UUID]:
     kept: set[UUID] = set()
     for db in lookup.places():
         if db in in_use:
-            links = table(Dependency, db).filter(parent_id__in=ids, job__finished_at__isnull=True)
+            # Not a join, whose plan would hang on the statistics.
+            status = Subquery(table(Job, db).filter(pk=OuterRef("job_id")).values("status"))
+            links = among(table(Dependency, db), ids, "parent_id").filter(In(status, (*Job.WAITING, *Job.ACTIVE)))
             kept.update(links.values_list("parent_id", flat=True).distinct())
     return kept
 
@@ -66,8 +70,8 @@ def erase(model: Movable, db: str, ids: Collection[UUID]) -> None:
     """Delete rows with their parts, whatever refers to them."""
     if model is Job:
         for part in PARTS:
-            delete(table(part, db).filter(job_id__in=ids))
-    delete(table(model, db).filter(pk__in=ids))
+            delete(among(table(part, db), ids, "job_id"))
+    delete(among(table(model, db), ids))
 
 
 def delete(rows: QuerySet[Any]) -> None:

@@ -17,8 +17,10 @@ from jobmaster.models import Dependency, Job, Schedule
 from jobmaster.store.cluster import catalog, clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, notifications
+from jobmaster.store.db.dialects.by_key import among, unindexed
 from jobmaster.store.db.paging import Walk, by_id
 from jobmaster.store.db.transactions import BATCH, atomic, lock_names, skipping_locked, table
+from jobmaster.store.jobs import uniqueness
 from jobmaster.store.limits import keys
 from jobmaster.store.limits.keys import KINDS, RATE, SINGLETON, Gate, gates_of
 from jobmaster.store.moves import deletion, protocol
@@ -112,15 +114,19 @@ def _forward_jobs(cluster: ClusterConfig, reserved: set[Gate], ids: Collection[U
     with atomic(db):
         lock_names(db, [f"{cluster.name} forwarding"])
         now = clock.now(db)
-        rows = _jobs(cluster).filter(Q(status=Job.Status.HELD) | _AFTER_PARENTS, pk__in=ids)
-        jobs = list(skipping_locked(rows).only("status", "run_after", *keys.FIELDS))
-        pinned = deletion.kept_by_project(Job, db, ids) if target.database != db else set()
-        due = [job for job in jobs if job.pk in pinned and job.status == Job.Status.HELD and job.run_after <= now]
+        rows = among(_jobs(cluster), ids).filter(unindexed(Q(status=Job.Status.HELD) | _AFTER_PARENTS))
+        jobs = list(skipping_locked(rows).only("status", "run_after", "unique_key", *keys.FIELDS))
+        kept = deletion.kept_by_project(Job, db, ids) if target.database != db else set()
+        due = [job for job in jobs if job.pk in kept and job.status == Job.Status.HELD and job.run_after <= now]
         queued = _queue_at_source(cluster, target, due, now)
         reserved.update(gate for job in due for gate in gates_of(job))
-        free = [job for job in jobs if job.pk not in pinned]
+        free = [job for job in jobs if job.pk not in kept]
         busy = reserved | _keys_at_work(cluster, {gate for job in free for gate in gates_of(job)}, now)
         leaving = [job.pk for job in free if busy.isdisjoint(gates_of(job))]
+        # The move would wait for the callers that they have absorbed. They go with a later pass.
+        pinned = uniqueness.find_pinned(db, {job.pk for job in free if job.unique_key}.intersection(leaving))
+        table(Job, db).filter(pk__in=pinned).update(absorbs_duplicates=False)
+        leaving = [pk for pk in leaving if pk not in pinned]
         move = protocol.begin(Job, cluster, target, leaving)
     return queued + (protocol.finish(cluster, move) if move else leaving)
 
@@ -185,12 +191,12 @@ def _forward_schedules(cluster: ClusterConfig, ids: list[UUID], stuck: list[str]
         schedules = list(
             skipping_locked(table(Schedule, db).filter(pk__in=ids, cluster=cluster.name, move_id__isnull=True))
         )
-        pinned = deletion.kept_by_project(Schedule, db, ids) if target.database != db else set()
+        kept = deletion.kept_by_project(Schedule, db, ids) if target.database != db else set()
         namesakes = table(Schedule, target.database).filter(cluster=target.name, name__in=[s.name for s in schedules])
         taken = set(namesakes.exclude(pk__in=ids).values_list("name", flat=True))
         gates_by_id = {}
         for schedule in schedules:
-            if schedule.pk in pinned:
+            if schedule.pk in kept:
                 stuck.append(f"The schedule {schedule.name} stays, because a foreign key of the project refers to it.")
             elif schedule.name in taken and schedule.status != Schedule.Status.RETIRED:
                 stuck.append(f"The schedule {schedule.name} stays, because {target.name!r} has one of that name.")

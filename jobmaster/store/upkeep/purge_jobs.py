@@ -17,7 +17,8 @@ from jobmaster.models.django_internals import is_sliced
 from jobmaster.store.cluster import clusters, events
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, notifications
-from jobmaster.store.db.paging import Walk, by_id
+from jobmaster.store.db.dialects.by_key import among
+from jobmaster.store.db.paging import Walk, values_by_id
 from jobmaster.store.db.transactions import BATCH, atomic, table
 from jobmaster.store.moves import deletion, protocol
 
@@ -92,13 +93,14 @@ def purge_jobs(jobs: QuerySet[Job]) -> Iterator[int]:
     if is_sliced(jobs):
         jobs = table(Job, db).filter(pk__in=list(jobs.values_list("pk", flat=True)))
     archived, any_writable = None, False
-    for page in by_id(jobs.filter(status__in=Job.FINISHED, finished_at__isnull=False), protocol.MOVE_BATCH):
-        for name in set(table(Job, db).filter(pk__in=page).values_list("cluster", flat=True)):
+    finished = jobs.filter(status__in=Job.FINISHED, finished_at__isnull=False)
+    for page in values_by_id(finished, protocol.MOVE_BATCH, "cluster"):
+        for name in {name for _, name in page}:
             if (cluster := clusters.get(name)).is_archived:
                 archived = cluster
             else:
                 any_writable = True
-                yield len(_purge_batch(cluster, _END_OF_TIME, Progress(), page))
+                yield len(_purge_batch(cluster, _END_OF_TIME, Progress(), [pk for pk, its in page if its == name]))
     if archived and not any_writable:
         archived.require_writable()
 
@@ -124,7 +126,7 @@ def _purge_batch(cluster: ClusterConfig, before: datetime, progress: Progress, i
     unneeded = set(ids) - deletion.kept_by_dependants(ids)
     with atomic(db):
         # By id alone, so that the planner takes no other index. What may have changed is checked under the lock.
-        rows = table(Job, db).filter(pk__in=unneeded).select_for_update(skip_locked=True)
+        rows = among(table(Job, db), unneeded).select_for_update(skip_locked=True)
         statuses = {
             pk: status
             for pk, status, name, finished_at, move_id in rows.values_list(
@@ -141,7 +143,7 @@ def _purge_batch(cluster: ClusterConfig, before: datetime, progress: Progress, i
             deletion.remove(Job, db, leaving)
             # A link to a parent that did not succeed stays with its dependant, which retry() must not set free.
             succeeded = [pk for pk in leaving if statuses[pk] == Job.Status.SUCCEEDED]
-            deletion.delete(table(Dependency, db).filter(parent_id__in=succeeded))
+            deletion.delete(among(table(Dependency, db), succeeded, "parent_id"))
     gone = protocol.finish(cluster, move) if move else list(leaving)
     progress.kept += len(ids) - len(unneeded)
     progress.missed += len(unneeded) - len(gone)

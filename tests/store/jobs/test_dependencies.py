@@ -1,15 +1,20 @@
 import signal
+from decimal import Decimal
 from uuid import uuid4
 
 import pytest
 from django.db import transaction
+from django.db.models import Count
 
 import jobmaster
 from jobmaster import job
 from jobmaster.exceptions import InvalidOption
 from jobmaster.models import Dependency, Job
+from jobmaster.store.cluster.lookup import dependencies_of
 from jobmaster.testing import drain
 from tests.lab import jobs
+from tests.store.jobs.steps import elsewhere, succeed, take
+from tests.store.rows import both_databases, coordinate
 from tests.support.waiting import wait_for, wait_for_status, wait_until_finished
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -135,3 +140,60 @@ def test_a_handler_that_does_not_fit_cannot_keep_a_failure_from_being_stored():
         drain(raise_errors=False)
     assert statuses(made) == ["failed"]
     assert Job.objects.get(name="lab.misfit").args == [made.pk]
+
+
+@pytest.mark.postgresql
+def test_a_dependant_born_while_its_parents_success_is_being_committed_needs_no_sweep():
+    parent = jobs.echo.enqueue()
+    claims = take()
+    with transaction.atomic():
+        succeed(claims)
+        child = elsewhere(jobs.echo.using(depends_on=parent).enqueue)
+        assert child.status == "blocked"
+    assert statuses(child) == ["queued"]
+
+
+def test_dependencies_come_in_the_order_given_also_after_a_retry():
+    a, b, c = jobs.echo.enqueue(), jobs.echo.enqueue(), failing.enqueue(times=1)
+    jobs.echo.using(depends_on=[a, b, c]).enqueue()
+    child = jobs.echo.using(depends_on=[c, a, b, a], allow_failed_dependencies=True).enqueue()
+    drain(raise_errors=False)
+    parents = dependencies_of(child.pk)
+    assert (list(parents), parents.first(), parents.last()) == ([c, a, b], c, b)
+    assert list(parents.values_list("status", flat=True)) == ["failed", "succeeded", "succeeded"]
+    # The order is no column of a group.
+    assert dict(parents.values_list("status").annotate(Count("pk"))) == {"failed": 1, "succeeded": 2}
+    assert len(parents.values("status").distinct()) == 2
+    assert parents.retry() == 1
+    drain()
+    assert list(dependencies_of(child.pk)) == [c, a, b]
+
+
+@both_databases
+@pytest.mark.parametrize("forwarded", ["none", "some", "all"])
+def test_dependencies_come_in_the_order_given_wherever_a_migration_has_left_them(migrate, forwarded):
+    delays = {"none": [0, 0, 0], "some": ["1d", 0, 0], "all": ["1d"] * 3}[forwarded]
+    a, b, c = (jobs.echo.using(run_after=delay).enqueue() for delay in delays)
+    drain()
+    child = jobs.echo.using(depends_on=[c, a, b], run_after="1d").enqueue()
+    migrate()
+    coordinate()
+    assert jobmaster.get_job(child.pk).cluster == "new"
+    assert list(dependencies_of(child.pk)) == [c, a, b]
+    assert list(dependencies_of(child.pk).values_list("pk", flat=True)) == [c.pk, a.pk, b.pk]
+    assert list(dependencies_of(child.pk).values_list("name").annotate(Count("pk"))) == [(jobs.echo.name, 3)]
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_a_handler_inherits_the_failed_jobs_metadata(fits):
+    key = "{metadata[tenant]}" if fits else "{metadata[absent]}"
+
+    @job(metadata={"tenant": "public", "team": "ops"}, concurrency_limit=1, concurrency_key=key, takes_context=True)
+    def alert(context, job_id):
+        return context.metadata
+
+    inherited = {"tenant": "acme", "price": Decimal("1.10")}
+    failing.using(on_failure=alert, metadata=inherited).enqueue()
+    _, handler = drain(raise_errors=False)
+    assert handler.result == {"team": "ops"} | inherited
+    assert handler.concurrency_key == ("acme" if fits else None)

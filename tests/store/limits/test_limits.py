@@ -9,7 +9,7 @@ from datetime import timedelta
 
 import psutil
 import pytest
-from django.db import connection, connections, transaction
+from django.db import connection, transaction
 from django.utils import timezone
 
 from jobmaster import JobDefinition, Priority, job
@@ -21,20 +21,11 @@ from jobmaster.store.jobs import recover
 from jobmaster.testing import drain
 from tests.lab import jobs
 from tests.lab.models import Note
+from tests.store.jobs.steps import on_its_own_connection
 from tests.support.waiting import wait_for, wait_for_status, wait_until_finished
 
 pytestmark = pytest.mark.django_db(transaction=True)
 unique = jobs.mark.using(unique_key="label:{label}")
-
-
-def on_its_own_connection(work):
-    def run(*args):
-        try:
-            return work(*args)
-        finally:
-            connections.close_all()
-
-    return run
 
 
 def test_a_waiting_job_absorbs_duplicates_unchanged():

@@ -35,8 +35,8 @@ class Dialect:
     can_be_cut_off: ClassVar[bool] = False
     # OPTIONS for the connections of jobmaster's own threads.
     own_connection_options: ClassVar[dict[str, Any]] = {}
-    # Ends a SELECT whose rows others may read and lock alike, but not change, until the transaction ends.
-    for_share: ClassVar[str] = ""
+    # Ends a SELECT whose rows others may change, but not delete or lock FOR UPDATE, until the transaction ends.
+    for_key_share: ClassVar[str] = ""
 
     def now(self, connection: Connection, ahead: timedelta) -> datetime:
         return timezone.now() + ahead

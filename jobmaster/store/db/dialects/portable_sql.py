@@ -1,5 +1,6 @@
 """Statements that both databases take, where the ORM cannot say it or costs many times as much."""
 
+import json
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -7,6 +8,7 @@ from uuid import UUID
 
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models.expressions import RawSQL
 
 from jobmaster.store.db import dialects
 from jobmaster.store.db.job_columns import FIELDS, JSON_COLUMNS, Columns, sql_names
@@ -43,15 +45,26 @@ def update_jobs(db: str, changes: Mapping[UUID, Columns]) -> None:
             cursor.executemany(f"UPDATE jobmaster_job SET {assignments} WHERE id = %s", rows)
 
 
-def lock_absorbing_jobs(db: str, cluster: str, name: str, unique_keys: list[str]) -> dict[str, UUID]:
-    """By key. The lock is a shared one, which the ORM cannot take."""
+def pin_absorbing_jobs(db: str, cluster: str, name: str, unique_keys: list[str]) -> dict[UUID, str]:
+    """Their keys, by id. The ORM cannot take this lock.
+
+    The flag is spelt twice, because SQLite matches an index's condition by its spelling, and Django has had two.
+    """
     with connections[db].cursor() as cursor:
         cursor.execute(
-            "SELECT unique_key, id FROM jobmaster_job WHERE absorbs_duplicates AND cluster = %s AND name = %s "
-            f"AND unique_key IN ({', '.join(['%s'] * len(unique_keys))}){dialects.of(db).for_share}",
-            [cluster, name, *unique_keys],
+            "SELECT id, unique_key FROM jobmaster_job WHERE absorbs_duplicates AND absorbs_duplicates = %s "
+            f"AND cluster = %s AND name = %s AND unique_key IN ({', '.join(['%s'] * len(unique_keys))})"
+            + dialects.of(db).for_key_share,
+            [True, cluster, name, *unique_keys],
         )
-        return {key: UUID(str(job_id)) for key, job_id in cursor.fetchall()}
+        return {UUID(str(job_id)): key for job_id, key in cursor.fetchall()}
+
+
+def position_among(db: str, ids: Sequence[UUID]) -> RawSQL:
+    """Orders jobs as `ids` does, with one parameter however many they are."""
+    if dialects.of(db).has_job_statements:
+        return RawSQL("%s::jsonb -> jobmaster_job.id::text", [json.dumps({str(pk): n for n, pk in enumerate(ids)})])
+    return RawSQL("instr(%s, jobmaster_job.id)", [" ".join(pk.hex for pk in ids)])
 
 
 def jobs_and_guests(guests: str, connection: BaseDatabaseWrapper) -> tuple[str, list[Any]]:

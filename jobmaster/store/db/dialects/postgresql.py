@@ -45,7 +45,7 @@ class PostgreSQL(Dialect):
         "keepalives_interval": 5,
         "keepalives_count": 3,
     }
-    for_share = " FOR SHARE"
+    for_key_share = " FOR KEY SHARE"
 
     def now(self, connection: Connection, ahead: timedelta) -> datetime:
         with connection.cursor() as cursor:

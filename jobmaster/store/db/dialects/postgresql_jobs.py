@@ -13,6 +13,7 @@ from uuid import UUID
 
 from django.db import connections
 from django.db.models import DateTimeField, DurationField, JSONField, UUIDField
+from psycopg.types.numeric import FloatLoader
 
 from jobmaster.models import Job
 from jobmaster.models.django_internals import quoted
@@ -65,14 +66,17 @@ def insert(db: str, shared: Columns, rows: Sequence[Columns], *, skip_conflicts:
         cursor.execute(
             f"INSERT INTO jobmaster_job (created_at, {sql_names(*shared, *varying)}) SELECT {now}, {', '.join(values)} "
             f"FROM unnest({arrays}) AS given({', '.join(varying)})" + " ON CONFLICT DO NOTHING" * skip_conflicts,
-            [*shared.values(), *joined],
+            [*map(_as_parameter, shared.values()), *joined],
         )
 
 
+def _as_parameter(value: Any) -> Any:
+    """A duration goes as seconds: the length of a day depends on the session's time zone."""
+    return f"{value.total_seconds():f} seconds" if isinstance(value, timedelta) else value
+
+
 def _as_text(value: object) -> str:
-    if isinstance(value, timedelta):
-        return f"{value.total_seconds():f} seconds"
-    return "" if value is None else str(value)
+    return "" if value is None else str(_as_parameter(value))
 
 
 def insert_one(db: str, shared: Columns, row: Columns) -> datetime:
@@ -91,8 +95,8 @@ def insert_one(db: str, shared: Columns, row: Columns) -> datetime:
 def _single_insert(db: str, constants: tuple[tuple[str, Any], ...], own: tuple[str, ...], now: str) -> str:
     """What is the same for each call of a definition is quoted once, and kept."""
     fixed = {name: value for name, value in (DEFAULTS | dict(constants)).items() if name not in own}
-    template = ", ".join(f"{now} + %s" if is_delay(*column) else "%s" for column in fixed.items())
-    values = quoted(db, template, list(fixed.values())).replace("%", "%%")
+    template = ", ".join(f"{now} + %s::interval" if is_delay(*column) else "%s" for column in fixed.items())
+    values = quoted(db, template, list(map(_as_parameter, fixed.values()))).replace("%", "%%")
     return (
         f"INSERT INTO jobmaster_job (created_at, {sql_names(*fixed, *own)}) "
         f"VALUES ({now}, {values}{', %s' * len(own)}) RETURNING created_at"
@@ -103,20 +107,25 @@ def _single_insert(db: str, constants: tuple[tuple[str, Any], ...], own: tuple[s
 _WORKED_OUT = {
     "attempt": "attempts + 1",
     "is_last_attempt": "retries_used >= max_retries",
-    "waited": "date_part('epoch', {now} - greatest(run_after, created_at))",
+    "waited": "extract(epoch FROM {now} - greatest(run_after, created_at))",
     "limited": "coalesce(singleton_key, concurrency_key, rate_key) IS NOT NULL",
 }
 
 
 def _as_assigned(name: str) -> str:
-    """Times are numbers, which load many times faster."""
+    """Times are numbers, which load many times faster. Numeric ones: a session may be set to round floats."""
     if isinstance(FIELDS[name], DateTimeField | DurationField):
-        return f"date_part('epoch', {sql_names(name)})"
+        return f"extract(epoch FROM {sql_names(name)})"
     return sql_names(name) + "::text" * isinstance(FIELDS[name], JSONField | UUIDField)
 
 
 # An Assignment, then what orders the jobs.
 _CLAIMED = ", ".join(_WORKED_OUT.get(n) or _as_assigned(n) for n in (*Assignment._fields, "priority", "run_after"))
+
+# A job that has stopped absorbing duplicates, and is still pinned by those that it absorbed, could not start.
+_IS_NOT_LEFT_TO_ITS_CALLERS = """(unique_key IS NULL OR absorbs_duplicates
+    OR (SELECT true FROM jobmaster_job AS same WHERE same.ctid = jobmaster_job.ctid AND same.id = jobmaster_job.id
+        FOR UPDATE SKIP LOCKED))"""
 
 
 @lru_cache(maxsize=256)
@@ -148,13 +157,13 @@ def claim(
             beyond = f"AND (run_after, id) > ('{moment.isoformat()}', '{UUID(last_id)}')"
         buckets.append(
             f"status = '{Status.QUEUED}' AND {fits} AND priority = {priority:d} AND run_after <= {now} {beyond} "
-            f"ORDER BY run_after, id LIMIT {quota:d}"
+            f"AND {_IS_NOT_LEFT_TO_ITS_CALLERS} ORDER BY run_after, id LIMIT {quota:d}"
         )
     with connections[db].cursor() as cursor:
+        cursor.adapters.register_loader("numeric", FloatLoader)
         cursor.execute(
             f"""{_with_locked(buckets)} UPDATE jobmaster_job
-            SET status = '{Status.CLAIMED}', claim = '{token}', worker_id = '{claimant.worker_id}',
-                absorbs_duplicates = false
+            SET status = '{Status.CLAIMED}', claim = '{token}', worker_id = '{claimant.worker_id}'
             WHERE {_IS_LOCKED.format("id")} AND {lane_is_open}
             RETURNING {_CLAIMED.format(now=now)}"""
         )
@@ -168,6 +177,8 @@ def claim(
 
 def start(db: str, claims: Sequence[Claim]) -> list[Claim]:
     """For jobs with no limit to check. A repeat finds the job running, and starts nothing."""
+    if not claims:
+        return []
     locked, values = _fence(claims)
     with connections[db].cursor() as cursor:
         cursor.execute(
@@ -191,13 +202,12 @@ _SUCCEED = f"""
                 %s::timestamptz - (own -> 1)::bigint * interval '1 microsecond', own -> 2
             FROM (SELECT %s::jsonb -> id::text OFFSET 0) AS outcome(own))
     WHERE {_IS_FENCED}
-    RETURNING id::text, (SELECT pending FROM jobmaster_dependency WHERE pending ORDER BY id LIMIT 1) IS NOT NULL
-        AND (SELECT true FROM jobmaster_dependency WHERE parent_id = jobmaster_job.id AND pending LIMIT 1)
+    RETURNING id::text
 """
 
 
-def succeed(db: str, claims: Sequence[Claim], now: datetime, here: float) -> tuple[list[Claim], list[UUID]]:
-    """Returns the claims that were stored, and the ids of those with dependants. `here` is `now` on the host's clock.
+def succeed(db: str, claims: Sequence[Claim], now: datetime, here: float) -> list[Claim]:
+    """Returns the claims that were stored. `here` is `now` on the host's clock.
 
     Of two claims of one job, it tries only the last.
     """
@@ -212,5 +222,19 @@ def succeed(db: str, claims: Sequence[Claim], now: datetime, here: float) -> tup
     locked, values = _fence(by_id.values())
     with connections[db].cursor() as cursor:
         cursor.execute(locked + _SUCCEED, [*values, now, now, f"{{{outcomes}}}"])
-        rows = cursor.fetchall()
-    return [by_id[pk] for pk, _ in rows], [UUID(pk) for pk, has_dependants in rows if has_dependants]
+        return [by_id[pk] for (pk,) in cursor.fetchall()]
+
+
+# Mostly no link is pending at all, which the first condition finds once for the whole batch.
+_AWAITED = """
+    SELECT parent FROM unnest(string_to_array(%s, ',')::uuid[]) AS parent
+    WHERE (SELECT pending FROM jobmaster_dependency WHERE pending ORDER BY id LIMIT 1)
+        AND (SELECT true FROM jobmaster_dependency WHERE parent_id = parent AND pending LIMIT 1)
+"""
+
+
+def awaited(db: str, claims: Sequence[Claim]) -> list[UUID]:
+    """The ids of those of their jobs for which a dependant waits."""
+    with connections[db].cursor() as cursor:
+        cursor.execute(_AWAITED, [",".join([claim.job.id for claim in claims])])
+        return [pk for (pk,) in cursor.fetchall()]

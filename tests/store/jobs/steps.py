@@ -1,0 +1,45 @@
+"""A worker's steps, taken one at a time, and work on a second connection."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
+
+from django.db import connections
+
+from jobmaster import Priority
+from jobmaster.store.cluster import clusters
+from jobmaster.store.jobs import claim
+from jobmaster.store.jobs.settle import settle
+from jobmaster.values.attempts import Claimant, Ending
+from tests.lab import jobs
+
+
+def take_batch(count, after=None):
+    claimant = Claimant(uuid4(), frozenset([jobs.echo.name]))
+    return claim.claim(clusters.get(), claimant, "default", {Priority.MEDIUM: count}, after or {})
+
+
+def take(count=10):
+    return take_batch(count).claims
+
+
+def succeed(claims):
+    for taken in claims:
+        taken.started_at = time.monotonic()
+        taken.end(Ending.SUCCEEDED, time.monotonic())
+    return settle(clusters.get(), claims)
+
+
+def on_its_own_connection(work):
+    def run(*args):
+        try:
+            return work(*args)
+        finally:
+            connections.close_all()
+
+    return run
+
+
+def elsewhere(work):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(on_its_own_connection(work)).result()
