@@ -51,7 +51,7 @@ class SchedulerDisabled(JobMasterError):
 
 
 class InvalidTransition(JobMasterError):
-    """The job or schedule is not in a status that allows this."""
+    """The job or schedule is not in a status that allows this, or the field is jobmaster's own."""
 
 
 class Retry(Exception):

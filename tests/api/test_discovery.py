@@ -1,3 +1,4 @@
+import django
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
@@ -79,3 +80,17 @@ def test_another_backend_is_passed_over_only_for_its_queue(write_module, setting
     else:
         registry.discover()
         assert "Passing over TASKS['other'], because django_rq is not installed." in caplog.messages
+
+
+def test_a_worker_runs_beside_queues_that_are_not_installed(processes, install, settings, tmp_path):
+    install("import dramatiq")
+    made = jobs.echo.enqueue(1)
+    framework = [] if "django_tasks" in settings.INSTALLED_APPS or django.VERSION >= (6, 0) else ["django_tasks"]
+    worker = processes.burst(
+        INSTALLED_APPS=[*settings.INSTALLED_APPS, *framework],
+        TASKS={"default": OURS, "other": {"BACKEND": "absent_queue.Backend"}},
+        env={"PYTHONPATH": str(tmp_path)},
+    )
+    assert jobmaster.get_job(made.pk).result == 1
+    assert "guest.tasks, because dramatiq" in worker.output
+    assert "TASKS['other'], because absent_queue" in worker.output
