@@ -13,6 +13,7 @@ from jobmaster.models import Schedule
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db.transactions import table
 from jobmaster.store.schedules import from_code
+from jobmaster.values.options import NEVER
 from tests.admin.pages import ADMIN, form_data
 from tests.cron.timings import at
 from tests.lab import jobs
@@ -96,6 +97,22 @@ def test_a_timing_that_could_be_misread_is_refused(create, fields, cause):
         create("s", fields)
 
 
+def test_the_command_reads_them_back():
+    for fields, reading, zone, _second_run in FORMS:
+        ((name, text),) = fields.items()
+        answer = command("next", f"--{name}", text)
+        assert (answer["description"].startswith(reading), answer["time_zone"]) == (True, zone), answer
+    with pytest.raises(CommandError, match="ambiguous"):
+        command("next", "--every", "1M")
+
+
+def test_saving_only_the_cron_field_keeps_all_that_it_says():
+    saved = Schedule.objects.create(name="s", job_name=jobs.echo.name, cron="@daily")
+    saved.cron = "CRON_TZ=Asia/Tokyo @every 1mo"
+    saved.save(update_fields=["cron"])
+    assert Schedule.objects.values_list("cron", "every", "time_zone").get() == ("", "1mo", "Asia/Tokyo")
+
+
 @pytest.mark.parametrize(
     ("cron", "every"),
     [
@@ -113,3 +130,14 @@ def test_a_schedule_that_the_first_release_stored_keeps_its_cursor(cron, every):
     table(Schedule, "default").update(cron=cron, every=every, cursor_timing=f"{cron}|{every}|", next_run_at=cursor)
     Schedule.objects.get().save()
     assert Schedule.objects.values_list("cron", "every", "next_run_at").get() == (cron, every, cursor)
+
+
+def test_a_timeout_of_never_comes_in_and_goes_out_as_that_word(create, admin_client):
+    with pytest.raises((InvalidSchedule, CommandError), match="singleton key"):
+        create("s", {"every": "1h", "timeout": "never"})
+    create("s", {"every": "1h", "timeout": "Never", "overlap": "allow"})
+    saved = Schedule.objects.get()
+    assert saved.timeout.total_seconds() == NEVER
+    if not saved.from_code:
+        assert form_data(admin_client.get(f"{ADMIN}schedule/{saved.pk}/change/"))["timeout"] == "never"
+        assert command("export")["schedules"][0]["timeout"] == "never"
