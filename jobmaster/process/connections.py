@@ -21,6 +21,10 @@ DATABASE_ERRORS = (DatabaseError, InterfaceError)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _COMPLAIN_EVERY = 30.0
 _WATCH_INTERVAL = 0.25
+# A pooler passes on a request to cancel only while its client is connected.
+_TIME_TO_CANCEL = 0.5
+# After this long without work, the server may have closed a connection for being idle.
+_IDLE = 0.5
 
 
 def without_pool(alias: str, **more_options: Any) -> BaseDatabaseWrapper:
@@ -44,13 +48,16 @@ class ThreadConnections:
     """Make one at the start of a thread, and do all database work under `guard()`.
 
     A peer that falls silent but keeps the socket open defeats TCP's own timeouts, so a watchdog cuts the connection
-    of a statement that has had no answer for `patience` seconds.
+    of a statement that has had no answer for `patience` seconds. It cancels the statement first: one that waits for a
+    lock would go on waiting, and hold on to one of the server's connections.
     """
 
     def __init__(self, purpose: str, patience: float | None = None) -> None:
         self._purpose = purpose
         self._patience = patience or max(5, get_settings().worker.claim_lease.total_seconds() / 4)
         self._deadline: float | None = None
+        self._cancelled_deadline = self._cut_at = 0.0
+        self._used_at = time.monotonic()
         self._closing = threading.Lock()
         self._pause = 0.0
         self._connections = []
@@ -66,6 +73,8 @@ class ThreadConnections:
     @contextmanager
     def guard(self) -> Iterator[None]:
         """After an error the connections are closed, and the next statement makes a new one."""
+        if time.monotonic() - self._used_at > _IDLE:
+            self._close_what_is_gone()
         self._deadline = time.monotonic() + self._patience
         try:
             yield
@@ -76,9 +85,16 @@ class ThreadConnections:
             _complain(self._purpose, error)
             raise
         finally:
-            self._deadline = None
+            self._deadline, self._used_at = None, time.monotonic()
             for connection in self._connections:
                 connection.queries_log.clear()
+
+    def _close_what_is_gone(self) -> None:
+        with self._closing:
+            for connection in self._connections:
+                if connection.connection is not None and dialects.of_connection(connection).is_gone(connection):
+                    with suppress(*DATABASE_ERRORS):
+                        connection.close()
 
     @property
     def pause(self) -> float:
@@ -93,10 +109,16 @@ class ThreadConnections:
 
     def cut_if_overdue(self) -> None:
         with self._closing:
-            if self._deadline is None or time.monotonic() < self._deadline:
+            deadline, now = self._deadline, time.monotonic()
+            if deadline is None or now < deadline:
                 return
-            for connection in self._connections:
-                dialects.of_connection(connection).cut(connection)
+            if deadline != self._cancelled_deadline:
+                self._cancelled_deadline, self._cut_at = deadline, now + _TIME_TO_CANCEL
+                for connection in self._connections:
+                    dialects.of_connection(connection).cancel(connection)
+            elif now >= self._cut_at:
+                for connection in self._connections:
+                    dialects.of_connection(connection).cut(connection)
 
 
 class _Watchdog:

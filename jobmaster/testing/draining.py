@@ -103,7 +103,7 @@ def _claim_next(cluster: ClusterConfig, claimant: Claimant) -> Claim | None:
 
 
 def _attempt(cluster: ClusterConfig, taken: Claim) -> BaseException | None:
-    def on_progress(progress: Progress) -> None:
+    def on_progress(_: Attempt, progress: Progress) -> None:
         taken.progress = progress
 
     def after_call() -> None:
@@ -115,7 +115,7 @@ def _attempt(cluster: ClusterConfig, taken: Claim) -> BaseException | None:
     with (
         timezone.override(None),
         translation.override(settings.LANGUAGE_CODE),
-        _storing_logs(attempt, taken),
+        _storing_logs(taken),
         lent_to_a_job() as require_intact,
     ):
         outcome = contextvars.copy_context().run(attempt.run, cluster.max_message_bytes, after_call)
@@ -128,10 +128,9 @@ def _attempt(cluster: ClusterConfig, taken: Claim) -> BaseException | None:
 
 
 @contextmanager
-def _storing_logs(attempt: Attempt, taken: Claim) -> Iterator[None]:
+def _storing_logs(taken: Claim) -> Iterator[None]:
     capture, level = LogCapture(taken.logs.append), logging.root.level
     capture.install()
-    capture.follow(attempt)
     # As in a worker. The setting is asked, because a test runner adds root handlers of its own.
     config: dict[str, Any] = settings.LOGGING or {}
     if not (config.get("root") or config.get("loggers", {}).get("") or {}).get("handlers"):

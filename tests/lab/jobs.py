@@ -9,7 +9,7 @@ import subprocess
 import time
 
 import psutil
-from django.db import connection, transaction
+from django.db import connection, connections, transaction
 from django.db.models import Count
 from django.utils import timezone, translation
 
@@ -197,3 +197,18 @@ def write_slowly(seconds):
     with transaction.atomic():
         Note.objects.create()
         time.sleep(seconds)
+
+
+@job
+def connect_to(alias):
+    connections[alias].ensure_connection()
+
+
+@job
+def clean_up_slowly(seconds):
+    try:
+        Ledger().write("start", label="slow")
+        time.sleep(600)
+    finally:
+        time.sleep(seconds)
+        Ledger().write("end", label="slow")

@@ -5,6 +5,7 @@ import random
 import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -168,3 +169,17 @@ def test_a_worker_that_loses_its_fork_server_hands_back_and_exits(processes, led
     assert worker.finish() == 1
     wait_for_status(long, "queued")
     wait_for(lambda: not any(is_alive(process.pid) for process in family))
+
+
+def test_a_job_has_its_own_grace_to_clean_up_in(processes, ledger):
+    slow = jobs.clean_up_slowly.using(timeout="200ms", stop_grace="1m", max_retries=0).enqueue(1.5)
+    processes.burst()
+    assert (wait_for_status(slow, "failed").error, ledger.labels("end")) == ("Timed out after 200ms.", ["slow"])
+
+
+@pytest.mark.skipif(not Path("/proc/self/timers").exists(), reason="The kernel does not list timers.")
+def test_the_kernel_timer_counts_the_time_that_the_host_is_suspended(processes, ledger):
+    processes.worker("--processes", 1)
+    jobs.mark.enqueue(gate="never")
+    (start,) = wait_for(lambda: ledger.entries("start"))
+    assert f"ClockID: {time.CLOCK_BOOTTIME}\n" in Path(f"/proc/{start['pid']}/timers").read_text()

@@ -14,13 +14,14 @@ from jobmaster.values.attempts import Claim, Ending, LogLine, Outcome
 from jobmaster.values.durations import format_duration
 from jobmaster.worker.event_loop import EventLoop
 from jobmaster.worker.runner.forkserver import FORK_FAILED, ForkServer, kill_group
-from jobmaster.worker.runner.main import STOP_SIGNAL, TIMEOUT_SIGNAL
-from jobmaster.worker.runner.protocol import READ_SIZE, TICKET, FrameReader, Message, frame
+from jobmaster.worker.runner.protocol import READ_SIZE, STOP_SIGNAL, TICKET, TIMEOUT_SIGNAL, FrameReader, Message, frame
 
 # A job that has run this long is slow: what waits behind it is taken back.
 SLOW = 0.02
 # A runner that neither starts up nor takes its job for this long is frozen.
 _UNRESPONSIVE = 5.0
+# How long the outcome of a dead runner's job waits for word that its statements have ended.
+_WAIT_FOR_STATEMENTS = 2.0
 _numbers = count()
 
 
@@ -28,6 +29,7 @@ class RunnerOwner(Protocol):
     def finished(self, claims: list[Claim]) -> None: ...
     def returned(self, claims: list[Claim]) -> None: ...
     def has_news(self, claim: Claim) -> None: ...
+    def has_trouble(self, code: str, text: str) -> None: ...
 
 
 class RunnerHandle:
@@ -51,6 +53,8 @@ class RunnerHandle:
         self._waiting_since = 0.0
         self._stop: tuple[str, str] | None = None
         self._kill_at = math.inf
+        # When its process was killed, or found to have gone.
+        self._gone_at = 0.0
         self._early_outcome: Outcome | None = None
         self._reader, self._unsent = FrameReader(), bytearray()
         self._awaits_room = False
@@ -74,7 +78,7 @@ class RunnerHandle:
     def is_available(self) -> bool:
         """It is idle, or going through jobs quickly."""
         is_on_slow_job = self.jobs and (not self._tickets_are_out or self._waiting_since)
-        return bool(self._pid) and not (self._stop or self.is_reserved or self.is_dead or is_on_slow_job)
+        return bool(self._pid) and not (self._stop or self.is_reserved or self._gone_at or is_on_slow_job)
 
     def give(self, claims: list[Claim], max_result_bytes: int, start_by: float = math.inf) -> None:
         # Until its outcome says better, a job is taken to begin when it is given, or when the one before it ends.
@@ -134,16 +138,19 @@ class RunnerHandle:
         if not data:
             # The fork server will say how it ended.
             self._loop.forget(self._messages)
+            self._gone_at = self._gone_at or time.monotonic()
             return False
         done, jobs = [], self.jobs
         for message in self._reader.feed(data):
             kind = message[0]
-            if kind == Message.DONE:
+            if kind == Message.DONE and self._stop:
+                # Its children, its threads and their statements have yet to end.
+                jobs[0].started_at, self._early_outcome = message[1], Outcome(*message[3:])
+                self._kill_at = 0
+            elif kind == Message.DONE:
                 claim = jobs.popleft()
                 claim.started_at, claim.finished_at = message[1:3]
                 claim.ending, claim.result, claim.error, claim.traceback, claim.delay = message[3:]
-                if self._stop and claim.ending == Ending.INTERRUPTED:
-                    claim.ending, claim.error = self._stop
                 self._early_outcome = None
                 if jobs:
                     jobs[0].started_at = max(jobs[0].started_at, claim.finished_at)
@@ -152,6 +159,8 @@ class RunnerHandle:
                 self._pid = message[1]
             elif kind == Message.ENDED:
                 self._early_outcome = Outcome(*message[1:])
+            elif kind == Message.NO_ROOM:
+                self.owner.has_trouble("out_of_connections", message[1])
             elif kind == Message.PROGRESS:
                 jobs[0].progress = message[1]
                 self.owner.has_news(jobs[0])
@@ -166,8 +175,12 @@ class RunnerHandle:
     @property
     def next_look(self) -> float:
         """When `police` may next have something to do."""
+        if self.is_dead:
+            return math.inf
+        if self._gone_at:
+            return 0 if self._tickets_are_out else self._gone_at + _WAIT_FOR_STATEMENTS
         if self._stop:
-            return self._kill_at if self.jobs else 0
+            return self._kill_at
         if not self.jobs:
             return math.inf
         return self.jobs[0].started_at + SLOW + (0 if self._tickets_are_out else self.jobs[0].job.timeout)
@@ -175,9 +188,14 @@ class RunnerHandle:
     def police(self, now: float) -> None:
         if self.is_starting and now - self.active_at > _UNRESPONSIVE:
             self.kill()
-        if self.is_dead or now < self.next_look:
+        if now < self.next_look:
             return
-        if self._stop:
+        if self._gone_at and self._tickets_are_out:
+            self.take_back()
+        elif self._gone_at:
+            self._kill_group()
+            self.ended(-signal.SIGKILL)
+        elif self._stop:
             # Even if the job has ended: it may have left children, or anything half done.
             self.kill()
         elif self._tickets_are_out:
@@ -207,23 +225,34 @@ class RunnerHandle:
         """The job that is known to have begun, and to take a while."""
         return self.jobs[0] if self.jobs and not self._tickets_are_out else None
 
-    def stop(self, claim: Claim | None, ending: str, error: str, grace: float = math.inf) -> None:
-        """Raise inside the running job, if it is `claim` or no claim is given, and kill the runner soon after."""
-        if self.is_dead or self._stop:
+    def stop(self, claim: Claim | None, ending: str, error: str) -> None:
+        """Raise inside the running job, if it is `claim` or no claim is given, and kill the runner after its grace."""
+        if self._gone_at or self._stop:
             return
         self.take_back()
         # Only the last job left can still be running. The outcomes of the others are already in the socket.
         while self._read() and len(self.jobs) > 1:
             pass
-        if self.jobs and claim in (None, self.jobs[0]):
-            self._stop, self._kill_at = (ending, error), time.monotonic() + min(grace, self.jobs[0].job.stop_grace)
+        if self.jobs and claim in (None, self.jobs[0]) and not self._gone_at:
+            self._stop, self._kill_at = (ending, error), time.monotonic() + self.jobs[0].job.stop_grace
             with suppress(ProcessLookupError):
                 os.kill(self._pid, TIMEOUT_SIGNAL if ending == Ending.TIMEOUT else STOP_SIGNAL)
 
     def kill(self) -> None:
+        """If a job has begun, its outcome follows when the fork server says that nothing of it is left."""
+        if self.is_dead:
+            return
+        self._kill_group()
+        self._gone_at = self._gone_at or time.monotonic()
+        self.take_back()
+        while self._read():
+            pass
+        if not self.jobs:
+            self.ended(-signal.SIGKILL)
+
+    def _kill_group(self) -> None:
         if self._pid:
             kill_group(self._pid)
-        self.ended(-signal.SIGKILL)
 
     def ended(self, exit_code: int) -> None:
         """The process is gone, or has been sent SIGKILL."""
@@ -232,19 +261,21 @@ class RunnerHandle:
         self.take_back()
         while self._read():
             pass
-        self.is_dead, self._kill_at = True, math.inf
+        now = time.monotonic()
+        self.is_dead, self._gone_at = True, self._gone_at or now
         if self.is_starting:
             self.start_error = _died(exit_code)
         self._loop.forget(self._messages)
         for sock in (self._messages, self._ticket_writer, self._ticket_reader):
             sock.close()
-        now = time.monotonic()
         for claim in self.jobs:
-            is_overdue = now - claim.started_at > claim.job.timeout + claim.job.stop_grace
+            is_overdue = self._gone_at - claim.started_at > claim.job.timeout + claim.job.stop_grace
             ending, error = (Ending.TIMEOUT, _timed_out(claim)) if is_overdue else (Ending.CRASHED, _died(exit_code))
             ending, error = self._stop or (ending, error)
-            if self._early_outcome and self._early_outcome.ending != Ending.INTERRUPTED:
-                ending, claim.result, error, claim.traceback, claim.delay = self._early_outcome
+            if outcome := self._early_outcome:
+                claim.traceback = outcome.traceback
+                if outcome.ending != Ending.INTERRUPTED:
+                    ending, claim.result, error, _, claim.delay = outcome
             self.owner.finished([claim.end(ending, now, error)])
         self.jobs.clear()
 

@@ -1,12 +1,14 @@
 """The parent of all runners: a copy of the worker taken when Django was loaded and before any thread or connection.
 
 Forking it makes a runner in a few milliseconds, with most memory shared. When the supervisor goes, however it goes, the
-control socket closes, and the fork server kills every runner's process group.
+control socket closes, and the fork server kills every runner's process group. It tells of a runner's end only when
+the statements that the runner left on a database have ended too.
 """
 
 import errno
 import gc
 import os
+import platform
 import select
 import signal
 import socket
@@ -15,15 +17,20 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from functools import partial
+from typing import NamedTuple, NoReturn
 
 from jobmaster.process.connections import close_everything
+from jobmaster.worker.runner.backends import Backends, end_statements
 from jobmaster.worker.runner.main import Runner
+from jobmaster.worker.runner.process_state import listen_for_changes
 
 _NUMBER = struct.Struct("=q")
 _EXIT = struct.Struct("=qq")
 # In place of an exit code, plus the number of the error.
 FORK_FAILED = 256
+# How long to keep trying to end the statements of a dead runner.
+_PATIENCE, _PATIENCE_AT_EXIT = 30.0, 2.0
 
 
 class ForkServerDied(Exception):
@@ -49,7 +56,7 @@ class ForkServer:
         self._pid = os.fork()
         if not self._pid:
             self.control.close()
-            _exit_after(lambda: _serve(theirs))
+            _exit_after(lambda: _Server(theirs).serve())
         theirs.close()
 
     def spawn(self, number: int, messages: socket.socket, tickets: socket.socket) -> None:
@@ -94,65 +101,93 @@ def _exit_after(work: Callable[[], None]) -> NoReturn:
         os._exit(code)
 
 
-def _serve(control: socket.socket) -> None:
-    os.setsid()
-    wake, waker = socket.socketpair()
-    waker.setblocking(False)
-    signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
-    # A service manager signals every process at once, but only the supervisor decides when a job stops. A handler
-    # and not SIG_IGN, which the programs that a job starts would inherit.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGCHLD):
-        signal.signal(number, lambda *_: None)
-    # What a job prints must not be lost with its buffer when the runner is killed.
-    with suppress(AttributeError):
-        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    runners: dict[int, int] = {}
-    try:
-        while True:
-            readable = select.select([control, wake], [], [])[0]
-            if wake in readable:
-                wake.recv(4096)
-                _reap(control, runners)
-            if control in readable:
-                request, descriptors, _, _ = socket.recv_fds(control, _NUMBER.size, 2)
-                if not request:
-                    return
-                (number,), sockets = _NUMBER.unpack(request), [socket.socket(fileno=one) for one in descriptors]
-                try:
-                    if len(sockets) < 2:
-                        raise OSError(errno.EMFILE, "The kernel drops the descriptors that there is no room for.")
-                    runners[_fork_runner(sockets[0], sockets[1], [control, wake, waker])] = number
-                except OSError as error:
-                    control.sendall(_EXIT.pack(number, FORK_FAILED + (error.errno or 0)))
-                for sock in sockets:
-                    sock.close()
-    finally:
-        for pid in runners:
-            os.kill(pid, signal.SIGKILL)
-            kill_group(pid)
-        for pid in runners:
-            os.waitpid(pid, 0)
+class _Child(NamedTuple):
+    number: int
+    backends: Backends
+    # Set for the process that ends the statements of a dead runner: how that runner ended.
+    exit_code: int | None = None
 
 
-def _fork_runner(messages: socket.socket, tickets: socket.socket, not_its_own: list[socket.socket]) -> int:
-    def run() -> None:
-        os.setpgid(0, 0)
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for inherited in not_its_own:
-            inherited.close()
-        for own in (messages, tickets):
-            own.set_inheritable(False)
-            own.setblocking(True)
-        Runner(messages, tickets).serve()
+class _Server:
+    def __init__(self, control: socket.socket) -> None:
+        self._control = control
+        self._wake, self._waker = socket.socketpair()
+        self._children: dict[int, _Child] = {}
 
-    return os.fork() or _exit_after(run)
+    def serve(self) -> None:
+        os.setsid()
+        self._waker.setblocking(False)
+        signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
+        # A service manager signals every process at once, but only the supervisor decides when a job stops. A handler
+        # and not SIG_IGN, which the programs that a job starts would inherit.
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGCHLD):
+            signal.signal(number, lambda *_: None)
+        # What a job prints must not be lost with its buffer when the runner is killed.
+        with suppress(AttributeError):
+            sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        listen_for_changes()
+        if platform.system() == "Darwin":
+            # There, libpq's search for Kerberos credentials crashes a forked process. OPTIONS take precedence.
+            os.environ.setdefault("PGGSSENCMODE", "disable")
+        try:
+            while True:
+                readable = select.select([self._control, self._wake], [], [])[0]
+                if self._wake in readable:
+                    self._wake.recv(4096)
+                    self._reap()
+                if self._control in readable:
+                    request, descriptors, _, _ = socket.recv_fds(self._control, _NUMBER.size, 2)
+                    if not request:
+                        return
+                    self._start_runner(_NUMBER.unpack(request)[0], [socket.socket(fileno=one) for one in descriptors])
+        finally:
+            for pid in self._children:
+                os.kill(pid, signal.SIGKILL)
+                kill_group(pid)
+            for pid in self._children:
+                os.waitpid(pid, 0)
+            end_statements([child.backends for child in self._children.values()], _PATIENCE_AT_EXIT)
 
+    def _start_runner(self, number: int, sockets: list[socket.socket]) -> None:
+        def run() -> None:
+            for own in sockets:
+                own.set_inheritable(False)
+                own.setblocking(True)
+            Runner(sockets[0], sockets[1], backends).serve()
 
-def _reap(control: socket.socket, runners: dict[int, int]) -> None:
-    while runners and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-        pid, status = ended
-        if pid in runners:
-            # Whatever its jobs started goes with it.
-            kill_group(pid)
-            control.sendall(_EXIT.pack(runners.pop(pid), os.waitstatus_to_exitcode(status)))
+        try:
+            if len(sockets) < 2:
+                raise OSError(errno.EMFILE, "The kernel drops the descriptors that there is no room for.")
+            backends = Backends()
+            self._children[self._fork(run)] = _Child(number, backends)
+        except OSError as error:
+            self._control.sendall(_EXIT.pack(number, FORK_FAILED + (error.errno or 0)))
+        for sock in sockets:
+            sock.close()
+
+    def _fork(self, work: Callable[[], None]) -> int:
+        def run() -> None:
+            os.setpgid(0, 0)
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for inherited in (self._control, self._wake, self._waker):
+                inherited.close()
+            work()
+
+        return os.fork() or _exit_after(run)
+
+    def _reap(self) -> None:
+        while self._children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            pid, status = ended
+            if not (child := self._children.pop(pid, None)):
+                continue
+            if child.exit_code is None:
+                # Whatever its jobs started goes with it.
+                kill_group(pid)
+                child = child._replace(exit_code=os.waitstatus_to_exitcode(status))
+                if child.backends.aliases_at_work:
+                    # In a child, since this process must have no thread or connection, and may wait for nothing.
+                    with suppress(OSError):
+                        self._children[self._fork(partial(end_statements, [child.backends], _PATIENCE))] = child
+                        continue
+            self._control.sendall(_EXIT.pack(child.number, child.exit_code))

@@ -6,19 +6,19 @@ from collections.abc import Callable
 
 from jobmaster.values import bounds
 from jobmaster.values.attempts import LogLine
-from jobmaster.values.text import storable
-from jobmaster.worker.runner.attempt import Attempt
+from jobmaster.worker.runner.attribution import current_attempt, follow_threads
+
+_HIGHEST_LEVEL = 2**31 - 1
 
 
 class LogCapture(logging.Handler):
     def __init__(self, deliver: Callable[[LogLine], None]) -> None:
         super().__init__()
         self._deliver = deliver
-        self._attempt: Attempt | None = None
-        self._room = 0
         self._loggers: list[logging.Logger] = []
 
     def install(self) -> None:
+        follow_threads()
         known = logging.root.manager.loggerDict.values()
         self._loggers = [logging.root, *(one for one in known if isinstance(one, logging.Logger) and not one.propagate)]
         for logger in self._loggers:
@@ -28,23 +28,20 @@ class LogCapture(logging.Handler):
         for logger in self._loggers:
             logger.removeHandler(self)
 
-    def follow(self, attempt: Attempt | None) -> None:
-        self._attempt = attempt
-        if attempt:
-            self._room = bounds.LOG_LINES - attempt.job.log_lines
-
     def emit(self, record: logging.LogRecord) -> None:
-        attempt = self._attempt
-        if attempt is None or self._room <= 0:
+        attempt = current_attempt()
+        if attempt is None or attempt.is_over or attempt.log_lines >= bounds.LOG_LINES:
             return
         try:
-            message = attempt.scrub(self.format(record), bounds.LOG_LINE_LENGTH)
+            # A record takes any number as its level, and a filter may make anything of its name.
+            level = max(0, min(int(record.levelno or 0), _HIGHEST_LEVEL))
+            name = attempt.scrub(str(record.name), bounds.SHORT_NAME_LENGTH)[: bounds.NAME_LENGTH]
+            line = LogLine(time.monotonic(), level, name, attempt.scrub(self.format(record), bounds.LOG_LINE_LENGTH))
         except Exception:
             self.handleError(record)
             return
-        self._room -= 1
-        line = LogLine(time.monotonic(), int(record.levelno), storable(record.name, bounds.SHORT_NAME_LENGTH), message)
-        if not self._room:
+        attempt.log_lines += 1
+        if attempt.log_lines == bounds.LOG_LINES:
             notice = f"No more is stored: a job keeps {bounds.LOG_LINES} lines."
             line = LogLine(line.at, logging.WARNING, "jobmaster", notice)
         self._deliver(line)

@@ -1,12 +1,14 @@
 """What jobmaster asks of a database session. These answers do for a project's other databases, which hold no jobs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any, ClassVar
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils import timezone
+
+from jobmaster.store.db.dialects.sessions import Backend, Session
 
 Connection = BaseDatabaseWrapper
 
@@ -37,6 +39,7 @@ class Dialect:
     own_connection_options: ClassVar[dict[str, Any]] = {}
     # Ends a SELECT whose rows others may change, but not delete or lock FOR UPDATE, until the transaction ends.
     for_key_share: ClassVar[str] = ""
+    session_class: ClassVar[type[Session]] = Session
 
     def now(self, connection: Connection, ahead: timedelta) -> datetime:
         return timezone.now() + ahead
@@ -71,7 +74,13 @@ class Dialect:
     def close_pool(self, connection: Connection) -> None:
         pass
 
+    def end_statements(self, connection: Connection, label: str, backends: Sequence[Backend]) -> None:
+        """End what a dead process has left running, and wait until it has ended. `connection` need not be open."""
+
     # The rest are asked only of an open connection.
+
+    def cancel(self, connection: Connection) -> None:
+        """From another thread: ask the server to give up the statement. It does not wait."""
 
     def cut(self, connection: Connection) -> None:
         """From another thread: make the statement that waits on it fail."""

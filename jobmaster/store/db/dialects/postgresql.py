@@ -4,7 +4,7 @@ import hashlib
 import os
 import select
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -15,7 +15,9 @@ from psycopg.errors import QueryCanceled
 from psycopg.pq import TransactionStatus
 
 from jobmaster.models.django_internals import quoted
+from jobmaster.store.db.dialects import postgresql_sessions
 from jobmaster.store.db.dialects.base import Connection, Dialect, Hearing, TimeLimitReached
+from jobmaster.store.db.dialects.sessions import Backend
 
 _CHANNEL = "jobmaster"
 # The isolation level is stated because a limit is counted after its lock is taken, and must see what came before.
@@ -46,6 +48,7 @@ class PostgreSQL(Dialect):
         "keepalives_count": 3,
     }
     for_key_share = " FOR KEY SHARE"
+    session_class = postgresql_sessions.PostgreSQLSession
 
     def now(self, connection: Connection, ahead: timedelta) -> datetime:
         with connection.cursor() as cursor:
@@ -92,6 +95,13 @@ class PostgreSQL(Dialect):
 
     def close_pool(self, connection: Connection) -> None:
         connection.close_pool()  # type: ignore[attr-defined]
+
+    def end_statements(self, connection: Connection, label: str, backends: Sequence[Backend]) -> None:
+        postgresql_sessions.end_statements(connection, label, backends)
+
+    def cancel(self, connection: Connection) -> None:
+        if raw := connection.connection:
+            postgresql_sessions.start_cancelling(raw)
 
     def cut(self, connection: Connection) -> None:
         if raw := connection.connection:

@@ -5,12 +5,14 @@ import time
 from collections.abc import Iterable
 
 from jobmaster.store.db.dialects.base import Connection, Dialect, Hearing
+from jobmaster.store.db.dialects.sessions import SQLiteSession
 
 _LOOK_INTERVAL = 0.02
 
 
 class SQLite(Dialect):
     can_hold_jobs = True
+    session_class = SQLiteSession
 
     def begin(self, connection: Connection, *, is_own: bool) -> None:
         """Take the write lock, which stands in for row locks."""

@@ -1,0 +1,3 @@
+import os
+
+os.environ["LAB_SET_ON_IMPORT"] = "yes"
