@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from jobmaster.api import registry
 from jobmaster.conf import get_settings
@@ -41,6 +42,11 @@ _MOST_LANES_NAMED = 20
 _RUNNERS_TROUBLE_SHOWN_FOR = 60.0
 
 
+class _Lane(NamedTuple):
+    dispatcher: Dispatcher
+    claimer: Claimer
+
+
 class ClusterWorker:
     def __init__(
         self,
@@ -69,8 +75,8 @@ class ClusterWorker:
         self._outbox = Outbox(cluster.name, self._settling, self._troubles, self._on_settled)
         self._poller = Poller(cluster.name, presence.worker.pk, self._claiming, self._on_findings)
         self._lease_guard = LeaseGuard()
-        self._lanes: dict[str, tuple[Dispatcher, Claimer]] = {}
-        # Lanes whose claimers wait to rewind, and those in which the last survey saw due jobs.
+        self._lanes: dict[str, _Lane] = {}
+        # Lanes whose claimers may be waiting to rewind, and those in which the last survey saw due jobs.
         self._resting: set[str] = set()
         self._seen_due: set[str] = set()
         self._reading: ClockReading | None = None
@@ -83,20 +89,18 @@ class ClusterWorker:
         self._can_be_cut_off = dialects.of(cluster.database).can_be_cut_off
         presence.subscribers.append(lambda hint: loop.post(partial(self._hear, hint)))
 
-    def _lane(self, name: str) -> tuple[Dispatcher, Claimer] | None:
+    def _lane(self, name: str) -> _Lane | None:
         role = self._role
         if name not in self._lanes and (size := role.lanes.get(name, role.lanes.get("*"))):
-            self._lanes[name] = (
-                self._pool.add_lane(self, name, size, is_capped=name not in role.uncapped_lanes),
-                Claimer(),
-            )
+            dispatcher = self._pool.add_lane(self, name, size, is_capped=name not in role.uncapped_lanes)
+            self._lanes[name] = _Lane(dispatcher, Claimer())
         return self._lanes.get(name)
 
     def has_due_work(self, lane: str) -> bool:
-        return self._may_claim and bool(self._lanes[lane][1].due)
+        return self._may_claim and bool(self._lanes[lane].claimer.due)
 
     def is_claiming(self, lane: str) -> bool:
-        return self._may_claim and self._lanes[lane][1].is_claiming
+        return self._may_claim and self._lanes[lane].claimer.is_claiming
 
     @property
     def holds_nothing(self) -> bool:
@@ -105,13 +109,14 @@ class ClusterWorker:
     @property
     def is_quiet(self) -> bool:
         is_looking = self._claiming.errands or self._poller.has_something_to_check
-        return self.holds_nothing and not is_looking and not any(claimer.due for _, claimer in self._lanes.values())
+        return self.holds_nothing and not is_looking and not any(lane.claimer.due for lane in self._lanes.values())
 
     def ask_for_turns(self, now: float) -> float:
         """Call before the pool's step. Returns when to call again."""
         self._is_working = now < self._presence.lease_ends - self._lease_guard.longest_notice and not self._is_stopping
         could_claim, self._may_claim = self._may_claim, self._is_working and not self._is_in_doubt
         again = math.inf
+        # While it could not claim, its lanes lost their turns.
         for name in list(self._resting if could_claim == self._may_claim else self._lanes):
             dispatcher, claimer = self._lanes[name]
             if (wake_at := claimer.wake(now)) == math.inf:
@@ -132,7 +137,7 @@ class ClusterWorker:
             for lane in lanes:
                 self._claim(lane, now)
             if default := self._lane("default"):
-                self._pool.runners.keep_warm(default[0].size, default[0])
+                self._pool.runners.keep_warm(default.dispatcher.size, default.dispatcher)
         else:
             self._starter.give_up()
             for lane in lanes:
@@ -155,8 +160,8 @@ class ClusterWorker:
 
     def look_again(self, first: Callable[[ClusterConfig], object]) -> None:
         def survey(*_: object) -> None:
-            for _dispatcher, claimer in self._lanes.values():
-                claimer.hurry()
+            for lane in self._lanes.values():
+                lane.claimer.hurry()
             self._poller.hear(Topic.BUCKETS)
 
         self._claiming.ask("coordinate", partial(first, self._cluster), survey, survey)
@@ -176,8 +181,8 @@ class ClusterWorker:
 
     def _hear_of_work(self, name: str, priority: int, *, from_the_start: bool) -> None:
         if lane := self._lane(name):
-            lane[1].hear(priority, from_the_start=from_the_start)
-            self._pool.ask_for_turn(lane[0], time.monotonic())
+            lane.claimer.hear(priority, from_the_start=from_the_start)
+            self._pool.ask_for_turn(lane.dispatcher, time.monotonic())
 
     def _on_findings(self, findings: Findings) -> None:
         self._cluster, self.max_result_bytes = findings.cluster, findings.cluster.max_message_bytes
@@ -196,7 +201,7 @@ class ClusterWorker:
             self._troubles.note("statements_failing", f"It cannot {task} ({kind_of(error)}). Its log has the cause.")
 
     def _claim(self, lane: Dispatcher, now: float) -> None:
-        name, claimer = lane.lane, self._lanes[lane.lane][1]
+        name, claimer = lane.lane, self._lanes[lane.lane].claimer
         if not lane.has_due_work or claimer.is_claiming or self._outbox.is_behind:
             return
         batch_size = (self._settings.cron if name == CRON_LANE else self._settings.worker).claim_batch_size

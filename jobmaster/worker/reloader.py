@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from django.utils import autoreload
@@ -40,9 +41,8 @@ def run_with_reloading() -> None:
             time.sleep(_LOOK_INTERVAL)
         if not signals:
             console.info("Code has changed; restarting.")
-        child.terminate()
-        try:
-            child.wait(_PATIENCE)
-        except subprocess.TimeoutExpired:
+        # Each signal makes it wait for its jobs less.
+        while child.poll() is None:
             child.terminate()
-            child.wait()
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_PATIENCE)
