@@ -91,7 +91,8 @@ class ClusterAdmin(Pages):
         if not obj:
             return ["name", *(field for field in clusters.ROW_FIELDS if field not in fixed)]
         fixed |= set() if self.has_change_permission(request, obj) else set(clusters.ROW_FIELDS)
-        return ["name", "database", *(f"effective_{name}" if name in fixed else name for name in clusters.ROW_FIELDS)]
+        shown = [f"effective_{name}" if name in fixed else name for name in clusters.ROW_FIELDS]
+        return ["name", "database", *shown, *["as_opened"] * self.has_change_permission(request, obj)]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Cluster | None = None) -> list[str]:
         return ["name", "database", *(f"effective_{field}" for field in clusters.ROW_FIELDS)] if obj else []

@@ -65,9 +65,10 @@ class ScheduleAdmin(Pages):
         missed = ["misfire", "max_catch_up", "overlap", "singleton_key"]
         timeout = "timeout" if edits_call or self.has_change_permission(request, obj) else "timeout_in_words"
         options = ["lane", "priority", timeout, "max_retries", "retry_delay"]
+        opened = ["as_opened"] if obj and self.has_change_permission(request, obj) else []
         return [
             (None, {"fields": ["name", *call, "cluster", "status"]}),
-            (_("Timing"), {"fields": ["cron", "every", "time_zone", "start_at", "end_at"]}),
+            (_("Timing"), {"fields": ["cron", "every", "time_zone", "start_at", "end_at", *opened]}),
             (_("Missed and overlapping runs"), {"fields": missed, "classes": ["collapse"]}),
             (_("Options of its jobs"), {"fields": options, "classes": ["collapse"]}),
         ]
