@@ -4,17 +4,17 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError
 
 import jobmaster
 from jobmaster.api import registry
 from jobmaster.conf import get_settings
-from jobmaster.management.process_command import plain_errors
+from jobmaster.management.process_command import ProcessCommand, plain_errors
 from jobmaster.process import console
 from jobmaster.values import bounds
 
 
-class Command(BaseCommand):
+class Command(ProcessCommand):
     help = "Dial out to a hub, so that its admin can watch and operate this installation."
 
     def handle(self, *args: Any, **options: Any) -> None:
