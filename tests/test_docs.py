@@ -14,8 +14,6 @@ from jobmaster.values.schedule_fields import DEFINING_FIELDS
 from tests.support import tutorial
 from tests.support.processes import ROOT
 
-# Once is enough, and the tutorial's project is on SQLite.
-pytestmark = pytest.mark.sqlite
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SECTIONS = {
     "General": sections.Settings,
@@ -31,6 +29,8 @@ def text_of(page):
     return (ROOT / "docs" / page).read_text()
 
 
+# Once is enough, and the tutorial's project is on SQLite.
+@pytest.mark.sqlite
 def test_the_tutorial_works_word_for_word(tmp_path):
     assert tutorial.follow(tmp_path, Path(sys.executable).parent) == 6
 
@@ -72,3 +72,9 @@ def test_every_link_leads_somewhere(page):
             headings = re.findall(r"^#+ (.+)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
     assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_file_that_a_page_names_is_there(page):
+    named = re.findall(r"`((?:tests|store|worker|values|api|queries|coordinator|models)/[\w/.]*)`", page.read_text())
+    assert [path for path in named if not ((ROOT / path).exists() or (ROOT / "jobmaster" / path).exists())] == []
