@@ -75,7 +75,8 @@ def test_an_interval_counts_from_creation_and_retires_past_its_end(create):
     assert (schedule.status, schedule.next_run_at) == ("retired", None)
 
 
-def test_draft_pause_resume_and_retire(create):
+def test_draft_pause_resume_and_retire(create, travel):
+    travel("2030-01-01T00:00:05Z")
     draft = create(status="draft", job_name="not.written.yet")
     with pytest.raises(InvalidSchedule, match="job_name"):
         draft.resume()
