@@ -40,7 +40,7 @@ def set_up(stream: Any, verbosity: int) -> None:
 
 
 def _is_worth_printing(record: logging.LogRecord, verbosity: int) -> bool:
-    package = record.name.partition(".")[0]
+    package = str(record.name).partition(".")[0]
     if package == "django" and settings.DEBUG:
         return False  # Django prints these itself.
     return record.levelno >= logging.WARNING or verbosity >= (1 if package == "jobmaster" else 2)

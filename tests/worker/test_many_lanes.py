@@ -1,8 +1,11 @@
 """The cap on processes, and a host or a database that has less to give than the cap allows."""
 
+import copy
 import resource
 
 import pytest
+from django.conf import settings
+from django.db import connection
 
 from jobmaster.management.commands import jobmaster_worker
 from jobmaster.models import Failure, Job, Worker
@@ -89,3 +92,26 @@ def test_a_worker_that_cannot_fork_goes_on_with_the_runners_that_it_has(
     ledger.open("go")
     assert all_ran_once()
     assert ledger.most_at_once() == 1
+
+
+@pytest.fixture
+def twelve_connections(transactional_db):
+    """DATABASES for a role that may have no more."""
+    with connection.cursor() as cursor:
+        cursor.execute("CREATE ROLE modest LOGIN CONNECTION LIMIT 12 IN ROLE pg_read_all_data, pg_write_all_data")
+    databases = copy.deepcopy(settings.DATABASES)
+    databases["default"]["USER"] = "modest"
+    yield databases
+    with connection.cursor() as cursor:
+        cursor.execute("DROP ROLE modest")
+
+
+@pytest.mark.postgresql
+@pytest.mark.direct
+def test_a_worker_short_of_connections_slows_down_and_says_so(twelve_connections, processes, supervised, problems):
+    for number in range(30):
+        supervised.use_the_database.using(lane=f"lane {number}").enqueue(0.2)
+    worker = processes.worker(DATABASES=twelve_connections)
+    wait_for(lambda: problems("out_of_connections"))
+    assert all_ran_once()
+    assert worker.stop() == 0

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
+from django.db import connection
 
 from jobmaster.models import Job, Worker
 from tests.lab import jobs
@@ -82,6 +83,26 @@ def test_another_signal_cuts_the_grace_short(processes, configure, supervised, l
     wait_for(lambda: "up to 600 s to clean up" in worker.output)
     assert worker.stop() == 0
     assert wait_for_status(job, "queued").retries_used == 0
+
+
+@pytest.mark.postgresql
+@pytest.mark.direct
+def test_connections_that_the_server_closes_for_being_idle_are_replaced_without_a_word(processes):
+    worker = processes.worker(env={"PGOPTIONS": "-c idle_session_timeout=700", "PGAPPNAME": "idler"})
+    wait_for_status(jobs.echo.enqueue(), "succeeded")
+    seen = set()
+
+    def has_connected_often():
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT pid FROM pg_stat_activity WHERE application_name = 'idler' AND query LIKE '%%worker%%'"
+            )
+            seen.update(cursor.fetchall())
+        return len(seen) > 4
+
+    wait_for(has_connected_often)
+    wait_for_status(jobs.echo.enqueue(), "succeeded")
+    assert [line for line in worker.output.splitlines() if " INFO " not in line] == []
 
 
 @pytest.mark.postgresql

@@ -87,10 +87,11 @@ def _role(options: dict[str, Any]) -> Role:
         lanes = {name: count or options["processes"] or lanes.get(name, processes) for name, count in chosen.items()}
     # A count for "*" is for any number of lanes, so it cannot stand beside the cap.
     uncapped = frozenset(name for name in lanes if name == CRON_LANE or (chosen.get(name) and name != "*"))
+    cap = settings.worker.max_processes or _FULL_LANES * lanes.get("*", processes)
     return Role(
         cluster=options["cluster"],
-        lanes=lanes,
-        max_processes=settings.worker.max_processes or _FULL_LANES * lanes.get("*", processes),
+        lanes={name: size if name in uncapped else min(size, cap) for name, size in lanes.items()},
+        max_processes=cap,
         uncapped_lanes=uncapped,
         coordinates=not options["no_coordinator"],
         burst=options["burst"],
