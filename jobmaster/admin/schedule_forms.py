@@ -17,7 +17,7 @@ from jobmaster.queries.payloads import Masking
 from jobmaster.store.cluster import clusters
 from jobmaster.values.durations import format_duration
 from jobmaster.values.options import NEVER
-from jobmaster.values.redaction import MASK
+from jobmaster.values.redaction import MASK, quotes
 
 PAYLOAD_FIELDS = ("args", "kwargs", "metadata")
 
@@ -103,9 +103,9 @@ class ScheduleForm(PartialModelForm):
         """A value is masked where a secret recurs in it, and would show once that is no longer a secret."""
         job_name = self.instance.job_name
         edited = Schedule(**{name: self.cleaned_data.get(name, self._stored[name]) for name in PAYLOAD_FIELDS})
-        hidden = [secret for secret in Masking(job_name, self.instance).secrets if secret not in typed]
+        hidden = [secret for secret in Masking(job_name, self.instance).secrets if not quotes(typed, [secret])]
         for name, shown in Masking(job_name, edited).editable().items():
-            if name in self.fields and any(secret in repr(shown) for secret in hidden):
+            if name in self.fields and quotes(repr(shown), hidden):
                 self.add_error(name, _("A masked value holds a secret that you have changed. Type that value anew."))
 
 

@@ -88,7 +88,7 @@ class TaskAttempt:
             return
         job = self._job
         named = dict(zip(registry.definitions[job.name].spec.positional_names, job.args, strict=False))
-        secrets = redaction.secrets_in([named, job.args, job.kwargs, job.metadata])
+        secrets = set(redaction.secrets_in([named, job.args, job.kwargs, job.metadata]))
         trace = storable(redaction.scrub("".join(traceback.format_exception(error)), secrets), bounds.TRACEBACK_LENGTH)
         self._result.errors.append(
             errors.StoredError(exception_class_path=errors.path_of(type(error)), traceback=trace)

@@ -1,18 +1,12 @@
-"""Hiding values under secret-looking keys, by the rule of Django's error reports."""
+"""Hiding secrets: under their names, and wherever a text quotes them."""
 
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from django.views.debug import get_default_exception_reporter_filter
+from jobmaster.values import spellings
+from jobmaster.values.secret_names import looks_secret
 
 MASK = "********"
-# Replacing anything shorter would garble the text, and show what was replaced.
-_SHORTEST_SECRET = 4
-
-
-def looks_secret(key: object) -> bool:
-    return bool(get_default_exception_reporter_filter().hidden_settings.search(str(key)))
 
 
 def masked(value: Any) -> Any:
@@ -29,18 +23,28 @@ def masked_args(args: Sequence[Any], names: Sequence[str]) -> list[Any]:
 
 
 def secrets_in(value: Any, *, secret: bool = False) -> Iterator[str]:
-    """The ways in which each secret would be spelt in a message."""
+    """The spellings of each value under a secret-looking name, for `scrub` and `quotes`."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from secrets_in(item, secret=secret or looks_secret(key))
     elif isinstance(value, list | tuple):
         for item in value:
             yield from secrets_in(item, secret=secret)
-    elif secret and value is not None and not isinstance(value, bool) and len(text := str(value)) >= _SHORTEST_SECRET:
-        yield from {text, repr(text)[1:-1], json.dumps(text)[1:-1]}
+    elif secret and value is not None and not isinstance(value, bool) and len(str(value)) >= spellings.SHORTEST:
+        yield from spellings.spellings(value)
 
 
-def scrub(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, MASK)
-    return text
+def quotes(text: str, secrets: Collection[str]) -> bool:
+    """Unlike `in`, it sees through escapes."""
+    return any(spellings.find(text, secrets))
+
+
+def scrub(text: str, secrets: Collection[str]) -> str:
+    if not secrets:
+        return text
+    parts, done = [], 0
+    for start, end in sorted(spellings.find(text, secrets)):
+        if start >= done:
+            parts += [text[done:start], MASK]
+        done = max(done, end)
+    return "".join([*parts, text[done:]])
