@@ -12,14 +12,17 @@ import psutil
 from jobmaster.values import payload
 from jobmaster.worker.runner.protocol import BACKSTOP
 from tests.faults.injections import EVERYONE, LONG
-from tests.faults.jobs import CHILD_COMMAND
+from tests.faults.jobs import CHILD_COMMAND, STATEMENT_SECONDS
 from tests.faults.producer import DELAY
-from tests.faults.site import LEASE
+from tests.faults.site import LEASE, REFUSED_LINE
 
 FINISHED = ("succeeded", "failed", "cancelled", "skipped")
+_NEVER_END = ("storm.hang", "storm.stuck")
 # A job begins at most this long after its start is recorded, so the starts of three periods may fall in this window.
 _START_DELAY = 1.5
 _RATE_WINDOW, _RATE_PERIODS = 3 - _START_DELAY, 3
+# Twice the longest time for which a fault holds a job's row or freezes its worker.
+LONGEST_ABSORBING = 2 * LONG
 
 
 class Finding(NamedTuple):
@@ -101,7 +104,7 @@ def repeats_have_a_cause(evidence):
     for row in evidence.rows:
         for run in evidence.runs_of(row.id):
             is_outcome = row.result and row.result["run"] == run.name
-            if is_outcome or run.how == "raised" or row.name == "storm.hang" or row.status not in FINISHED:
+            if is_outcome or run.how == "raised" or row.name in _NEVER_END or row.status not in FINISHED:
                 continue
             faults = (fault for victim in (EVERYONE, run.worker, run.runner) for fault in by_victim[victim])
             # A lease may lapse a little after a fault, and a locked row may keep an outcome waiting for the next one.
@@ -116,6 +119,63 @@ def timeouts_held(evidence):
         for run in evidence.runs_of(row.id):
             if (took := run.last_seen - run.began) > row.timeout + BACKSTOP + 0.25:
                 yield row.id, f"ran for {took:.1f} s with a timeout of {row.timeout:g} s"
+
+
+def stopped_statements_ended(evidence):
+    """Each outlasts its job's timeout many times over. Only a silent network keeps the server from hearing of that."""
+    silences = [fault for fault in evidence.storm.faults if fault.kind == "silent network"]
+    runs = [(row.id, run) for row in evidence.rows if row.name == "storm.stuck" for run in evidence.runs_of(row.id)]
+    cut_off = {
+        pk: run
+        for pk, run in runs
+        for fault in silences
+        if fault.strike.excuses == run.worker and fault.began - LEASE <= run.began <= fault.ended
+    }
+    for pk in set(evidence.late_effects) - cut_off.keys():
+        yield pk, "was stopped, and its statement committed"
+    for pk, run in runs:
+        if run.overlapped and not any(0 < run.began - one.began < STATEMENT_SECONDS + 1 for one in cut_off.values()):
+            yield pk, "began while the statement of an earlier job was still at work, under a limit of one"
+
+
+def refusals_hit_only_their_cause(evidence):
+    """The culprit keeps its ending too, and says what was left out."""
+    for row in evidence.rows:
+        is_culprit, was_refused = row.kwargs.get("says") == REFUSED_LINE, "refused this outcome" in row.error
+        if was_refused and not is_culprit:
+            yield row.id, "lost part of its outcome, for another job's fault"
+        elif is_culprit and row.status not in FINISHED:
+            yield row.id, "never had its outcome stored"
+        elif is_culprit and row.status == "succeeded" and not was_refused:
+            yield row.id, "does not say that a part of its outcome was refused"
+        elif is_culprit and row.status != "succeeded" and was_refused:
+            yield row.id, f"is {row.status}, though only a line of its log was refused"
+
+
+def hot_keys_kept_running(evidence):
+    """A job may go on absorbing for as long as nobody can start it, as when the worker that has claimed it vanishes."""
+    outages = [fault for fault in evidence.storm.faults if fault.strike.excuses == EVERYONE]
+    for pk, times in _hot(evidence):
+        first, last = min(time.began for time in times), max(time.began for time in times)
+        down = sum(max(0, min(last, fault.ended + LEASE) - max(first, fault.began)) for fault in outages)
+        if last - first - down > LONGEST_ABSORBING and not evidence.jobs[pk].recovered:
+            yield pk, f"absorbed duplicates for {last - first:.1f} s, and did not run"
+
+
+def every_change_was_seen(evidence):
+    for pk, times in _hot(evidence):
+        if not evidence.runs_of(pk) and evidence.jobs[pk].status != "failed":
+            yield pk, "absorbed changes, and never ran"
+        for run in evidence.runs_of(pk):
+            if run.changes_seen not in (None, len(times)):
+                yield pk, f"saw {run.changes_seen} of the {len(times)} changes that it absorbed"
+
+
+def _hot(evidence):
+    """Each job of the hot key, with the committed calls that returned it."""
+    for pk, times in evidence.enqueued.items():
+        if pk in evidence.jobs and (committed := [time for time in times if time.kind == "hot" and time.is_committed]):
+            yield pk, committed
 
 
 def limits_held(evidence):
@@ -202,6 +262,10 @@ CHECKS = (
     starts_are_counted,
     repeats_have_a_cause,
     timeouts_held,
+    stopped_statements_ended,
+    refusals_hit_only_their_cause,
+    hot_keys_kept_running,
+    every_change_was_seen,
     limits_held,
     dependants_waited,
     failures_were_handled_once,

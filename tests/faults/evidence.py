@@ -7,15 +7,17 @@ from psycopg.rows import namedtuple_row
 
 from tests.faults.site import ALIASES
 from tests.lab.ledger import Ledger
+from tests.support.waiting import wait_for
 
 _JOBS = """
-    SELECT id::text, name, cluster, status, args, attempts, max_retries, retries_used, result, error, on_failure,
-        blocked_on, date_part('epoch', timeout) AS timeout, scheduled_for, metadata -> 'missed' AS missed,
-        singleton_key, concurrency_key, concurrency_limit, rate_key, rate_limit,
+    SELECT id::text, name, cluster, status, args, kwargs, attempts, max_retries, retries_used, result, error,
+        on_failure, recovered, blocked_on, date_part('epoch', timeout) AS timeout, scheduled_for,
+        metadata -> 'missed' AS missed, singleton_key, concurrency_key, concurrency_limit, rate_key, rate_limit,
         ARRAY(SELECT parent_id::text FROM jobmaster_dependency WHERE job_id = job.id) AS parents,
         ARRAY(SELECT ARRAY[attempt::text, kind] FROM jobmaster_failure WHERE job_id = job.id ORDER BY id) AS failures
     FROM jobmaster_job AS job
 """
+_SLEEPING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
 
 
 @dataclass(slots=True)
@@ -28,6 +30,9 @@ class Run:
     last_seen: float
     # "returned", "raised" as planned, "stopped" by an exception from outside, or "vanished".
     how: str = "vanished"
+    # Its statement met an earlier run's.
+    overlapped: bool = False
+    changes_seen: int | None = None
 
 
 @dataclass(slots=True)
@@ -43,7 +48,11 @@ class Evidence:
     def __init__(self, storm):
         self.storm = storm
         self.runs, self.enqueued, self.children = defaultdict(list), defaultdict(list), set()
-        self._read_ledger({text.split()[0] for (text,) in storm.site.query("SELECT text FROM lab_note")})
+        # A statement that has outlived its job is given the time to commit.
+        wait_for(lambda: not storm.site.total(_SLEEPING, aliases=ALIASES[:1]))
+        notes = [text.split() for (text,) in storm.site.query("SELECT text FROM lab_note")]
+        self.late_effects = [words[-1] for words in notes if words[0] == "late"]
+        self._read_ledger({words[0] for words in notes})
         self.rows = []
         for alias in ALIASES:
             with storm.site.connect(alias) as connection:
@@ -67,6 +76,8 @@ class Evidence:
             else:
                 run = by_name[entry["run"]]
                 run.last_seen, run.how = at, entry.get("how", run.how)
+                run.overlapped |= entry["event"] == "overlap"
+                run.changes_seen = entry.get("changes", run.changes_seen)
                 self.children.add(entry.get("child"))
         self.children.discard(None)
 

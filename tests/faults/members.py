@@ -40,8 +40,7 @@ class Member:
     def _judge_exit(self):
         code, output = self.process.returncode, self.process.output
         is_as_told = self._was_told_to_end and code in (0, -signal.SIGTERM, -signal.SIGKILL)
-        # A process does not wait for a database that is down while it starts.
-        if not is_as_told and "CommandError: The database refused" not in output:
+        if not is_as_told:
             self.surprises.append(f"{self.name} exited with {code}: {output[-1000:]}")
 
     @property

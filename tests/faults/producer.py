@@ -5,6 +5,7 @@ the witness: whether it is there afterwards tells whether the transaction commit
 """
 
 import random
+import threading
 import time
 from itertools import count
 from uuid import uuid4
@@ -14,8 +15,8 @@ from django.db import DatabaseError, InterfaceError, connections, transaction
 from jobmaster import Priority
 from jobmaster.models import Job, Schedule
 from jobmaster.store.cluster import clusters
-from tests.faults.jobs import hang, mourn, tick, work
-from tests.faults.site import IN_USE
+from tests.faults.jobs import hang, mourn, reindex, stuck, tick, work
+from tests.faults.site import IN_USE, REFUSED_LINE
 from tests.lab.ledger import Ledger
 from tests.lab.models import Note
 
@@ -23,6 +24,7 @@ DELAY = 1.5
 _ROLLED_BACK = 0.1
 _TRANSACTIONS_A_SECOND = 2
 _LONGEST_CATCH_UP = 5
+_HOT_THREADS = 3
 # On a slow machine it waits for the workers, once it is this many seconds of work ahead of them.
 _LONGEST_LEAD, _SMALLEST_LEAD = 15, 100
 
@@ -56,7 +58,12 @@ KINDS = {
     "family": _family,
     "limited": _limited,
     "rated": _bursts,
+    "stuck": lambda using, rng, size: [using(stuck, concurrency_key="stuck").enqueue().pk],
+    "refused": lambda using, rng, size: using(work).enqueue_many([{}, {"says": REFUSED_LINE}, {}]),
+    "gated": lambda using, rng, size: [using(work, max_retries=0).enqueue(gate="go").pk],
 }
+# A hot key has threads of its own. Nobody opens a gate unless a test does.
+USUAL_KINDS = (*(kind for kind in KINDS if kind != "gated"), "hot")
 
 
 def create_schedules():
@@ -70,7 +77,10 @@ def create_schedules():
 def produce(seed, jobs_a_second, kinds, follows_migration):
     """Each transaction has the plain jobs that keep the pace, and one of the other kinds in turn."""
     rng, ledger, due = random.Random(seed), Ledger(), time.monotonic()
-    others = [kind for kind in kinds if kind != "plain"]
+    for number in range(_HOT_THREADS * ("hot" in kinds)):
+        threading.Thread(target=_keep_a_key_hot, args=[random.Random(f"{seed} {number}")], daemon=True).start()
+    if not (others := [kind for kind in kinds if kind not in ("plain", "hot")]):
+        threading.Event().wait()
     for turn in count(rng.randrange(len(others))):
         due = max(due + 1 / _TRANSACTIONS_A_SECOND, time.monotonic() - _LONGEST_CATCH_UP)
         time.sleep(max(0, due - time.monotonic()))
@@ -103,3 +113,20 @@ def _transact(ledger, rng, cluster, kinds, size):
         Note.objects.using(cluster.database).create(text=f"{name} {number}")
         ledger.write("enqueued", transaction=name, began=began, ids=ids)
         transaction.set_rollback(rng.random() < _ROLLED_BACK, using=cluster.database)
+
+
+def _keep_a_key_hot(rng):
+    """Back-to-back transactions that enqueue one key, and then make a change that names the job which they got."""
+    while True:
+        try:
+            cluster, name, began = clusters.get(), uuid4().hex, time.monotonic()
+            cluster = clusters.get(cluster.migrate_to) if cluster.is_migrating else cluster
+            with transaction.atomic(using=cluster.database):
+                pk = reindex.using(cluster=cluster.name, unique_key="hot", run_after=0.3).enqueue().pk
+                time.sleep(rng.uniform(0.1, 0.5))
+                Note.objects.using(cluster.database).create(text=f"{name} 0 {pk}")
+                Ledger().write("enqueued", transaction=name, began=began, ids={"hot": [pk]})
+                transaction.set_rollback(rng.random() < _ROLLED_BACK, using=cluster.database)
+        except (DatabaseError, InterfaceError):
+            connections.close_all()
+            time.sleep(0.2)

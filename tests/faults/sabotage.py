@@ -3,8 +3,10 @@
 import os
 
 from jobmaster.models import Job
+from jobmaster.store.db.dialects import postgresql_jobs, postgresql_sessions
 from jobmaster.store.db.transactions import table
-from jobmaster.store.jobs import recover, settle, start
+from jobmaster.store.jobs import recover, settle, start, uniqueness
+from jobmaster.worker.database import refusals
 
 
 def _lock_whoever_holds_them(db, claims, fields):
@@ -18,13 +20,33 @@ def _replace(module, name, replacement):
     setattr(module, name, replacement)
 
 
+def _remove_the_fence_from_the_statements():
+    fenced, by_id_alone = postgresql_jobs._IS_FENCED, postgresql_jobs._IS_LOCKED.format("id")
+    assert fenced in postgresql_jobs._SUCCEED
+    _replace(postgresql_jobs, "_STILL_CLAIMED", "id = ANY(%s::uuid[]) AND %s IS NOT NULL")
+    _replace(postgresql_jobs, "_IS_FENCED", by_id_alone)
+    _replace(postgresql_jobs, "_SUCCEED", postgresql_jobs._SUCCEED.replace(fenced, by_id_alone))
+
+
 match os.environ["LAB_DISABLED"]:
+    case "the statements' fence":
+        _remove_the_fence_from_the_statements()
     case "fencing":
-        _replace(settle, "_is_plain_success", lambda claim: False)
+        _remove_the_fence_from_the_statements()
         _replace(settle, "lock_current", _lock_whoever_holds_them)
     case "recovery":
         _replace(recover, "recover", lambda cluster: 0)
     case "limits":
         _replace(start, "_closed_gate", lambda *arguments: None)
+    case "cancelling":
+        _replace(postgresql_sessions, "start_cancelling", lambda raw: None)
+        _replace(postgresql_sessions, "end_statements", lambda *arguments: None)
+        _replace(postgresql_sessions, "_NOTICE_A_DEAD_CLIENT", "SELECT 1")
+    case "mending":
+        _replace(refusals, "isolate", lambda claims, write: ([write(claims)], []))
+    case "pins":
+        _replace(uniqueness, "find_pinned", lambda db, locked: set())
+    case "the end of absorbing":
+        _replace(start, "_leave_to_its_callers", lambda cluster, job: None)
     case other:
         raise ValueError(f"There is no safeguard {other!r}.")

@@ -12,6 +12,8 @@ from tests.support.processes import ROOT
 LEASE = 3.0
 ALIASES = ("default", "other", "attic")
 IN_USE = ALIASES[:2]
+# A constraint keeps this log line out of every database.
+REFUSED_LINE = "unspeakable"
 _RETENTION = {"RETENTION_TTL": "10m", "ARCHIVE_TO": "attic", "TRANSIENT_THRESHOLD": "1s"}
 JOBMASTER = {
     "CLUSTERS": {
@@ -43,6 +45,7 @@ class Site:
             self.server.create_database("blank")
             self._names = dict.fromkeys(ALIASES, "blank")
             self.run("migrate")
+            self.query(f"ALTER TABLE jobmaster_log ADD CHECK (message <> '{REFUSED_LINE}')", aliases=ALIASES[:1])
         except BaseException:
             self.server.close()
             raise

@@ -56,7 +56,7 @@ class Fault:
 
 
 class Storm:
-    def __init__(self, site, folder, seed, *, jobs_a_second=0, kinds=tuple(producer.KINDS), cast=CAST, disabled=None):
+    def __init__(self, site, folder, seed, *, jobs_a_second=0, kinds=producer.USUAL_KINDS, cast=CAST, disabled=None):
         self.site, self.folder, self.seed = site, folder, seed
         self.members, self.faults = [], []
         self.database_is_up, self.is_migrating = True, False

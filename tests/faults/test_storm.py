@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.faults import report
-from tests.faults.audit import audit
+from tests.faults.audit import LONGEST_ABSORBING, audit
 from tests.faults.evidence import Evidence
 from tests.faults.injections import FAULTS, Strike
 from tests.faults.members import send
@@ -14,7 +14,7 @@ from tests.faults.storm import Fault, Storm
 from tests.lab.ledger import Ledger
 from tests.support.waiting import wait_for
 
-pytestmark = [pytest.mark.postgresql, pytest.mark.direct]
+pytestmark = [pytest.mark.postgresql, pytest.mark.direct, pytest.mark.slow]
 SMALL_CAST = ("first worker", "second worker", "only producer")
 
 
@@ -35,6 +35,9 @@ def test_the_promises_hold_through_every_kind_of_fault(site, tmp_path):
     assert {fault.kind for fault in storm.faults} == set(FAULTS)
     assert {row.cluster for row in evidence.rows} >= {"new", "attic"}
     assert any(row.missed for row in evidence.rows)
+    assert any(row.name == "storm.stuck" and ["1", "timeout"] in row.failures for row in evidence.rows)
+    assert any("refused this outcome" in row.error for row in evidence.rows)
+    assert any((run.changes_seen or 0) > 1 for runs in evidence.runs.values() for run in runs)
 
 
 def freeze_while_it_runs_a_job(storm):
@@ -74,6 +77,26 @@ def test_the_audit_fails_without_fencing(site, tmp_path):
         assert "each_attempt_has_one_outcome" in dict(failed_checks(storm))
 
 
+def test_the_audit_fails_without_the_fence_of_the_statements_alone(site, tmp_path):
+    """A plain success is kept behind a silent network until its job has been given up for lost."""
+    cast, ledger = ("remote worker", "only coordinator", "only producer"), Ledger(tmp_path)
+    with Storm(site, tmp_path, seed=5, kinds=["gated"], cast=cast, disabled="the statements' fence") as storm:
+        worker = storm.members[0]
+        pk = wait_for(lambda: ledger.entries("start"))[0]["job"]
+
+        def status():
+            return site.query("SELECT status FROM jobmaster_job WHERE id = %s", [pk])[0][0]
+
+        storm.members[-1].end(signal.SIGTERM)
+        worker.proxy.go_silent()
+        storm.faults.append(Fault("silent network", Strike(worker.name, excuses=worker.process.pid), storm.began))
+        ledger.open("go")
+        wait_for(lambda: status() == "failed")
+        worker.proxy.restore()
+        wait_for(lambda: status() == "succeeded")
+        assert ("each_attempt_has_one_outcome", "has 1 attempts, and outcomes for [1, 1]") in failed_checks(storm)
+
+
 def test_the_audit_fails_without_recovery(site, tmp_path):
     with Storm(site, tmp_path, seed=3, kinds=["slow"], cast=SMALL_CAST, disabled="recovery") as storm:
         freeze_while_it_runs_a_job(storm)
@@ -85,3 +108,40 @@ def test_the_audit_fails_without_the_limit_check(site, tmp_path):
     with Storm(site, tmp_path, seed=4, kinds=["limited"], cast=SMALL_CAST, disabled="limits") as storm:
         wait_for(lambda: len(Ledger(tmp_path).entries("end")) >= 30)
         assert "limits_held" in dict(failed_checks(storm))
+
+
+def test_the_audit_fails_if_a_stopped_jobs_statement_goes_on(site, tmp_path):
+    with Storm(site, tmp_path, seed=6, kinds=["stuck"], cast=SMALL_CAST, disabled="cancelling") as storm:
+        wait_for(lambda: Ledger(tmp_path).entries("overlap"))
+        causes = [cause for check, cause in failed_checks(storm) if check == "stopped_statements_ended"]
+        assert sorted(cause.split()[0] for cause in causes) == ["began", "was"]
+
+
+def test_the_audit_fails_if_a_refused_outcome_is_not_mended(site, tmp_path):
+    with Storm(site, tmp_path, seed=7, kinds=["refused"], cast=SMALL_CAST, disabled="mending") as storm:
+        wait_for(lambda: len(Ledger(tmp_path).entries("end")) >= 3)
+        assert ("refusals_hit_only_their_cause", "never had its outcome stored") in failed_checks(storm, patience=LEASE)
+
+
+def test_the_audit_fails_if_a_unique_job_does_not_wait_for_its_callers(site, tmp_path):
+    with Storm(site, tmp_path, seed=8, kinds=["hot"], cast=SMALL_CAST, disabled="pins") as storm:
+
+        def has_missed_a_change():
+            notes = [text.split()[-1] for (text,) in site.query("SELECT text FROM lab_note")]
+            return any(notes.count(run["job"]) > run["changes"] for run in Ledger(tmp_path).entries("saw"))
+
+        wait_for(has_missed_a_change)
+        assert "every_change_was_seen" in dict(failed_checks(storm))
+
+
+def test_the_audit_fails_if_a_hot_key_absorbs_for_ever(site, tmp_path):
+    cast = (*SMALL_CAST, "second producer")
+    with Storm(site, tmp_path, seed=9, kinds=["hot"], cast=cast, disabled="the end of absorbing") as storm:
+
+        def has_starved():
+            calls, first = Ledger(tmp_path).entries("enqueued"), {}
+            spans = (call["began"] - first.setdefault(call["ids"]["hot"][0], call["began"]) for call in calls)
+            return max(spans, default=0) > LONGEST_ABSORBING + 2
+
+        wait_for(has_starved)
+        assert "hot_keys_kept_running" in dict(failed_checks(storm))
