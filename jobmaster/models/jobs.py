@@ -130,7 +130,7 @@ class Job(Movable):
     cancel_requested = models.BooleanField(default=False)
 
     unique_key = key_field()
-    # True from enqueueing with a unique key until the first claim.
+    # True from enqueueing with a unique key until the first start.
     absorbs_duplicates = models.BooleanField(default=False)
     singleton_key = key_field()
     concurrency_key = key_field()

@@ -75,7 +75,8 @@ def rows(model):
 def jobs():
     """A list, because a job in the middle of a move is in two clusters."""
     return [
-        {"label": job.metadata.get("label", job.name)}
+        # A failure handler inherits the label of the job that failed.
+        {"label": job.name if job.name == "alert" else job.metadata.get("label", job.name)}
         | fields(job)
         | {"failures": [*map(fields, job.failures.all())], "logs": [*map(fields, job.logs.all())]}
         for job in rows(Job)

@@ -20,7 +20,7 @@ def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timelin
     ending, ended_at = claim.ending, timeline.at(claim.finished_at)
     if ending not in Ending.NEVER_STARTED:
         changes |= {"attempts": claim.job.attempt, "started_at": timeline.at(claim.started_at), "error": claim.error}
-        changes["unfit"] = False
+        changes |= {"unfit": False, "absorbs_duplicates": False}
     else:
         # Undoes a start that was recorded, and then did not happen.
         changes["attempts"] = claim.job.attempt - 1

@@ -6,7 +6,6 @@ from jobmaster import job
 from jobmaster.exceptions import InvalidOption, JobMasterError
 from jobmaster.models import Job, Schedule
 from jobmaster.testing import drain
-from tests.lab import jobs
 
 pytestmark = pytest.mark.django_db
 
@@ -20,8 +19,9 @@ def test_a_call_cannot_add_a_concurrency_limit_to_a_job_without_a_timeout():
     assert [ran.status for ran in drain()] == ["succeeded"]
 
 
-def test_a_schedule_without_a_timeout_must_allow_overlap():
-    fields = {"name": "endless", "job_name": jobs.echo.name, "every": "1h", "timeout": "never"}
+def test_the_schedule_of_a_job_without_a_timeout_must_allow_overlap():
+    endless = job(timeout="never", name="endless")(lambda: None)
+    fields = {"name": "hourly", "job_name": endless.name, "every": "1h"}
     with pytest.raises(JobMasterError, match='cannot be "never" with a schedule'):
         Schedule.objects.create(**fields)
     Schedule.objects.create(**fields, overlap="allow").trigger()

@@ -29,6 +29,8 @@ def execute(statement):
     [
         "extra_float_digits = 0",
         "extra_float_digits = -15",
+        "IntervalStyle = sql_standard",
+        "IntervalStyle = iso_8601",
         "DateStyle = 'ISO, DMY'",
         "TimeZone = 'Asia/Kathmandu'",
         "standard_conforming_strings = off",

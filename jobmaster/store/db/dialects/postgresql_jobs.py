@@ -196,7 +196,7 @@ def start(db: str, claims: Sequence[Claim]) -> list[Claim]:
 _SUCCEED = f"""
     UPDATE jobmaster_job SET
         status = '{Status.SUCCEEDED}', claim = NULL, cancel_requested = false, error = '', progress = NULL,
-        unfit = false, attempts = attempts + (status = '{Status.CLAIMED}')::int,
+        unfit = false, absorbs_duplicates = false, attempts = attempts + (status = '{Status.CLAIMED}')::int,
         (started_at, finished_at, result) = (
             SELECT %s::timestamptz - (own -> 0)::bigint * interval '1 microsecond',
                 %s::timestamptz - (own -> 1)::bigint * interval '1 microsecond', own -> 2
