@@ -155,6 +155,8 @@ class Worker(Tracked):
     lanes = models.JSONField(default=dict, blank=True)
     # The cap on its runners over all lanes and clusters.
     max_processes = models.IntegerField(null=True, blank=True)
+    # For each lane that has shared jobs, the most jobs that one process runs.
+    jobs_per_process = models.JSONField(null=True, blank=True)
     # What holds it up, for health: each a code, a message and perhaps a lane. None quotes a payload.
     troubles = models.JSONField(default=list, blank=True)
     job_names = models.JSONField(default=list, blank=True)

@@ -127,6 +127,8 @@ class Job(Movable):
     # Until then a job with a slot may still be running, even if its worker has vanished.
     slot_held_until = DateTimeField(null=True, blank=True)
     recovered = models.BooleanField(default=False)
+    # A shared job that may have brought its process down gets one to itself.
+    runs_alone = models.BooleanField(default=False, db_default=False)
     cancel_requested = models.BooleanField(default=False)
 
     unique_key = key_field()

@@ -45,6 +45,8 @@ class Assignment(NamedTuple):
     limited: bool
     recovered: bool
     absorbs_duplicates: bool = False
+    # It has retries, and is under no suspicion: if its definition is shared, it runs beside others.
+    may_share: bool = False
 
     @property
     def needs_recorded_start(self) -> bool:
@@ -89,6 +91,8 @@ class Claim:
     delay: float | None = None
     progress: dict[str, Any] | None = None
     logs: list[LogLine] = field(default_factory=list)
+    # Its next attempt is to have a process of its own.
+    runs_alone: bool = False
 
     def end(self, ending: str, at: float, error: str = "") -> "Claim":
         self.ending, self.finished_at, self.error = ending, at, error
@@ -111,6 +115,9 @@ class Claimant:
     names: frozenset[str]
     runs_occurrences: bool = True
     unfit_shapes: frozenset[int] = frozenset()
+    # Those of these jobs that may share a process are all that it takes, or else are what it leaves.
+    shared_names: frozenset[str] = frozenset()
+    takes_shared: bool = False
 
 
 class Batch(NamedTuple):

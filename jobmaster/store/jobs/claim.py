@@ -38,12 +38,8 @@ def claim_portably(
     db, token = cluster.database, uuid4()
     with atomic(db):
         now = clock.now(db)
-        due = table(Job, db).filter(
-            status=Job.Status.QUEUED, cluster=cluster.name, lane=lane, run_after__lte=now, name__in=claimant.names
-        )
-        due = due.exclude(shape__in=claimant.unfit_shapes).exclude(lane__in=lanes.paused(cluster))
-        if not claimant.runs_occurrences:
-            due = due.filter(schedule__isnull=True)
+        due = table(Job, db).filter(status=Job.Status.QUEUED, cluster=cluster.name, lane=lane, run_after__lte=now)
+        due = due.filter(fitting(claimant)).exclude(lane__in=lanes.paused(cluster))
         ids, reached = [], {}
         for priority, quota in quotas.items():
             bucket = due.filter(priority=priority).order_by("run_after", "pk")
@@ -56,6 +52,15 @@ def claim_portably(
         taken = table(Job, db).filter(pk__in=ids)
         taken.update(status=Job.Status.CLAIMED, claim=token, worker_id=claimant.worker_id)
         return Batch(claims_of(taken.order_by("-priority", "run_after", "pk"), now), reached)
+
+
+def fitting(claimant: Claimant) -> Q:
+    """That a job is one for this worker."""
+    fits = Q(name__in=claimant.names) & ~Q(shape__in=claimant.unfit_shapes)
+    if claimant.shared_names:
+        is_shared = Q(name__in=claimant.shared_names, max_retries__gt=0, runs_alone=False)
+        fits &= is_shared if claimant.takes_shared else ~is_shared
+    return fits if claimant.runs_occurrences else fits & Q(schedule__isnull=True)
 
 
 def claims_of(jobs: QuerySet[Job], now: datetime) -> list[Claim]:
@@ -73,6 +78,7 @@ def claims_of(jobs: QuerySet[Job], now: datetime) -> list[Claim]:
             is_last_attempt=job.retries_used >= job.max_retries,
             waited=(now - max(job.run_after, job.created_at)).total_seconds(),
             limited=bool(job.singleton_key or job.concurrency_key or job.rate_key),
+            may_share=job.max_retries > 0 and not job.runs_alone,
         )
         started_at = here - (now - job.started_at).total_seconds() if is_running else 0.0
         claims.append(Claim(assignment, str(job.claim), job.lane, job.priority, here, started_at))

@@ -26,6 +26,9 @@ def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timelin
         changes["attempts"] = claim.job.attempt - 1
         changes |= {} if changes["attempts"] else {"started_at": None}
         changes |= {"error": claim.error, "unfit": True} if ending == Ending.UNFIT else {}
+    # A job that has raised or snoozed has shown that it leaves its process alive.
+    if claim.runs_alone or ending in (Ending.ERROR, Ending.FATAL, Ending.SNOOZED):
+        changes["runs_alone"] = claim.runs_alone
 
     def finish(status: str, **more: object) -> Columns:
         return changes | {"status": status, "finished_at": ended_at} | more

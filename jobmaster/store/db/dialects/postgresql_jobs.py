@@ -109,6 +109,7 @@ _WORKED_OUT = {
     "is_last_attempt": "retries_used >= max_retries",
     "waited": "extract(epoch FROM {now} - greatest(run_after, created_at))",
     "limited": "coalesce(singleton_key, concurrency_key, rate_key) IS NOT NULL",
+    "may_share": "max_retries > 0 AND NOT runs_alone",
 }
 
 
@@ -134,6 +135,10 @@ def _conditions(db: str, cluster: str, lane: str, claimant: Claimant) -> tuple[s
     fits = quoted(db, "cluster = %s AND lane = %s AND name = ANY(%s::text[])", [cluster, lane, list(claimant.names)])
     if claimant.unfit_shapes:
         fits += quoted(db, f" AND {sql_names('shape')} <> ALL(%s::bigint[])", [list(claimant.unfit_shapes)])
+    if claimant.shared_names:
+        is_shared = quoted(db, f"name = ANY(%s::text[]) AND {_WORKED_OUT['may_share']}", [list(claimant.shared_names)])
+        # A CASE has no statistics, which could make the planner think such jobs rare and sort the whole bucket.
+        fits += f" AND CASE WHEN {is_shared} THEN {claimant.takes_shared} ELSE {not claimant.takes_shared} END"
     fits += "" if claimant.runs_occurrences else " AND schedule_id IS NULL"
     paused = quoted(db, "SELECT FROM jobmaster_lane WHERE cluster = %s AND name = %s AND paused", [cluster, lane])
     return fits, f"NOT EXISTS ({paused})"
