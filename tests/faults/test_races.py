@@ -3,14 +3,20 @@
 from datetime import timedelta
 from uuid import uuid4
 
+import pytest
+from django.db import connection
+
 from jobmaster import Priority
-from jobmaster.models import Job, Schedule
+from jobmaster.models import Cluster, Job, Schedule
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db import clock
+from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import claim, recover, settle, start
 from jobmaster.store.schedules import firing
 from jobmaster.values.attempts import Ending
 from tests.lab import jobs
+from tests.store.rows import both_databases
+from tests.support.waiting import wait_for
 
 
 def test_a_newcomer_does_not_send_the_admitted_job_back_into_line(transactional_db):
@@ -46,3 +52,16 @@ def test_an_occurrence_that_may_have_begun_unrecorded_is_not_superseded(transact
     finally:
         clock.set_ahead(timedelta(0), lambda: False)
     assert list(Job.objects.values_list("status", flat=True)) == ["queued", "queued"]
+
+
+@both_databases
+@pytest.mark.postgresql
+@pytest.mark.direct
+def test_a_process_that_has_lost_a_connection_still_notices_a_migration_soon(configure):
+    """Otherwise it goes on queueing at the source the jobs of a key that has passed to the target."""
+    configure(CLUSTERS={"default": {}, "new": {"DATABASE": "other"}})
+    table(Cluster, "default").bulk_create([Cluster(name="default")], ignore_conflicts=True)
+    assert not clusters.get().is_migrating
+    table(Cluster, "default").filter(name="default").update(migrate_to="new")
+    connection.connection.close()
+    wait_for(lambda: clusters.get().is_migrating, patience=15)

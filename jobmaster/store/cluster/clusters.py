@@ -24,8 +24,9 @@ from jobmaster.store.db.transactions import table
 from jobmaster.values.priority import Priority
 
 ROW_FIELDS = tuple(field.name for field in dataclasses.fields(ClusterSettings) if field.name != "database")
-# While the rows cannot be read, clusters in other databases go on with what was last seen.
-_RETRY_AFTER_FAILURE = 30.0
+# While the rows cannot be read, clusters in other databases go on with what was last seen. A try that kept us waiting
+# is followed by a rest this many times as long. One that failed at once is not: a migration must be noticed soon.
+_REST_FACTOR, _LONGEST_REST = 30, 30.0
 
 
 @dataclass(frozen=True)
@@ -106,15 +107,15 @@ def every() -> dict[str, ClusterConfig]:
     read_at, fresh_until, configs = _cached
     if read_at <= time.monotonic() < fresh_until:
         return configs
-    home = connections[home_database()]
+    home, began = connections[home_database()], time.monotonic()
+    lifetime = get_settings().worker.poll_interval.total_seconds()
     try:
         configs = resolve(table(Cluster, home.alias))
-        lifetime = get_settings().worker.poll_interval.total_seconds()
     except (DatabaseError, InterfaceError):
         if not configs or home.in_atomic_block or databases() == [home.alias]:
             raise
         home.close()
-        lifetime = _RETRY_AFTER_FAILURE
+        lifetime = max(lifetime, min((time.monotonic() - began) * _REST_FACTOR, _LONGEST_REST))
     # A test's query counts must not depend on the time, nor its clusters outlive it.
     if not is_inside_a_test_case(home.alias):
         _cached = time.monotonic(), time.monotonic() + lifetime, configs
