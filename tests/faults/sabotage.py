@@ -3,7 +3,7 @@
 import os
 
 from jobmaster.models import Job
-from jobmaster.store.db.dialects import postgresql_jobs, postgresql_sessions
+from jobmaster.store.db.dialects import postgresql_attempts, postgresql_sessions
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import recover, settle, start, uniqueness
 from jobmaster.worker.database import refusals
@@ -21,11 +21,14 @@ def _replace(module, name, replacement):
 
 
 def _remove_the_fence_from_the_statements():
-    fenced, by_id_alone = postgresql_jobs._IS_FENCED, postgresql_jobs._IS_LOCKED.format("id")
-    assert fenced in postgresql_jobs._SUCCEED
-    _replace(postgresql_jobs, "_STILL_CLAIMED", "id = ANY(%s::uuid[]) AND %s IS NOT NULL")
-    _replace(postgresql_jobs, "_IS_FENCED", by_id_alone)
-    _replace(postgresql_jobs, "_SUCCEED", postgresql_jobs._SUCCEED.replace(fenced, by_id_alone))
+    for name, fence, by_id_alone in [
+        ("_START", postgresql_attempts._HAS_ITS_TOKEN, "true"),
+        ("_NEWS", postgresql_attempts._IS_OWN, "job.id = given.id"),
+        ("_SUCCEED", postgresql_attempts._IS_OWN, "job.id = given.id"),
+    ]:
+        statement = getattr(postgresql_attempts, name)
+        assert fence in statement
+        _replace(postgresql_attempts, name, statement.replace(fence, by_id_alone))
 
 
 match os.environ["LAB_DISABLED"]:

@@ -17,13 +17,13 @@ from jobmaster.models import Dependency, Job
 from jobmaster.store.cluster import tallies
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, job_rows
-from jobmaster.store.db.dialects import postgresql_jobs
+from jobmaster.store.db.dialects import postgresql_attempts
 from jobmaster.store.db.dialects.by_key import among, unindexed
 from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.paging import batches, values_by_id
 from jobmaster.store.db.transactions import BATCH, atomic, table
 from jobmaster.store.jobs import failure_handlers, links, waiting
-from jobmaster.store.jobs.progress import Timeline
+from jobmaster.store.jobs.progress import Timeline, store_lines
 from jobmaster.store.limits import keys, waitlist
 from jobmaster.values.attempts import Claim
 
@@ -58,9 +58,10 @@ def end_attempts(cluster: ClusterConfig, ended: Sequence[Ended], now: datetime) 
 
 
 def succeed_plainly(cluster: ClusterConfig, claims: Sequence[Claim], timeline: Timeline) -> list[Claim]:
-    """The same in one fenced statement, for successes with no slot, log or progress. Returns those that it stored."""
+    """The same in one fenced statement, and one for their lines, for successes. Returns those that it stored."""
     db = cluster.database
-    stored = postgresql_jobs.succeed(db, claims, *timeline)
+    stored = postgresql_attempts.succeed(db, claims, *timeline)
+    store_lines(cluster, stored, timeline)
     times: dict[str, list[tallies.Times]] = {}
     for claim in stored:
         times.setdefault(claim.job.name, []).append((claim.finished_at - claim.started_at, claim.waited))
@@ -69,10 +70,10 @@ def succeed_plainly(cluster: ClusterConfig, claims: Sequence[Claim], timeline: T
 
     # Asked only after the commit: a dependant that is born before then takes its parent for unfinished.
     def review_dependants() -> None:
-        _review_dependants(db, postgresql_jobs.awaited(db, stored))
+        _review_dependants(db, postgresql_attempts.awaited(db, stored))
 
     transaction.on_commit(review_dependants, using=db, robust=True)
-    return stored
+    return list(stored)
 
 
 def without_running(db: str, reasons: Mapping[Job, str], status: Job.Status, now: datetime) -> None:

@@ -1,17 +1,19 @@
 """News of jobs that are still running: their start, progress and log lines. Fenced, like their outcomes."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from jobmaster.models import Job, Log
 from jobmaster.store.cluster.clusters import ClusterConfig
-from jobmaster.store.db import clock, job_rows
+from jobmaster.store.db import clock, dialects, job_rows
+from jobmaster.store.db.dialects import postgresql_attempts
+from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.transactions import BATCH, atomic, table
 from jobmaster.store.jobs.claim import lock_current
 from jobmaster.values import payload
-from jobmaster.values.attempts import Claim, LogLine
+from jobmaster.values.attempts import Claim
 
 
 class Timeline(NamedTuple):
@@ -28,10 +30,14 @@ class Timeline(NamedTuple):
         return self.now - timedelta(seconds=self.monotonic - monotonic)
 
 
-def new_logs(cluster: ClusterConfig, claim: Claim, stored: int, timeline: Timeline) -> list[Log]:
-    """The claim's lines beyond the `stored` that its job has, so that saying it twice stores nothing twice."""
-    lines: list[LogLine] = claim.logs[max(0, stored - claim.job.log_lines) :]
-    return [
+def store_lines(cluster: ClusterConfig, had: Mapping[Claim, int], timeline: Timeline) -> None:
+    """Each claim's lines beyond those that its job `had`, so that saying it twice stores nothing twice."""
+    db = cluster.database
+    lines = [(c, line) for c, count in had.items() if c.logs for line in c.logs[max(0, count - c.job.log_lines) :]]
+    if lines and dialects.of(db).has_job_statements:
+        postgresql_attempts.insert_lines(db, cluster.name, lines, *timeline)
+        return
+    logs = [
         Log(
             cluster=cluster.name,
             job_id=claim.job.id,
@@ -41,27 +47,37 @@ def new_logs(cluster: ClusterConfig, claim: Claim, stored: int, timeline: Timeli
             logger=line.logger,
             message=line.message,
         )
-        for line in lines
+        for claim, line in lines
     ]
+    table(Log, db).bulk_create(logs, batch_size=BATCH)
+
+
+def news_columns(claim: Claim, job: Job) -> Columns:
+    return {
+        "progress": claim.progress and payload.json_text(claim.progress),
+        "log_lines": max(job.log_lines, claim.job.log_lines + len(claim.logs)),
+    }
 
 
 def store_news(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
     """Returns the claims whose news is stored."""
     db = cluster.database
     with atomic(db):
-        current = lock_current(db, claims, ["log_lines"])
         timeline = Timeline.of(db)
-        changes, logs = {}, []
-        for claim, job in current:
-            lines = new_logs(cluster, claim, job.log_lines, timeline)
-            logs += lines
-            changes[job.pk] = {
-                "status": Job.Status.RUNNING,
-                "attempts": claim.job.attempt,
-                "started_at": timeline.at(claim.started_at),
-                "progress": claim.progress and payload.json_text(claim.progress),
-                "log_lines": job.log_lines + len(lines),
-            }
-        job_rows.update(db, changes)
-        table(Log, db).bulk_create(logs, batch_size=BATCH)
-    return [claim for claim, _ in current]
+        if dialects.of(db).has_job_statements:
+            had = postgresql_attempts.store_news(db, claims, *timeline)
+        else:
+            had = _update_portably(db, claims, timeline)
+        store_lines(cluster, had, timeline)
+    return list(had)
+
+
+def _update_portably(db: str, claims: Sequence[Claim], timeline: Timeline) -> dict[Claim, int]:
+    current = lock_current(db, claims, ["log_lines"])
+    changes = {
+        job.pk: news_columns(claim, job)
+        | {"status": Job.Status.RUNNING, "attempts": claim.job.attempt, "started_at": timeline.at(claim.started_at)}
+        for claim, job in current
+    }
+    job_rows.update(db, changes)
+    return {claim: job.log_lines for claim, job in current}

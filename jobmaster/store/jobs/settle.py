@@ -5,17 +5,16 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from uuid import UUID
 
-from jobmaster.models import Failure, Job, Log
+from jobmaster.models import Failure, Job
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import dialects, notifications
 from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.notifications import Hint, Topic
-from jobmaster.store.db.transactions import BATCH, atomic, skipping_locked, table
+from jobmaster.store.db.transactions import atomic, skipping_locked, table
 from jobmaster.store.jobs import finish, transitions
 from jobmaster.store.jobs.claim import lock_current, still_claimed
-from jobmaster.store.jobs.progress import Timeline, new_logs
-from jobmaster.values import payload
+from jobmaster.store.jobs.progress import Timeline, news_columns, store_lines
 from jobmaster.values.attempts import Claim, Ending
 
 _FIELDS = (*transitions.FIELDS, *finish.FIELDS, "log_lines", "worker_id")
@@ -49,7 +48,7 @@ def settle(cluster: ClusterConfig, claims: Sequence[Claim]) -> Settlement:
 
 
 def _is_plain_success(claim: Claim) -> bool:
-    return claim.ending == Ending.SUCCEEDED and not (claim.job.limited or claim.logs or claim.progress or claim.error)
+    return claim.ending == Ending.SUCCEEDED and not (claim.job.limited or claim.error)
 
 
 def _give_back(cluster: ClusterConfig, claims: list[Claim]) -> list[Claim]:
@@ -75,15 +74,13 @@ def settle_portably(
     db = cluster.database
     current = lock_current(db, claims, _FIELDS)
     changes: dict[UUID, Columns] = {}
-    logs = []
+    had_lines = {}
     for claim, job in current:
         changes[job.pk] = transitions.next_state(cluster, job, claim, timeline) | also
         if claim.ending not in _UNSEEN:
-            logged = new_logs(cluster, claim, job.log_lines, timeline)
-            logs += logged
-            progress = claim.progress and payload.json_text(claim.progress)
-            changes[job.pk] |= {"log_lines": job.log_lines + len(logged), "progress": progress}
-    table(Log, db).bulk_create(logs, batch_size=BATCH)
+            changes[job.pk] |= news_columns(claim, job)
+            had_lines[claim] = job.log_lines
+    store_lines(cluster, had_lines, timeline)
     table(Failure, db).bulk_create(
         _failure(claim, job, timeline)
         for claim, job in current

@@ -7,7 +7,7 @@ from jobmaster.conf import get_settings
 from jobmaster.models import Job, RateUse, Schedule
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, dialects, job_rows, notifications
-from jobmaster.store.db.dialects import postgresql_jobs
+from jobmaster.store.db.dialects import postgresql_attempts
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.transactions import atomic, table
 from jobmaster.store.jobs import finish, uniqueness, waiting
@@ -31,7 +31,7 @@ def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
     db = cluster.database
     absorbing = {claim for claim in claims if claim.job.absorbs_duplicates}
     if dialects.of(db).has_job_statements and not absorbing and not any(claim.job.limited for claim in claims):
-        return postgresql_jobs.start(db, claims)
+        return postgresql_attempts.start(db, claims)
     with atomic(db):
         current = [(claim, job) for claim, job in lock_current(db, claims, _FIELDS) if not job.cancel_requested]
         gates = {gate for _, job in current for gate in keys.gates_of(job)}

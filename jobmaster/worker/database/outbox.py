@@ -1,6 +1,5 @@
 """What a worker has to tell the database. It is kept until it is stored, however long the database is away."""
 
-import copy
 import math
 from collections.abc import Callable
 from functools import partial
@@ -8,15 +7,14 @@ from functools import partial
 from jobmaster.process.troubles import Troubles
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db.transactions import BATCH
-from jobmaster.store.jobs import progress
 from jobmaster.store.jobs.settle import Settlement, settle
 from jobmaster.values.attempts import Claim
 from jobmaster.worker.database import refusals
+from jobmaster.worker.database.news import News
 from jobmaster.worker.database.thread import DatabaseThread
 
 # Unless somebody is waiting for them, outcomes gather: between batches, and longer in a backlog.
 _BETWEEN_BATCHES, _LINGER_IN_A_BACKLOG = 0.01, 0.2
-_NEWS_INTERVAL = 0.25
 _LOCKED_ROW_PAUSE = 0.25
 _MOST_AT_ONCE = 2 * BATCH
 _HEAVIEST_BATCH = 4 * BATCH
@@ -48,11 +46,7 @@ class Outbox:
         self._retry_locked_at = 0.0
         # Each with when to try to mend it.
         self._refused: dict[Claim, float] = {}
-        self._news: set[Claim] = set()
-        self._known_to_run: set[Claim] = set()
-        # Running jobs whose lines or progress were refused. Those wait for the outcome, and are mended with it.
-        self._muted: set[Claim] = set()
-        self._news_at = 0.0
+        self._news = News(cluster_name, thread, troubles)
 
     @property
     def is_behind(self) -> bool:
@@ -66,8 +60,7 @@ class Outbox:
         self._send_at = min(self._send_at, last.finished_at if last.job.limited else gathered_at)
 
     def add_news(self, claim: Claim) -> None:
-        if claim not in self._muted:
-            self._news.add(claim)
+        self._news.add(claim)
 
     def step(self, now: float, running: list[Claim]) -> float:
         """Send what is due. `running` are the jobs that take a while. Returns when to call again."""
@@ -77,8 +70,6 @@ class Outbox:
             self._note_if_overdue(self._locked[0], now, "another transaction has locked its row")
             self.add(self._locked)
             self._locked = []
-        if now >= self._news_at and (running or self._news or self._known_to_run):
-            self._send_news(now, running)
         if self._outcomes and (now >= self._send_at or len(self._outcomes) >= _MOST_AT_ONCE):
             self._send_outcomes(now, self._thread, self._most_at_once)
         if due := [claim for claim, at in self._refused.items() if at <= now]:
@@ -86,7 +77,7 @@ class Outbox:
         return min(
             self._send_at,
             self._retry_locked_at if self._locked else math.inf,
-            self._news_at if running or self._news else math.inf,
+            self._news.step(now, running),
             *self._refused.values(),
         )
 
@@ -154,43 +145,7 @@ class Outbox:
             message = f"The outcome of {claim.job.name} {claim.job.id} is not stored yet: {why}."
             self._troubles.note("outcome_not_stored", message)
 
-    def _send_news(self, now: float, running: list[Claim]) -> None:
-        self._news_at = now + _NEWS_INTERVAL
-        self._known_to_run.intersection_update(running)
-        self._muted = {claim for claim in self._muted if not claim.ending}
-        unannounced = {c for c in running if c not in self._known_to_run and now - c.started_at >= _NEWS_INTERVAL}
-        # What a job that has ended had to say goes with its outcome.
-        claims = {claim for claim in self._news if not claim.ending} | unannounced
-        self._news = set()
-        if not claims:
-            return
-        # Copies, because the runner's messages keep changing the claims meanwhile.
-        copies = {_snapshot(claim, is_muted=claim in self._muted): claim for claim in claims}
-
-        def work() -> tuple[list[list[Claim]], list[Claim]]:
-            return refusals.isolate(list(copies), partial(progress.store_news, clusters.get(self._cluster_name)))
-
-        def on_done(answer: tuple[list[list[Claim]], list[Claim]]) -> None:
-            told = {copies[snapshot] for stored in answer[0] for snapshot in stored}
-            refused = {copies[snapshot] for snapshot in answer[1]}
-            # One that is refused even without its lines and progress is left alone until it ends.
-            told |= refused & self._muted
-            self._muted |= refused
-            self._known_to_run |= told
-            self._news |= claims - told
-            for job in (claim.job for claim in refused):
-                message = f"The database refused the log or progress of {job.name} {job.id}. They wait until it ends."
-                self._troubles.note("write_refused", message, lasts=refusals.SHOWN_FOR)
-
-        self._thread.ask("store logs and progress", work, on_done, lambda: on_done(([], [])))
-
 
 def _weight(claims: list[Claim]) -> int:
     """About how many rows' worth of work it is to store them."""
     return len(claims) + sum([len(c.logs) + len(c.result or "") // 2000 for c in claims if c.logs or c.result])
-
-
-def _snapshot(claim: Claim, *, is_muted: bool) -> Claim:
-    snapshot = copy.copy(claim)
-    snapshot.logs, snapshot.progress = ([], None) if is_muted else (list(claim.logs), claim.progress)
-    return snapshot

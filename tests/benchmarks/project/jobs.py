@@ -1,10 +1,14 @@
 """jobmaster's definitions, all with default options."""
 
+import logging
 import time
 
 from jobmaster import Fail, job
 from tests.benchmarks.ledger import record_start
 from tests.benchmarks.project.work import write_entry
+
+logger = logging.getLogger(__name__)
+logger.setLevel(logging.INFO)
 
 
 @job
@@ -32,3 +36,10 @@ def filler(text=""):
 @job
 def refuse():
     raise Fail("refused")
+
+
+@job
+def talk(number):
+    record_start(number)
+    logger.info("Working on %d", number)
+    return {"number": number, "sent": True}

@@ -148,6 +148,7 @@ def test_a_void_claim_cannot_borrow_the_token_of_another_in_its_batch(current_to
     for taken in batch:
         taken.started_at, taken.result = time.monotonic(), '"void"' if taken is void else '"current"'
         taken.end(Ending.SUCCEEDED, time.monotonic())
+    assert start(clusters.get(), [void, neighbour]) == [neighbour]
     assert set(settle(clusters.get(), batch).stored) == set(batch) - {void}
     results = dict(Job.objects.values_list("pk", "result"))
     assert results == {first: "current" if current_too else None, second: "current"}

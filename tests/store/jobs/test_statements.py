@@ -5,12 +5,15 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
 
 from jobmaster import Priority
 from jobmaster.models import Job
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db import clock
+from jobmaster.store.jobs.progress import store_news
 from jobmaster.store.jobs.start import start
+from jobmaster.values.attempts import LogLine
 from tests.lab import jobs
 from tests.store.jobs.steps import succeed, take, take_batch
 
@@ -95,3 +98,48 @@ def test_claim_start_and_settle_touch_only_their_own_rows_of_a_partitioned_table
         assert list(succeed(claims).stored) == claims
         assert statuses() == ["succeeded", "running"]
         transaction.set_rollback(True)
+
+
+def talk_and_succeed(claims):
+    for taken in claims:
+        taken.started_at, taken.result, taken.progress = taken.claimed_at, "7", {"done": 1}
+        taken.logs.append(LogLine(taken.claimed_at, 20, "lab", "begun"))
+    assert len(store_news(clusters.get(), claims)) == len(claims)
+    for taken in claims:
+        taken.logs.append(LogLine(taken.claimed_at, 20, "lab", "done"))
+    assert len(succeed(claims).stored) == len(claims)
+
+
+def test_news_and_successes_take_as_many_statements_for_many_jobs_as_for_one(django_assert_num_queries):
+    jobs.echo.enqueue_many([()] * 601)
+    one, *many = take(1) + [taken for _ in range(30) for taken in take(20)]
+    with CaptureQueriesContext(connection) as for_one:
+        talk_and_succeed([one])
+    with django_assert_num_queries(len(for_one)):
+        talk_and_succeed(many)
+
+
+@pytest.mark.parametrize("rows", [200, 800, 5000])
+@pytest.mark.parametrize("analysed", ["never", "when empty", "when emptied", "when full"])
+def test_a_batch_reads_only_its_own_rows_whatever_the_statistics_say(rows, analysed):
+    def rows_read():
+        return execute("""
+            SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE oid = 'jobmaster_job'::regclass
+                OR oid IN (SELECT indexrelid FROM pg_index WHERE indrelid = 'jobmaster_job'::regclass)
+        """)[0][0]
+
+    execute("TRUNCATE jobmaster_job CASCADE")
+    if analysed == "when emptied":
+        jobs.echo.enqueue_many([()] * 100)
+        execute("DELETE FROM jobmaster_job")
+    if analysed in ("when empty", "when emptied"):
+        execute("ANALYZE jobmaster_job")
+    jobs.echo.enqueue_many([()] * rows)
+    if analysed == "when full":
+        execute("ANALYZE jobmaster_job")
+    claims = take(100)
+    before = rows_read()
+    assert start(clusters.get(), claims) == claims
+    talk_and_succeed(claims)
+    # A few versions of each row, for each of three statements. A small table may be read whole, but not for each job.
+    assert rows_read() - before < 30 * len(claims)

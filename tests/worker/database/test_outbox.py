@@ -92,6 +92,35 @@ def test_a_job_is_shown_as_running_only_once_it_has_taken_a_while(site):
         assert Job.objects.get().status == status
 
 
+def test_a_running_jobs_lines_are_stored_once_and_then_let_go(site):
+    jobs.nothing.enqueue()
+    (claim,) = claim_all()
+    claim.started_at, claim.logs = site.clock.now, site.lines("one")
+    site.outbox.step(site.clock.advance(1), [claim])
+    claim.logs += site.lines("two")
+    site.outbox.add_news(claim)
+    site.thread.run()
+    assert (messages(), [line.message for line in claim.logs]) == (["one"], ["two"])
+    site.outbox.step(site.clock.advance(1), [claim])
+    claim.logs += site.lines("three")
+    site.outbox.add([claim.end(Ending.SUCCEEDED, site.clock.now)])
+    site.thread.run()
+    site.step()
+    assert (messages(), Job.objects.get().log_lines) == (["one", "two", "three"], 3)
+
+
+def test_heavy_news_goes_in_turns_and_outcomes_go_between(site):
+    jobs.nothing.enqueue_many([()] * 7)
+    *running, done = claim_all()
+    for claim in running:
+        claim.started_at, claim.logs = site.clock.now, site.lines(*["line"] * 1000)
+    site.outbox.add([done.end(Ending.SUCCEEDED, site.clock.now)])
+    site.step(1, running)
+    assert (site.settled, Log.objects.count()) == ([done], 5000)
+    site.step(0, running)
+    assert Log.objects.count() == 6000
+
+
 @pytest.mark.direct
 def test_an_outage_drops_nothing(site):
     claims = site.ended(5)

@@ -1,8 +1,9 @@
 """Every test of a database's vendor, and all hand-written SQL.
 
 `base`, `postgresql` and `sqlite` say how a session behaves, and `sessions` and `postgresql_sessions` look after those
-that jobs use. `portable_sql` has the statements that both databases take, and `postgresql_jobs` the few hot ones, for
-each of which the store has a portable path that passes the same tests.
+that jobs use. `portable_sql` has the statements that both databases take, and `postgresql_jobs` and
+`postgresql_attempts` the few hot ones, for each of which the store has a portable path that passes the same
+tests.
 """
 
 from django.db import connections

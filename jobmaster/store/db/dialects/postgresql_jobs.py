@@ -1,11 +1,11 @@
-"""The statements that every job pays for, each for a whole batch.
+"""Inserting and claiming jobs, each in one statement for a whole batch.
 
-They lock their rows first, passing over those that others hold, and then update them by `ctid`, which saves a second
-search of the index. A `ctid` is unique only within one partition, so the update checks each row's id and token again.
+A claim locks its rows first, passing over those that others hold, and then updates them by `ctid`, which saves a second
+search of the index. A `ctid` is unique only within one partition, so the update checks each row's id again.
 """
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
@@ -24,15 +24,13 @@ from jobmaster.values.attempts import Assignment, Batch, Claim, Claimant, Place
 
 Status = Job.Status
 
-_LOCK = "SELECT ctid, id, claim FROM jobmaster_job WHERE {} FOR NO KEY UPDATE SKIP LOCKED"
-# The fence: of these jobs, those that still have this token.
-_STILL_CLAIMED = "id = ANY(%s::uuid[]) AND claim = %s"
+_LOCK = "SELECT ctid, id FROM jobmaster_job WHERE {} FOR NO KEY UPDATE SKIP LOCKED"
 # IS TRUE keeps the planner from making a join of it, whose plan would hang on the table's statistics.
-_IS_LOCKED = "ctid = ANY(ARRAY(SELECT ctid FROM locked)) AND (({0}) IN (SELECT {0} FROM locked)) IS TRUE"
-_IS_FENCED = _IS_LOCKED.format("id, claim")
+_IS_LOCKED = "ctid = ANY(ARRAY(SELECT ctid FROM locked)) AND (id IN (SELECT id FROM locked)) IS TRUE"
 
 
-def _now() -> str:
+def current_time() -> str:
+    """As SQL."""
     faked = clock.faked()
     return f"'{faked.isoformat()}'::timestamptz" if faked else now_sql(clock.ahead())
 
@@ -42,21 +40,13 @@ def _with_locked(conditions: Sequence[str]) -> str:
     return f"WITH locked AS MATERIALIZED ({parts}) "
 
 
-def _fence(claims: Collection[Claim]) -> tuple[str, list[str]]:
-    by_token: dict[str, list[str]] = {}
-    for claim in claims:
-        by_token.setdefault(claim.token, []).append(claim.job.id)
-    values = [value for token, ids in by_token.items() for value in ("{" + ",".join(ids) + "}", token)]
-    return _with_locked([_STILL_CLAIMED] * len(by_token)), values
-
-
 def insert(db: str, shared: Columns, rows: Sequence[Columns], *, skip_conflicts: bool) -> None:
     connection = connections[db]
 
     def cast(text: str, name: str) -> str:
         return f"{text}::{FIELDS[name].cast_db_type(connection)}"
 
-    now, varying = _now(), list(rows[0])
+    now, varying = current_time(), list(rows[0])
     values = [f"{now} + %s::interval" if is_delay(*column) else cast("%s", column[0]) for column in shared.items()]
     values += [cast(f"nullif(given.{name}, '')", name) for name in varying]
     # One delimited text for each column is far cheaper to send than an array. JSON and names escape the delimiter.
@@ -86,7 +76,7 @@ def insert_one(db: str, shared: Columns, row: Columns) -> datetime:
     if isinstance(shared["run_after"], datetime):
         own["run_after"] = constants.pop("run_after")
     with connections[db].cursor() as cursor:
-        cursor.execute(_single_insert(db, tuple(constants.items()), tuple(own), _now()), list(own.values()))
+        cursor.execute(_single_insert(db, tuple(constants.items()), tuple(own), current_time()), list(own.values()))
         created_at: datetime = cursor.fetchone()[0]
     return created_at
 
@@ -153,7 +143,7 @@ def claim(
     after: Mapping[int, Place],
     token: UUID,
 ) -> Batch:
-    now, (fits, lane_is_open) = _now(), _conditions(db, cluster, lane, claimant)
+    now, (fits, lane_is_open) = current_time(), _conditions(db, cluster, lane, claimant)
     buckets = []
     for priority, quota in quotas.items():
         beyond = ""
@@ -169,7 +159,7 @@ def claim(
         cursor.execute(
             f"""{_with_locked(buckets)} UPDATE jobmaster_job
             SET status = '{Status.CLAIMED}', claim = '{token}', worker_id = '{claimant.worker_id}'
-            WHERE {_IS_LOCKED.format("id")} AND {lane_is_open}
+            WHERE {_IS_LOCKED} AND {lane_is_open}
             RETURNING {_CLAIMED.format(now=now)}"""
         )
         rows = cursor.fetchall()
@@ -178,68 +168,3 @@ def claim(
     claims = [Claim(new(Assignment, row[:-2]), text, lane, row[-2], here) for row in rows]
     last = {row[-2]: row for row in rows}
     return Batch(claims, {priority: (datetime.fromtimestamp(row[-1], UTC), row[0]) for priority, row in last.items()})
-
-
-def start(db: str, claims: Sequence[Claim]) -> list[Claim]:
-    """For jobs with no limit to check. A repeat finds the job running, and starts nothing."""
-    if not claims:
-        return []
-    locked, values = _fence(claims)
-    with connections[db].cursor() as cursor:
-        cursor.execute(
-            f"""{locked} UPDATE jobmaster_job
-            SET status = '{Status.RUNNING}', attempts = attempts + 1, started_at = {_now()}, progress = NULL, error = ''
-            WHERE {_IS_FENCED} AND NOT cancel_requested AND status <> '{Status.RUNNING}'
-            RETURNING id::text, claim::text""",
-            values,
-        )
-        started = set(cursor.fetchall())
-    return [claim for claim in claims if (claim.job.id, claim.token) in started]
-
-
-# Each job looks its own values up in one JSON object. A join would leave the plan to the table's statistics.
-_SUCCEED = f"""
-    UPDATE jobmaster_job SET
-        status = '{Status.SUCCEEDED}', claim = NULL, cancel_requested = false, error = '', progress = NULL,
-        unfit = false, absorbs_duplicates = false, attempts = attempts + (status = '{Status.CLAIMED}')::int,
-        (started_at, finished_at, result) = (
-            SELECT %s::timestamptz - (own -> 0)::bigint * interval '1 microsecond',
-                %s::timestamptz - (own -> 1)::bigint * interval '1 microsecond', own -> 2
-            FROM (SELECT %s::jsonb -> id::text OFFSET 0) AS outcome(own))
-    WHERE {_IS_FENCED}
-    RETURNING id::text
-"""
-
-
-def succeed(db: str, claims: Sequence[Claim], now: datetime, here: float) -> list[Claim]:
-    """Returns the claims that were stored. `here` is `now` on the host's clock.
-
-    Of two claims of one job, it tries only the last.
-    """
-    by_id = {claim.job.id: claim for claim in claims}
-    outcomes = ",".join(
-        [
-            f'"{pk}":[{int((here - c.started_at) * 1e6)},{int((here - c.finished_at) * 1e6)}'
-            + ("]" if c.result is None else f",{c.result}]")
-            for pk, c in by_id.items()
-        ]
-    )
-    locked, values = _fence(by_id.values())
-    with connections[db].cursor() as cursor:
-        cursor.execute(locked + _SUCCEED, [*values, now, now, f"{{{outcomes}}}"])
-        return [by_id[pk] for (pk,) in cursor.fetchall()]
-
-
-# Mostly no link is pending at all, which the first condition finds once for the whole batch.
-_AWAITED = """
-    SELECT parent FROM unnest(string_to_array(%s, ',')::uuid[]) AS parent
-    WHERE (SELECT pending FROM jobmaster_dependency WHERE pending ORDER BY id LIMIT 1)
-        AND (SELECT true FROM jobmaster_dependency WHERE parent_id = parent AND pending LIMIT 1)
-"""
-
-
-def awaited(db: str, claims: Sequence[Claim]) -> list[UUID]:
-    """The ids of those of their jobs for which a dependant waits."""
-    with connections[db].cursor() as cursor:
-        cursor.execute(_AWAITED, [",".join([claim.job.id for claim in claims])])
-        return [pk for (pk,) in cursor.fetchall()]
