@@ -9,10 +9,12 @@ from jobmaster.api.definitions import JobDefinition, job
 from jobmaster.api.facade import aenqueue, enqueue, get_job
 from jobmaster.api.schedule_decorator import schedule
 from jobmaster.exceptions import Fail, Retry, Snooze
+from jobmaster.values.payload import Encrypted
 from jobmaster.values.priority import Priority
 
 __version__ = "0.1.0"
 __all__ = [
+    "Encrypted",
     "Fail",
     "JobContext",
     "JobDefinition",

@@ -21,6 +21,10 @@ class PayloadTooLarge(InvalidPayload):
     """The payload is over the cluster's MAX_MESSAGE_BYTES."""
 
 
+class CannotDecrypt(JobMasterError):
+    """This process lacks the key of a secret argument, or the stored value is damaged."""
+
+
 class InvalidOption(JobMasterError, ValueError):
     """An option of a definition or a call has a value that cannot be used."""
 

@@ -25,6 +25,7 @@ from jobmaster.models import Agent, AgentRequest, Job
 from jobmaster.queries.reading import iso, page
 from jobmaster.queries.schedules import STATUSES
 from jobmaster.store.agents import registrations, requests
+from jobmaster.values import cipher
 
 _TAKE = 100
 _MOST_TICKED = 100
@@ -175,6 +176,8 @@ class AgentAdmin(ReadOnlyPages):
         form = RemoteEnqueueForm(request.POST if request.method == "POST" else None)
         if form.is_valid():
             try:
+                if not cipher.is_installed():
+                    self._refuse_secrets(request, agent, form.cleaned_data["job_name"])
                 self._ask(request, agent, "enqueue", form.parameters())
                 return HttpResponseRedirect(self.url("agent_changes", agent.pk))
             except JobMasterError as error:
@@ -185,6 +188,11 @@ class AgentAdmin(ReadOnlyPages):
         # A refresh would empty a form that is being filled in.
         still: dict[str, Any] = {"live": ""} if job_types or form.is_bound else {}
         return self._show(request, agent, "enqueue", reading, form=form, job_types=job_types, news=[], **still)
+
+    def _refuse_secrets(self, request: HttpRequest, agent: Agent, job_name: str) -> None:
+        known = self._read(request, agent, operations.LIST_JOB_TYPES).data
+        if known and any(one["name"] == job_name and one.get("has_secrets") for one in known["job_types"]):
+            raise cipher.NoCryptography(f"{job_name} has secret arguments. To keep them encrypted, the hub")
 
     def act(self, request: HttpRequest, agent: Agent) -> HttpResponse:
         require(can(request, "operate_agent") and not get_settings().hub.read_only)

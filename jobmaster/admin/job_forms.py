@@ -46,7 +46,7 @@ class PayloadField(forms.JSONField):
         widget = forms.Textarea(
             {"rows": 3, "class": "jm-json", "spellcheck": "false", "placeholder": json.dumps(kind())}
         )
-        super().__init__(payload.PayloadEncoder, payload.PayloadDecoder, required=False, widget=widget, **options)
+        super().__init__(payload.PayloadEncoder, payload.InputDecoder, required=False, widget=widget, **options)
 
     def to_python(self, value: Any) -> Any:
         try:

@@ -11,6 +11,7 @@ from asgiref.sync import sync_to_async
 
 from jobmaster.api import registry
 from jobmaster.api.context import JobContext
+from jobmaster.api.secret_parameters import clean_secret_args
 from jobmaster.api.signatures import signature_of
 from jobmaster.exceptions import InvalidOption
 from jobmaster.values import bounds
@@ -47,6 +48,7 @@ class JobDefinition(Generic[Called, Enqueued, Result]):
         aliases: Sequence[str] = (),
         takes_context: bool = False,
         retry_on: RetryOn = BaseException,
+        secret_args: Sequence[str] | None = None,
         **options: Unpack[JobOptions],
     ) -> None:
         if not inspect.isfunction(inspect.unwrap(func)):
@@ -65,7 +67,11 @@ class JobDefinition(Generic[Called, Enqueued, Result]):
         self.retry_on = tuple(retry_on) if isinstance(retry_on, list | tuple) else (retry_on,)
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in self.retry_on):
             raise InvalidOption("retry_on: must be an exception class, or a list of them")
-        self.spec = JobSpec(self.name, clean_job_options(options), self._signature())
+        clean, signature = clean_job_options(options), self._signature()
+        if secret_args:
+            # Among the options, so that it is published with them.
+            clean["secret_args"] = clean_secret_args(secret_args, self.name, func, signature)
+        self.spec = JobSpec(self.name, clean, signature)
         self.spec.check_keys(self.spec.options)
         refuse_endless_hold(self.spec.options)
         self._call_options: Options = {}
@@ -111,6 +117,7 @@ class _DecoratorOptions(JobOptions, total=False):
     name: str
     aliases: Sequence[str]
     retry_on: RetryOn
+    secret_args: Sequence[str]
 
 
 @overload

@@ -21,7 +21,7 @@ from jobmaster.backend.framework import AnyTask, TaskContext, TaskResultStatus, 
 from jobmaster.backend.payloads import normalized
 from jobmaster.backend.results import amend, result_of, task_as_enqueued
 from jobmaster.exceptions import Fail, JobInterrupted, JobTimeout, Snooze
-from jobmaster.values import bounds, payload, redaction
+from jobmaster.values import bounds, payload, redaction, secret_args
 from jobmaster.values.text import storable
 
 
@@ -87,8 +87,7 @@ class TaskAttempt:
         if not self._is_final(error):
             return
         job = self._job
-        named = dict(zip(registry.definitions[job.name].spec.positional_names, job.args, strict=False))
-        secrets = set(redaction.secrets_in([named, job.args, job.kwargs, job.metadata]))
+        secrets = secret_args.secrets_of(registry.definitions[job.name].spec, job.args, job.kwargs, job.metadata)
         trace = storable(redaction.scrub("".join(traceback.format_exception(error)), secrets), bounds.TRACEBACK_LENGTH)
         self._result.errors.append(
             errors.StoredError(exception_class_path=errors.path_of(type(error)), traceback=trace)

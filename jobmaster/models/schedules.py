@@ -32,7 +32,7 @@ class ScheduleQuerySet(ClusteredQuerySet["Schedule"]):
     def _update_rows(self, values: Values) -> int:
         from jobmaster.store.schedules import edits
 
-        with edits.held_still(self):
+        with edits.held_still(self), edits.encrypting(self, Schedule.attnames(values)):
             edits.check_fields(self, Schedule.attnames(values))
             count = super()._update_rows(values)
             if "status" in values:

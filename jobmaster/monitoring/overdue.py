@@ -7,6 +7,7 @@ from jobmaster.models import Job, Worker
 from jobmaster.queries import jobs
 from jobmaster.store.cluster import lanes
 from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.values import cipher
 from jobmaster.values.durations import format_duration
 
 OVERDUE = timedelta(minutes=1)
@@ -25,7 +26,7 @@ def causes(cluster: ClusterConfig, now: datetime, workers: list[Worker]) -> Iter
         serving = [worker for worker in workers if worker.serves(bucket.lane)]
         queued = jobs.with_status(cluster, Job.Status.QUEUED).filter(lane=bucket.lane, priority=bucket.priority)
         oldest = queued.filter(run_after__lt=now - OVERDUE).order_by("run_after")
-        for job in oldest.only("name", "unfit", "schedule", "run_after", "created_at")[:_SAMPLE]:
+        for job in oldest.only("name", "unfit", "error", "schedule", "run_after", "created_at")[:_SAMPLE]:
             # A backfill is due long before it exists.
             waited = now - max(job.run_after, job.created_at)
             code, why = ("paused", "the lane is paused") if bucket.lane in paused else _cause(job, serving)
@@ -42,6 +43,11 @@ def _cause(job: Job, serving: list[Worker]) -> tuple[str, str]:
         return "unknown_job", f"none of its workers knows the job {job.name}"
     if job.schedule_id and not any(worker.cron_enabled for worker in knowing):
         return "cron_disabled_in_workers", "they come from schedules, and its workers have CRON.ENABLED false"
+    if job.unfit and job.error.startswith(cipher.LEFT_ALONE):
+        return "cannot_decrypt", (
+            f"its workers cannot decrypt the secret arguments of {job.name}. "
+            "Give them the key that enqueued these jobs, as SECRET_KEY or in SECRET_KEY_FALLBACKS"
+        )
     if job.unfit:
         return "unfit_arguments", f"their arguments do not fit {job.name} as its workers define it"
     return "behind", "its workers are not keeping up"

@@ -83,7 +83,7 @@ def detail(job: Job, *, payloads: bool = False) -> JobDetail:
     brief, shown = jobs.summary(job, payloads=payloads), _Payloads()
     if payloads:
         masking = Masking(job.name, job)
-        brief["progress"], shown = masking.value(job.progress), _payloads(db, job, masking)
+        brief["progress"], shown = masking.progress(job.progress), _payloads(db, job, masking)
     return {
         **brief,
         "timeout_seconds": job.timeout.total_seconds(),

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 from jobmaster.models import Job, Schedule
 from jobmaster.queries.records import Payload
 from jobmaster.store.cluster import catalog
-from jobmaster.values import redaction
+from jobmaster.values import redaction, secret_args
 
 
 class Call(TypedDict, total=False):
@@ -18,33 +18,30 @@ class Call(TypedDict, total=False):
 class Masking:
     def __init__(self, name: str, call: Job | Schedule) -> None:
         self._call = call
-        self._names = catalog.find_or_assume(name).positional_names
-        # A row that was forced in may hold anything.
-        self._args = call.args if isinstance(call.args, list) else [call.args]
-        named = dict(zip(self._names, self._args, strict=False))
-        self.secrets = set(redaction.secrets_in([self._args, named, call.kwargs, call.metadata]))
+        self._spec = catalog.find_or_assume(name)
+        self.secrets = secret_args.secrets_of(self._spec, call.args, call.kwargs, call.metadata)
 
     def editable(self) -> dict[str, Any]:
         """Its arguments and metadata, with dates and the like still what they are."""
-        args = redaction.masked_args(self._args, self._names)
-        given = {"args": args, "kwargs": self._call.kwargs, "metadata": self._call.metadata}
-        return {name: self._scrubbed(redaction.masked(value)) for name, value in given.items()}
+        # A row that was forced in may hold anything.
+        call, is_dict = self._call, isinstance(self._call.kwargs, dict)
+        args = call.args if isinstance(call.args, list) else [call.args]
+        args, kwargs = secret_args.masked(self._spec, args, call.kwargs if is_dict else {})
+        given = {"args": args, "kwargs": kwargs if is_dict else call.kwargs, "metadata": call.metadata}
+        return {name: self._hidden(value) for name, value in given.items()}
 
     def call(self) -> Call:
         call: Call = _plain(self.editable())
         return call
 
     def value(self, value: Any) -> Any:
-        return _plain(self._scrubbed(redaction.masked(value)))
+        return _plain(self._hidden(value))
 
-    def _scrubbed(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {self._scrubbed(key): self._scrubbed(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._scrubbed(item) for item in value]
-        if isinstance(value, str):
-            return redaction.scrub(value, self.secrets)
-        return redaction.MASK if str(value) in self.secrets else value
+    def progress(self, progress: dict[str, Any] | None) -> Any:
+        return redaction.scrubbed_progress(progress, self.secrets)
+
+    def _hidden(self, value: Any) -> Any:
+        return redaction.scrubbed(redaction.masked(value), self.secrets)
 
 
 def _plain(value: Any) -> Any:

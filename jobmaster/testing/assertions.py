@@ -9,7 +9,7 @@ from jobmaster.models import Job
 from jobmaster.store.cluster import catalog, clusters
 from jobmaster.store.db.transactions import table
 from jobmaster.testing.transactions import is_open_to_the_test
-from jobmaster.values import payload
+from jobmaster.values import payload, secret_args
 from jobmaster.values.priority import Priority
 from jobmaster.values.spec import JobSpec
 
@@ -71,7 +71,8 @@ def _by_name(spec: JobSpec | None, args: Sequence[Any], kwargs: Mapping[str, Any
 
 
 def _has(arguments: Mapping[str | int, Any], wanted: Mapping[str | int, Any]) -> bool:
-    return all(name in arguments and arguments[name] == value for name, value in wanted.items())
+    decrypted = secret_args.decrypted
+    return all(name in arguments and decrypted(arguments[name]) == decrypted(value) for name, value in wanted.items())
 
 
 def assert_enqueued(job: Named, *, count: int = 1, **match: Any) -> list[Job]:

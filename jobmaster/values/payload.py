@@ -6,6 +6,7 @@ A value that JSON lacks is stored as {"$type": ..., "$value": ...}. The types ar
 import json
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -13,16 +14,38 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from django.db.models import Model
+from django.dispatch import Signal
 from django.utils.functional import Promise
 
 from jobmaster.exceptions import InvalidPayload, PayloadTooLarge
-from jobmaster.values import bounds
+from jobmaster.values import bounds, cipher
 from jobmaster.values.subclasses import EXACT_TYPES, WouldLoseData, as_base_type
 from jobmaster.values.text import UNSTORABLE
 
 TYPE, VALUE = "$type", "$value"
 # jsonb prints a float this large without a point, and it would come back as an int.
 _LARGE_FLOAT = 1e16
+# A payload whose JSON lacks this has nothing encrypted, which is quick to tell.
+ENCRYPTED = '"encrypted"'
+# Sent with `value`, so that a running job can hide what it has read.
+revealed = Signal()
+
+
+@dataclass(frozen=True, slots=True)
+class Encrypted:
+    """A secret argument as it is stored. It can be passed to `enqueue()` in place of its value."""
+
+    token: str
+
+    def __post_init__(self) -> None:
+        if not cipher.TOKEN.fullmatch(self.token):
+            raise ValueError("This is not the token of an encrypted value.")
+
+    def reveal(self) -> Any:
+        """The value. Raises `CannotDecrypt` if this process lacks its key."""
+        value = loads(cipher.decrypt(self.token))
+        revealed.send(Encrypted, value=value)
+        return value
 
 
 class _Unfit(Exception):
@@ -116,6 +139,8 @@ def _tag(value: object) -> tuple[str, Any]:
         if value.is_nan():
             raise _Unfit("is NaN, which would not come back equal")
         return "decimal", str(value)
+    if isinstance(value, Encrypted):
+        return "encrypted", value.token
     if isinstance(value, Promise):
         raise _Unfit("is a lazy string; use str() on it, in the language that you want")
     if isinstance(value, Model):
@@ -138,6 +163,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "decimal": Decimal,
     "float": float,
     "dict": dict,
+    "encrypted": Encrypted,
 }
 
 
@@ -161,10 +187,20 @@ class PayloadDecoder(json.JSONDecoder):
         super().__init__(**options, object_hook=_untag)
 
 
+class InputDecoder(json.JSONDecoder):
+    """For what people type, which may look like an encrypted value and is never one."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(
+            **options, object_hook=lambda given: given if given.get(TYPE) == "encrypted" else _untag(given)
+        )
+
+
 json_text: Callable[[Any], str] = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), check_circular=False
 ).encode
 loads: Callable[[str], Any] = PayloadDecoder().decode
+loads_input: Callable[[str], Any] = InputDecoder().decode
 _decode = PayloadDecoder().raw_decode
 
 

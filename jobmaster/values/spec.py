@@ -16,6 +16,8 @@ from jobmaster.values.options import KEY_OPTIONS, Options
 ANY_ARGUMENTS = Signature([Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)])
 # The default of a parameter that a decorator may fill in.
 MAYBE_SUPPLIED = ...
+# Among `secret_args`, where it is not known which position is which parameter.
+EVERY_POSITION = "*"
 _FIELD = re.compile(r"(\w+)(\[[^\]]+\])*")
 
 
@@ -24,6 +26,7 @@ class JobSpec:
         self.name = name
         self.options = options
         self.signature = signature
+        self.secret_args = frozenset(options.get("secret_args", ()))
         self.call_form = lru_cache(maxsize=256)(self._call_form)
 
     def _call_form(self, positional: int, keywords: tuple[str, ...]) -> int:
@@ -40,6 +43,24 @@ class JobSpec:
         kinds = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
         return [name for name, parameter in self.signature.parameters.items() if parameter.kind in kinds]
 
+    def is_secret(self, keyword: str) -> bool:
+        """Whether `secret_args` has this name, or the `**kwargs` that would take it."""
+        if not self.secret_args or keyword in self.secret_args:
+            return bool(self.secret_args)
+        parameter = self.signature.parameters.get(keyword)
+        is_named = parameter and parameter.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+        return not is_named and self._is_rest_secret(Parameter.VAR_KEYWORD)
+
+    def is_secret_at(self, position: int) -> bool:
+        if not self.secret_args or EVERY_POSITION in self.secret_args:
+            return bool(self.secret_args)
+        if position < len(names := self.positional_names):
+            return names[position] in self.secret_args
+        return self._is_rest_secret(Parameter.VAR_POSITIONAL)
+
+    def _is_rest_secret(self, kind: object) -> bool:
+        return any(p.kind is kind and p.name in self.secret_args for p in self.signature.parameters.values())
+
     def check_keys(self, options: Options) -> None:
         """Templates may name arguments and index into them or into the metadata, and do nothing else."""
         open_ended = any(p.kind is Parameter.VAR_KEYWORD for p in self.signature.parameters.values())
@@ -54,6 +75,13 @@ class JobSpec:
                     is_metadata = match[1] == "metadata" and match[2]
                     if match[1] not in self.signature.parameters and not open_ended and not is_metadata:
                         raise ValueError(f"{self.name} has no argument {match[1]!r}")
+                    is_argument = match[1] in self.signature.parameters or not is_metadata
+                    if is_argument and self.is_secret(match[1]):
+                        raise InvalidOption(
+                            f"{option}: is stored in plain text, so it cannot name the secret {match[1]!r}"
+                        )
+            except InvalidOption:
+                raise
             except ValueError as error:
                 raise InvalidOption(f"{option}: {error} (write a literal brace twice)") from None
 
@@ -65,12 +93,16 @@ class JobSpec:
         for name, parameter in self.signature.parameters.items():
             if parameter.default is not parameter.empty and parameter.default is not MAYBE_SUPPLIED:
                 values[name] = parameter.default
+        values = {**values, **dict(zip(self.positional_names, args, strict=False)), **kwargs}
         try:
-            return template.format_map({**values, **dict(zip(self.positional_names, args, strict=False)), **kwargs})
+            key = template.format_map(values)
         except (LookupError, TypeError, ValueError) as error:
             raise InvalidPayload(
                 f"{option}: the metadata and the arguments do not fill {template!r}: {error!r}"
             ) from None
+        if "Encrypted(token=" in key and any(isinstance(value, payload.Encrypted) for value in values.values()):
+            raise InvalidPayload(f"{option}: {template!r} names an argument that is encrypted")
+        return key
 
     def published_parameters(self) -> list[dict[str, Any]]:
         """A default may be a secret, so only those that a key template needs are published."""

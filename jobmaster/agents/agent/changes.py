@@ -90,7 +90,7 @@ def _plan_enqueue(given: NewJob) -> tuple[ClusterConfig, _Step]:
     spec = catalog.find(given["job_name"])
     cluster = clusters.get(given.get("cluster") or spec.options.get("cluster"))
     try:
-        args, kwargs = payload.loads(given.get("args", "[]")), payload.loads(given.get("kwargs", "{}"))
+        args, kwargs = payload.loads_input(given.get("args", "[]")), payload.loads_input(given.get("kwargs", "{}"))
     except (ValueError, RecursionError):
         raise InvalidPayload("args and kwargs must each be the text of a JSON value") from None
     options: Any = {key: given.get(key) for key in ("run_after", "lane", "priority")}

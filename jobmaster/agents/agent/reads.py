@@ -18,13 +18,14 @@ from jobmaster.queries.records import NOT_SHARED
 from jobmaster.store.cluster import clusters, lookup
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock
+from jobmaster.values.spec import JobSpec
 
 _TAKE = 50
 # Their messages are our own words about names and times, as a worker's troubles are. Others may quote an error.
 _PLAIN_PROBLEMS = {
     *("no_coordinator", "no_worker", "held_overdue", "slot_held", "orphans", "work_in_archive", "old_transaction"),
     *("cron_disabled", "schedule_overdue", "paused", "unserved_lane", "unknown_job", "cron_disabled_in_workers"),
-    *("unfit_arguments", "behind"),
+    *("unfit_arguments", "cannot_decrypt", "behind"),
 }
 
 READERS: dict[str, Callable[[Any, bool], object]] = {}
@@ -126,4 +127,11 @@ def _show_schedule(given: operations.ById, payloads: bool) -> answers.RuledSched
 @_answers(operations.LIST_JOB_TYPES)
 def _list_job_types(given: operations.Nothing, payloads: bool) -> answers.JobTypes:
     allowed = [spec for spec in jobs.known() if changes.allows(spec.name)]
-    return {"job_types": [{"name": spec.name, "parameters": list(spec.signature.parameters)} for spec in allowed]}
+    return {"job_types": [_job_type(spec) for spec in allowed]}
+
+
+def _job_type(spec: JobSpec) -> answers.JobType:
+    job_type: answers.JobType = {"name": spec.name, "parameters": list(spec.signature.parameters)}
+    if spec.secret_args:
+        job_type["has_secrets"] = True
+    return job_type

@@ -13,8 +13,10 @@ from jobmaster.agents.protocol.messages import Refusal
 from jobmaster.agents.protocol.operations import Answer, Given, Read
 from jobmaster.agents.protocol.wire import encode
 from jobmaster.conf import get_settings
+from jobmaster.exceptions import CannotDecrypt
 from jobmaster.models import Agent, AgentRequest
 from jobmaster.store.agents import registrations, requests
+from jobmaster.values import cipher
 from jobmaster.values.text import one_line
 
 Outcome = AgentRequest.Outcome
@@ -96,4 +98,16 @@ def _checked(kind: type[Given], given: Mapping[str, object]) -> Given:
 
 def _ask(agent: Agent, operation: str, parameters: object, requested_by: str, **fields: object) -> AgentRequest:
     who = one_line(requested_by).strip()[:255] or "somebody"
-    return requests.add(agent, operation=operation, parameters=encode(parameters), requested_by=who, **fields)
+    text = encode(parameters)
+    # Only the agent knows for sure which arguments are secret.
+    stored = cipher.encrypt(text) if operation == "enqueue" and cipher.is_installed() else text
+    return requests.add(agent, operation=operation, parameters=stored, requested_by=who, **fields)
+
+
+def parameters_of(request: AgentRequest) -> Any:
+    """None if this process lacks the key. The agent asks again, and may reach one that has it."""
+    try:
+        is_encrypted = cipher.TOKEN.fullmatch(request.parameters)
+        return json.loads(cipher.decrypt(request.parameters) if is_encrypted else request.parameters)
+    except CannotDecrypt:
+        return None

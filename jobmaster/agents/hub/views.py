@@ -1,7 +1,6 @@
 """The hub's URLs, which agents call. Each view answers at once, and all that it knows is in the database."""
 
 import hashlib
-import json
 import logging
 from collections.abc import Callable
 from datetime import timedelta
@@ -15,6 +14,7 @@ from django.urls import path
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.debug import sensitive_variables
 
+from jobmaster.agents.hub import asking
 from jobmaster.agents.protocol import answers, messages, operations
 from jobmaster.agents.protocol.messages import Refusal
 from jobmaster.agents.protocol.sharing import shared
@@ -134,12 +134,13 @@ def poll(request: HttpRequest) -> messages.Work:
             {
                 "id": str(one.pk),
                 "operation": one.operation,
-                "parameters": json.loads(one.parameters),
+                "parameters": parameters,
                 "payloads": one.payloads,
                 "requested_by": one.requested_by,
                 "seconds_left": (one.deadline - now).total_seconds(),
             }
             for one in taken
+            if (parameters := asking.parameters_of(one)) is not None
         ],
     }
 

@@ -1,6 +1,6 @@
 """What an agent says: the records that its own admin shows, and a little about where they are from."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from jobmaster.monitoring.health import BriefHealth
 from jobmaster.queries.job_detail import JobDetail
@@ -72,6 +72,7 @@ class Schedules(Scope):
 class JobType(TypedDict):
     name: Public[str]
     parameters: Public[list[str]]
+    has_secrets: NotRequired[Public[bool]]
 
 
 class JobTypes(TypedDict):

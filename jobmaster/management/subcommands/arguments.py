@@ -68,7 +68,7 @@ def _moment(text: str) -> datetime:
 
 def _json(text: str) -> Any:
     try:
-        return payload.loads(text)
+        return payload.loads_input(text)
     except ValueError as error:
         raise ValueError(f"is not JSON: {error}") from None
 

@@ -50,7 +50,7 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("start", type=arguments.moment, help="Without an offset, it is in the schedule's zone.")
     parser.add_argument("end", type=arguments.moment, help="It counts too. A bare date is that day's 00:00.")
 
-    summary = "Print as JSON the schedules that are not in code. Secrets in their arguments are not masked."
+    summary = "Print as JSON the schedules that are not in code. Only secret_args are encrypted, and nothing is masked."
     command(own, "export", _export, summary, json=True, cluster="every cluster that is not archived")
 
     parser = command(

@@ -22,7 +22,7 @@ from jobmaster.store.db.paging import by_id
 from jobmaster.store.db.transactions import BATCH, atomic, table
 from jobmaster.store.jobs import waiting
 from jobmaster.store.jobs.recipes import waiting_status
-from jobmaster.values import payload
+from jobmaster.values import payload, secret_args
 from jobmaster.values.options import KEY_OPTIONS, clean_call_options, columns_of, refuse_endless_hold
 from jobmaster.values.spec import JobSpec
 
@@ -78,6 +78,11 @@ def _cleaned(name: str, value: Any, now: datetime) -> Any:
     return FIELDS[name].to_python(getattr(value, "pk", value))
 
 
+def _encrypted(name: str, args: Any, kwargs: Any) -> Values:
+    spec = catalog.find_or_assume(name)
+    return dict(zip(_CALL[1:], secret_args.encrypted(spec, args, kwargs), strict=True)) if spec.secret_args else {}
+
+
 def _check_size(cluster: ClusterConfig, job: Job, columns: Values) -> None:
     text = "".join(payload.dumps(columns.get(name, getattr(job, name))) for name in ("args", "kwargs", "metadata"))
     payload.check_size(text, cluster.max_message_bytes, "the arguments and metadata")
@@ -110,6 +115,8 @@ def checked(job: Job, changes: Values, now: datetime) -> Values:
     if "timeout" in columns:
         terms = {"timeout": columns["timeout"].total_seconds(), "concurrency_limit": job.concurrency_limit}
         refuse_endless_hold(terms, has_singleton_key=bool(job.singleton_key))
+    if columns.keys() & _CALL:
+        columns |= _encrypted(*(columns.get(name, getattr(job, name)) for name in _CALL))
     if columns.keys() & {"args", "kwargs", "metadata"}:
         _check_size(cluster, job, columns)
     # One that has succeeded never runs again, so its arguments may be wiped.
@@ -120,7 +127,7 @@ def checked(job: Job, changes: Values, now: datetime) -> Values:
         spec = catalog.find_or_assume(name)
         if name != job.name:
             _refuse_keyed(spec)
-        columns |= {"shape": spec.call_form(len(args), tuple(kwargs)), "unfit": False}
+        columns |= {"shape": secret_args.call_form(spec, args, kwargs), "unfit": False}
     return columns
 
 
@@ -213,15 +220,16 @@ def check_new(job: Job) -> ClusterConfig:
     now = clock.now(cluster.database)
     job.assign({name: _cleaned(name, getattr(job, name), now) for name in (*_CALL, *_PLACE, *_TERMS, "metadata")})
     job.cluster, spec = cluster.name, catalog.find_or_assume(job.name)
+    job.assign(_encrypted(job.name, job.args, job.kwargs))
     _check_size(cluster, job, {})
     if job.is_finished:
         job.finished_at = job.finished_at or now
         with suppress(InvalidPayload):
-            job.shape = spec.call_form(len(job.args), tuple(job.kwargs))
+            job.shape = secret_args.call_form(spec, job.args, job.kwargs)
     elif job.status in (Job.Status.HELD, Job.Status.QUEUED) and not job.finished_at:
         _refuse_keyed(spec)
         cluster.require_priority(job.priority, f"The job {job.name}")
-        job.shape = spec.call_form(len(job.args), tuple(job.kwargs))
+        job.shape = secret_args.call_form(spec, job.args, job.kwargs)
         job.status = waiting_status(cluster, job.run_after - now)
     else:
         raise InvalidTransition("A new job is either queued with no finished_at, or finished. Use enqueue().")

@@ -12,13 +12,15 @@ from jobmaster.signals import before_enqueue
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.notifications import Hint, Topic
-from jobmaster.values import bounds, payload
+from jobmaster.values import bounds, payload, redaction, secret_args
 from jobmaster.values.options import KEY_OPTIONS, Options, clean_job_options, columns_of, refuse_endless_hold
 from jobmaster.values.priority import Priority
 from jobmaster.values.spec import JobSpec
 from jobmaster.values.text import one_line
 
 NO_DELAY = timedelta(0)
+# A shorter secret may well be in a key by chance.
+_NO_COINCIDENCE = 12
 
 
 def waiting_status(cluster: ClusterConfig, due_in: timedelta) -> str:
@@ -77,6 +79,9 @@ class Recipe:
         return hint_for(self.cluster, self.shared["lane"], self.shared["priority"], self.due_in)
 
     def row(self, job_id: int, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Columns:
+        if self.spec.secret_args:
+            self._refuse_secrets_in_keys(args, kwargs)
+            args, kwargs = secret_args.encrypted(self.spec, args, kwargs)
         row: Columns = {
             "id": f"{job_id:032x}",
             "args": payload.dumps(args, "args") if args else "[]",
@@ -84,6 +89,8 @@ class Recipe:
             "shape": self.spec.call_form(len(args), tuple(kwargs)),
         }
         text = row["args"] + row["kwargs"] + self.shared["metadata"]
+        if payload.ENCRYPTED in text:
+            row["shape"] = secret_args.call_form(self.spec, payload.loads(row["args"]), payload.loads(row["kwargs"]))
         payload.check_size(text, self.cluster.max_message_bytes, "the arguments and metadata")
         for name, template in self._templates.items():
             key = one_line(self.spec.fill_key(name, template, args, kwargs, self.shared["metadata"]))
@@ -91,3 +98,12 @@ class Recipe:
                 raise InvalidPayload(f"{name}: a key must be 1 to {bounds.KEY_LENGTH} characters long, not {len(key)}")
             row[name] = key
         return row
+
+    def _refuse_secrets_in_keys(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """A call may have written a secret into its key, where a template could not name it."""
+        for name, template in self._templates.items():
+            if template != self.spec.options.get(name):
+                call = payload.loads(payload.dumps(args, "args")), payload.loads(payload.dumps(kwargs, "kwargs"))
+                secrets = [one for one in secret_args.declared_secrets(self.spec, *call) if len(one) >= _NO_COINCIDENCE]
+                if redaction.quotes(template, secrets):
+                    raise InvalidOption(f"{name}: is stored in plain text, so it cannot quote a secret argument")

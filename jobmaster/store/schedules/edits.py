@@ -41,6 +41,20 @@ def held_still(selected: QuerySet[Schedule]) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def encrypting(selected: QuerySet[Schedule], names: list[str]) -> Iterator[None]:
+    """After an update of these fields, and in its transaction: only the database knows what an expression gave."""
+    pages = list(by_id(selected, BATCH)) if {"job_name", "args", "kwargs"} & set(names) else []
+    yield
+    rows = table(Schedule, selected.db)
+    for page in pages:
+        for schedule in rows.filter(pk__in=page).only("name", "job_name", "args", "kwargs"):
+            call = schedule.args, schedule.kwargs
+            saving.encrypt_secrets(schedule, schedule)
+            if (schedule.args, schedule.kwargs) != call:
+                rows.filter(pk=schedule.pk).update(args=schedule.args, kwargs=schedule.kwargs)
+
+
 def date_retirements(db: str) -> None:
     """Retention counts from then."""
     table(Schedule, db).filter(status=Schedule.Status.RETIRED, retired_at=None).update(retired_at=clock.now(db))
@@ -52,3 +66,4 @@ def check_new(schedule: Schedule, db: str) -> None:
     cluster = clusters.get(schedule.cluster)
     cluster.require_writable()
     cluster.require_in(db)
+    saving.encrypt_secrets(schedule)

@@ -19,7 +19,7 @@ from jobmaster.store.db import clock, notifications
 from jobmaster.store.db.transactions import atomic, lock_names, skipping_locked, table
 from jobmaster.store.moves import deletion, protocol
 from jobmaster.store.schedules import saving
-from jobmaster.values import payload
+from jobmaster.values import payload, secret_args
 from jobmaster.values.schedule_fields import DEFINING_FIELDS, clean_fields
 
 
@@ -38,10 +38,13 @@ def check_clusters() -> None:
 
 def declare(cluster: ClusterConfig) -> None:
     """Say for another lease what this process declares for a cluster."""
-    own = {}
+    own: dict[str, dict[str, Any]] = {}
     for fields in registry.schedules.values():
         if _home_of(fields).name == cluster.name:
-            portable = fields | {"cluster": ""}
+            spec = registry.definitions[fields["job_name"]].spec
+            args, kwargs = secret_args.encrypted(spec, fields["args"], fields["kwargs"], schedule=fields["name"])
+            # The digest is of the encrypted values, so without the key it confirms no guess.
+            portable = fields | {"cluster": "", "args": args, "kwargs": kwargs}
             own[hashlib.sha256(payload.dumps(portable).encode()).hexdigest()] = portable
     if not own:
         return

@@ -38,7 +38,10 @@ def export(cluster: ClusterConfig) -> Iterator[dict[str, Any]]:
     rows = table(Schedule, cluster.database).filter(cluster=cluster.name, from_code=False).order_by("name")
     page = list(rows[:BATCH])
     while page:
-        yield from map(_entry, page)
+        for schedule in page:
+            # It may have been saved before its job had secrets.
+            saving.encrypt_secrets(schedule, schedule)
+            yield _entry(schedule)
         page = list(rows.filter(name__gt=page[-1].name)[:BATCH])
 
 

@@ -1,12 +1,13 @@
 """Saving a schedule. The cursor belongs to the stored row, so a stale instance can neither repeat nor drop a run."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 
 from jobmaster.conf import get_settings
 from jobmaster.exceptions import (
+    CannotDecrypt,
     InvalidOption,
     InvalidPayload,
     InvalidSchedule,
@@ -25,6 +26,7 @@ from jobmaster.store.db.transactions import atomic, table
 from jobmaster.store.schedules import cursors, occurrences
 from jobmaster.store.schedules.occurrences import Occurrences
 from jobmaster.store.schedules.timings import fingerprint, timing_of, zone_of
+from jobmaster.values import secret_args
 from jobmaster.values.ids import new_id
 from jobmaster.values.schedule_fields import DEFINING_FIELDS, check_timeout, clean_fields, one_of
 
@@ -53,6 +55,8 @@ def validate(schedule: Schedule, *, importing: bool = False) -> ClusterConfig:
     _clean(schedule)
     stored = None if schedule._state.adding or schedule.pk is None else current(schedule)
     cluster = _cluster_of(schedule, stored)
+    if not (stored and stored.from_code and stored.code_digest):
+        encrypt_secrets(schedule, stored)
     timing_of(schedule, zone_of(schedule, cluster), clock.now(cluster.database))
     changed = [name for name in DEFINING_FIELDS if not stored or getattr(stored, name) != getattr(schedule, name)]
     if stored and stored.from_code and stored.code_digest and changed:
@@ -65,6 +69,23 @@ def validate(schedule: Schedule, *, importing: bool = False) -> ClusterConfig:
     if is_activated or (changed and schedule.status in (Status.ACTIVE, Status.PAUSED)):
         _require_runnable(cluster, schedule)
     return cluster
+
+
+def encrypt_secrets(schedule: Schedule, stored: Schedule | None = None) -> None:
+    """A new value that comes encrypted, as from another installation's export, must be one that can be read here."""
+    if not isinstance(schedule.args, list | tuple) or not isinstance(schedule.kwargs, Mapping):
+        return
+    known = secret_args.encrypted_in([stored.args, stored.kwargs]) if stored else []
+    for field in ("args", "kwargs"):
+        try:
+            secret_args.decrypted(
+                [one for one in secret_args.encrypted_in(getattr(schedule, field)) if one not in known]
+            )
+        except CannotDecrypt as error:
+            raise InvalidSchedule(f"{error} Give its plain value instead.", field) from None
+    if (spec := catalog.find_or_assume(schedule.job_name)).secret_args:
+        call = secret_args.encrypted(spec, schedule.args, schedule.kwargs, schedule=schedule.name)
+        schedule.args, schedule.kwargs = call
 
 
 def _clean(schedule: Schedule) -> None:

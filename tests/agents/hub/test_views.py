@@ -172,4 +172,5 @@ def test_the_arguments_of_a_request_that_timed_out_are_not_kept(caller):
     lapsed, waiting = enqueue(agent, args='["private"]'), enqueue(agent, args='["private"]')
     AgentRequest.objects.filter(pk=lapsed.pk).update(deadline=registrations.now() - timedelta(seconds=1))
     registrations.tidy()
-    assert list(AgentRequest.objects.filter(parameters__contains="private")) == [waiting]
+    (kept,) = AgentRequest.objects.exclude(parameters="")
+    assert (kept, asking.parameters_of(kept)["args"]) == (waiting, '["private"]')

@@ -1,0 +1,108 @@
+"""Bringing the stored secret arguments under the current key: those under a fallback, and those in plain text."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any, Literal
+from uuid import UUID
+
+from django.db.models import Q, TextField
+from django.db.models.functions import Cast
+
+from jobmaster.exceptions import CannotDecrypt, InvalidPayload
+from jobmaster.models import Failure, Job, Log, Schedule
+from jobmaster.store.cluster import catalog, clusters
+from jobmaster.store.db.paging import batches, by_id, ids_after
+from jobmaster.store.db.transactions import BATCH, atomic, skipping_locked, table
+from jobmaster.values import payload, redaction, secret_args
+from jobmaster.values.payload import Encrypted
+from jobmaster.values.spec import JobSpec
+
+# "busy" is locked or being moved. A job that has succeeded never needs its key again, so it is never "unreadable".
+Verdict = Literal["current", "outdated", "reencrypted", "busy", "unreadable"]
+_Specs = Callable[[str], JobSpec]
+_LOOKED_AT_TOGETHER = 5000
+_FIELDS = {Schedule: ("name", "job_name"), Job: ("name", "status")}
+
+
+def reencrypt(*, dry_run: bool = False) -> dict[str, Counter[Verdict]]:
+    """In every database, archives too. Schedules go first, since they hand their tokens on to new jobs."""
+    specs = cache(catalog.find_or_assume)
+    counts: dict[str, Counter[Verdict]] = {"schedules": Counter(), "jobs": Counter()}
+    for model, counter in zip(_FIELDS, counts.values(), strict=True):
+        for db in clusters.databases():
+            for ids in _with_secrets(model, db, specs):
+                counter.update(_reencrypt(model, db, ids, specs, dry_run))
+    return counts
+
+
+def _with_secrets(model: Any, db: str, specs: _Specs) -> Iterator[list[UUID]]:
+    name, after = "name" if model is Job else "job_name", None
+    while page := ids_after(table(model, db), after, _LOOKED_AT_TOGETHER):
+        rows, after = table(model, db).filter(pk__range=(page[0], page[-1])), page[-1]
+        secret = [one for one in rows.values_list(name, flat=True).distinct() if specs(one).secret_args]
+        rows = rows.alias(args_text=Cast("args", TextField()), kwargs_text=Cast("kwargs", TextField()))
+        is_tagged = Q(args_text__contains=payload.ENCRYPTED) | Q(kwargs_text__contains=payload.ENCRYPTED)
+        yield from batches(rows.filter(is_tagged | Q(**{f"{name}__in": secret})).values_list("pk", flat=True), 100)
+
+
+def _reencrypt(model: Any, db: str, ids: list[UUID], specs: _Specs, dry_run: bool) -> Iterator[Verdict]:
+    rows = table(model, db).only("args", "kwargs", "move_id", *_FIELDS[model])
+    for row in rows.filter(pk__in=ids):
+        try:
+            changes = _changes(row, specs)
+        except CannotDecrypt:
+            if model is Schedule or row.status != Job.Status.SUCCEEDED:
+                yield "unreadable"
+            continue
+        if changes and not dry_run:
+            yield _write(db, rows.filter(pk=row.pk), specs)
+        elif changes or secret_args.encrypted_in([row.args, row.kwargs]):
+            yield "outdated" if changes else "current"
+
+
+def _changes(row: Job | Schedule, specs: _Specs) -> dict[str, Any]:
+    if not isinstance(row.args, list) or not isinstance(row.kwargs, dict):
+        return {}
+    spec, schedule = (specs(row.name), None) if isinstance(row, Job) else (specs(row.job_name), row.name)
+    args, kwargs = secret_args.reencrypted(spec, row.args, row.kwargs, schedule=schedule)
+    if (args, kwargs) == (row.args, row.kwargs):
+        return {}
+    changes: dict[str, Any] = {"args": args, "kwargs": kwargs}
+    if isinstance(row, Job):
+        # Workers that left it alone for want of its key must try it again.
+        with suppress(InvalidPayload):
+            changes |= {"shape": secret_args.call_form(spec, args, kwargs), "unfit": False}
+    return changes
+
+
+def _write(db: str, selected: Any, specs: _Specs) -> Verdict:
+    with atomic(db):
+        row = skipping_locked(selected).first()
+        if not row or row.move_id:
+            return "busy"
+        if changes := _changes(row, specs):
+            selected.update(**changes)
+            pairs = zip([*row.args, *row.kwargs.values()], [*changes["args"], *changes["kwargs"].values()], strict=True)
+            plain = [old for old, new in pairs if isinstance(new, Encrypted) and not isinstance(old, Encrypted)]
+            if plain and isinstance(row, Job):
+                _scrub_history(db, row.pk, set(redaction.everything_in(plain)))
+    return "reencrypted"
+
+
+def _scrub_history(db: str, job_id: UUID, secrets: set[str]) -> None:
+    """It was written when these were not known for secrets."""
+    parts: list[tuple[Any, tuple[str, ...]]] = [
+        (table(Job, db).filter(pk=job_id), ("error", "result", "progress")),
+        (table(Failure, db).filter(job_id=job_id), ("error", "traceback")),
+        (table(Log, db).filter(job_id=job_id), ("message",)),
+    ]
+    for rows, names in parts:
+        for page in by_id(rows, BATCH):
+            for row in rows.filter(pk__in=page).values("pk", *names):
+                clean = {name: redaction.scrubbed(row[name], secrets) for name in names}
+                if "progress" in names:
+                    clean["progress"] = redaction.scrubbed_progress(row["progress"], secrets)
+                if changed := {name: value for name, value in clean.items() if value != row[name]}:
+                    rows.filter(pk=row["pk"]).update(**changed)
