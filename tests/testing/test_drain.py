@@ -96,7 +96,7 @@ def test_a_paused_lane_and_an_unknown_name_are_left_alone():
 
 
 def test_arguments_that_no_longer_fit_are_reported():
-    table(Job, "default").bulk_create([Job(name=jobs.echo.name, args=[1, 2])])
+    table(Job, "default").bulk_create([Job(cluster="default", name=jobs.echo.name, args=[1, 2])])
     with pytest.raises(InvalidPayload, match="do not fit"):
         drain()
 
