@@ -24,6 +24,7 @@ from jobmaster.values.options import (
     merge,
     refuse_endless_hold,
 )
+from jobmaster.values.sharing import RunnerKind
 from jobmaster.values.spec import JobSpec
 from jobmaster.values.text import clean_name
 
@@ -39,6 +40,8 @@ Items = Iterable[Mapping[str, Any] | tuple[Any, ...]]
 
 class JobDefinition(Generic[Called, Enqueued, Result]):
     """A function that can be enqueued. It is enqueued with the arguments of a call, less the context."""
+
+    runner_kind = RunnerKind.EXCLUSIVE
 
     def __init__(
         self,

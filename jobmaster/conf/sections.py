@@ -37,6 +37,9 @@ class ClusterSettings:
 class WorkerSettings:
     processes: int = setting(4, integer(1, 1000))
     max_processes: int | None = setting(None, optional(integer(1, 10_000)))
+    coroutines: int = setting(500, integer(1, 100_000))
+    coroutine_connections: int = setting(4, integer(1, 100))
+    threads: int = setting(8, integer(1, 200))
     poll_interval: timedelta = setting("1s", duration("100ms"))
     claim_batch_size: int = setting(500, integer(1, 10_000))
     claim_lease: timedelta = setting("60s", duration())

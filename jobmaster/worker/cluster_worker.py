@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from jobmaster.api import registry
+from jobmaster.api import registry, sharing
 from jobmaster.conf import get_settings
 from jobmaster.process.database_errors import is_out_of_connections, kind_of
 from jobmaster.process.presence import Presence
@@ -21,6 +21,7 @@ from jobmaster.store.jobs.settle import Settlement
 from jobmaster.store.schedules.occurrences import CRON_LANE
 from jobmaster.telemetry.failures import log_failed_attempt
 from jobmaster.values.attempts import Batch, Claim, Claimant, Ending
+from jobmaster.values.sharing import RunnerKind
 from jobmaster.values.text import one_line
 from jobmaster.worker.console import ConsoleThread
 from jobmaster.worker.database import refusals
@@ -75,9 +76,10 @@ class ClusterWorker:
         self._outbox = Outbox(cluster.name, self._settling, self._troubles, self._on_settled)
         self._poller = Poller(cluster.name, presence.worker.pk, self._claiming, self._on_findings)
         self._lease_guard = LeaseGuard()
-        self._lanes: dict[str, _Lane] = {}
+        self._shared_kinds, self._kinds_by_lane = sharing.shared_kinds(), sharing.kinds_by_lane()
+        self._lanes: dict[tuple[str, RunnerKind], _Lane] = {}
         # Lanes whose claimers may be waiting to rewind, and those in which the last survey saw due jobs.
-        self._resting: set[str] = set()
+        self._resting: set[tuple[str, RunnerKind]] = set()
         self._seen_due: set[str] = set()
         self._reading: ClockReading | None = None
         self._unwanted: set[Claim] = set()
@@ -89,18 +91,28 @@ class ClusterWorker:
         self._can_be_cut_off = dialects.of(cluster.database).can_be_cut_off
         presence.subscribers.append(lambda hint: loop.post(partial(self._hear, hint)))
 
-    def _lane(self, name: str) -> _Lane | None:
-        role = self._role
-        if name not in self._lanes and (size := role.lanes.get(name, role.lanes.get("*"))):
-            dispatcher = self._pool.add_lane(self, name, size, is_capped=name not in role.uncapped_lanes)
-            self._lanes[name] = _Lane(dispatcher, Claimer())
-        return self._lanes.get(name)
+    def _lane(self, name: str) -> Dispatcher | None:
+        """The dispatcher of its jobs that run alone."""
+        role, key = self._role, (name, RunnerKind.EXCLUSIVE)
+        if key not in self._lanes:
+            if not (size := role.lanes.get(name, role.lanes.get("*"))):
+                return None
+            lane = self._pool.add_lane(self, name, size, is_capped=name not in role.uncapped_lanes)
+            self._lanes[key] = _Lane(lane, Claimer())
+            for kind in self._kinds_by_lane.get(name, ()):
+                self._sibling(lane, kind)
+        return self._lanes[key].dispatcher
 
-    def has_due_work(self, lane: str) -> bool:
-        return self._may_claim and bool(self._lanes[lane].claimer.due)
+    def _sibling(self, lane: Dispatcher, kind: RunnerKind) -> Dispatcher:
+        if (lane.lane, kind) not in self._lanes:
+            self._lanes[lane.lane, kind] = _Lane(self._pool.add_kind(lane, kind), Claimer())
+        return self._lanes[lane.lane, kind].dispatcher
 
-    def is_claiming(self, lane: str) -> bool:
-        return self._may_claim and self._lanes[lane].claimer.is_claiming
+    def has_due_work(self, lane: str, kind: RunnerKind) -> bool:
+        return self._may_claim and bool(self._lanes[lane, kind].claimer.due)
+
+    def is_claiming(self, lane: str, kind: RunnerKind) -> bool:
+        return self._may_claim and self._lanes[lane, kind].claimer.is_claiming
 
     @property
     def holds_nothing(self) -> bool:
@@ -117,11 +129,11 @@ class ClusterWorker:
         could_claim, self._may_claim = self._may_claim, self._is_working and not self._is_in_doubt
         again = math.inf
         # While it could not claim, its lanes lost their turns.
-        for name in list(self._resting if could_claim == self._may_claim else self._lanes):
-            dispatcher, claimer = self._lanes[name]
+        for key in list(self._resting if could_claim == self._may_claim else self._lanes):
+            dispatcher, claimer = self._lanes[key]
             if (wake_at := claimer.wake(now)) == math.inf:
-                self._resting.discard(name)
-            if self.has_due_work(name):
+                self._resting.discard(key)
+            if self.has_due_work(*key):
                 self._pool.ask_for_turn(dispatcher, now)
             again = min(again, wake_at)
         return again
@@ -137,12 +149,15 @@ class ClusterWorker:
             for lane in lanes:
                 self._claim(lane, now)
             if default := self._lane("default"):
-                self._pool.runners.keep_warm(default.dispatcher.size, default.dispatcher)
+                self._pool.runners.keep_warm(default.size, default)
         else:
             self._starter.give_up()
             for lane in lanes:
                 lane.give_back_everything(now)
-        running = [claim for lane in lanes for runner in lane.runners if (claim := runner.slow_job)]
+        running: list[Claim] = []
+        for lane in lanes:
+            for runner in lane.runners:
+                running += runner.slow_jobs
         again.append(self._poller.step(now, self.claims, is_working=self._is_working))
         again.append(self._outbox.step(now, running))
         self._outbox.share_with(self._claiming, now)
@@ -181,8 +196,9 @@ class ClusterWorker:
 
     def _hear_of_work(self, name: str, priority: int, *, from_the_start: bool) -> None:
         if lane := self._lane(name):
-            lane.claimer.hear(priority, from_the_start=from_the_start)
-            self._pool.ask_for_turn(lane.dispatcher, time.monotonic())
+            for one in (lane, *lane.siblings):
+                self._lanes[name, one.kind].claimer.hear(priority, from_the_start=from_the_start)
+                self._pool.ask_for_turn(one, time.monotonic())
 
     def _on_findings(self, findings: Findings) -> None:
         self._cluster, self.max_result_bytes = findings.cluster, findings.cluster.max_message_bytes
@@ -201,13 +217,13 @@ class ClusterWorker:
             self._troubles.note("statements_failing", f"It cannot {task} ({kind_of(error)}). Its log has the cause.")
 
     def _claim(self, lane: Dispatcher, now: float) -> None:
-        name, claimer = lane.lane, self._lanes[lane.lane].claimer
+        name, claimer = lane.lane, self._lanes[lane.lane, lane.kind].claimer
         if not lane.has_due_work or claimer.is_claiming or self._outbox.is_behind:
             return
         batch_size = (self._settings.cron if name == CRON_LANE else self._settings.worker).claim_batch_size
         if not (room := lane.room(now, batch_size)):
             return
-        search = partial(claiming.claim, self._cluster, self._claimant, name, *claimer.begin_claim(room))
+        search = partial(claiming.claim, self._cluster, self._claimant_for(lane), name, *claimer.begin_claim(room))
 
         def work() -> tuple[Batch, float]:
             began = time.monotonic()
@@ -217,9 +233,9 @@ class ClusterWorker:
             batch, took = answer
             self._claims_under_way -= 1
             claimer.end_claim(batch, took, self._reading)
-            self._resting.add(name)
+            self._resting.add((name, lane.kind))
             self.claims.update(batch.claims)
-            lane.take(batch.claims, time.monotonic())
+            lane.take(self._pass_on_shared(lane, batch.claims), time.monotonic())
 
         def on_failure() -> None:
             self._claims_under_way -= 1
@@ -229,6 +245,26 @@ class ClusterWorker:
 
         self._claims_under_way += 1
         self._claiming.ask(f"claim jobs in the lane {name}", work, on_done, on_failure)
+
+    def _claimant_for(self, lane: Dispatcher) -> Claimant:
+        if not lane.siblings:
+            return self._claimant
+        takes_shared = lane.kind != RunnerKind.EXCLUSIVE
+        kinds = {one.kind for one in ([lane] if takes_shared else lane.siblings)}
+        names = frozenset(name for name, kind in self._shared_kinds.items() if kind in kinds)
+        return replace(self._claimant, shared_names=names, takes_shared=takes_shared)
+
+    def _pass_on_shared(self, lane: Dispatcher, claims: list[Claim]) -> list[Claim]:
+        """A lane that no shared job is defined for pays nothing for them, until one turns up. Returns the rest."""
+        kinds = self._shared_kinds
+        if lane.kind != RunnerKind.EXCLUSIVE or not kinds:
+            return claims
+        shared = [claim for claim in claims if claim.job.name in kinds and claim.job.may_share]
+        for claim in shared:
+            sibling = self._sibling(lane, kinds[claim.job.name])
+            self._hear_of_work(lane.lane, claim.priority, from_the_start=True)
+            sibling.take([claim], time.monotonic())
+        return [claim for claim in claims if claim not in shared] if shared else claims
 
     def record_starts(self, reserved: Reservations) -> None:
         self._starter.add(reserved)

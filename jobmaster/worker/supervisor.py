@@ -21,6 +21,7 @@ from jobmaster.process.role import Role
 from jobmaster.process.troubles import Troubles
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.values.sharing import RunnerKind
 from jobmaster.worker.cluster_worker import ClusterWorker
 from jobmaster.worker.console import ConsoleThread
 from jobmaster.worker.database.first_contact import FirstContact
@@ -152,7 +153,7 @@ class Supervisor:
             loop.start()
         return _Membership(presence, loops, cluster_worker)
 
-    def _new_runner(self, owner: RunnerOwner) -> RunnerHandle:
+    def _new_runner(self, owner: RunnerOwner, kind: RunnerKind) -> RunnerHandle:
         assert self._forkserver
         runner = RunnerHandle(owner, self._loop, self._forkserver)
         self._runners[runner.number] = runner

@@ -10,6 +10,7 @@ from jobmaster.store.cluster import clusters
 from jobmaster.store.jobs import claim as claiming
 from jobmaster.values.attempts import Assignment, Claim, Claimant, Ending
 from jobmaster.values.priority import Priority
+from jobmaster.values.sharing import RunnerKind
 
 WORKER_ID = uuid4()
 
@@ -61,10 +62,11 @@ class Runner:
     """A runner's handle with no process behind it. Its jobs end when the test says so."""
 
     next_look = math.inf
-    slow_job = None
+    slow_jobs = ()
     start_error = ""
 
-    def __init__(self, owner, clock):
+    def __init__(self, owner, clock, kind=RunnerKind.EXCLUSIVE):
+        self.kind = kind
         self.owner, self.jobs, self.active_at = owner, [], clock.now
         self.is_reserved = self.is_dead = self.is_starting = False
         self.stopped_for = None

@@ -12,10 +12,10 @@ from jobmaster.store.jobs.start import slot_margin, start
 from jobmaster.values.attempts import Claim, Ending
 from jobmaster.worker.database import refusals
 from jobmaster.worker.database.thread import DatabaseThread
-from jobmaster.worker.pool.interface import Handle
+from jobmaster.worker.pool.interface import Seat
 from jobmaster.worker.runner.protocol import BACKSTOP
 
-Reservations = list[tuple[Claim, Handle]]
+Reservations = list[tuple[Claim, Seat]]
 
 
 class Starts(NamedTuple):

@@ -1,4 +1,4 @@
-"""One lane of one cluster: its claimed jobs, and the runners that it has borrowed for them."""
+"""One lane of one cluster: its claimed jobs of one kind, and the runners that it has borrowed for them."""
 
 import math
 import time
@@ -7,7 +7,8 @@ from itertools import islice, takewhile
 from typing import Protocol
 
 from jobmaster.values.attempts import Claim, Ending
-from jobmaster.worker.pool.interface import Handle, is_busy
+from jobmaster.values.sharing import RunnerKind
+from jobmaster.worker.pool.interface import Handle, Seat, is_busy
 from jobmaster.worker.pool.prefetch import Prefetch
 from jobmaster.worker.pool.runners import Runners
 
@@ -20,17 +21,23 @@ _VERY_STALE = 3.0
 class DispatcherOwner(Protocol):
     max_result_bytes: int
 
-    def has_due_work(self, lane: str) -> bool: ...
-    def is_claiming(self, lane: str) -> bool: ...
-    def record_starts(self, reserved: list[tuple[Claim, Handle]]) -> None: ...
+    def has_due_work(self, lane: str, kind: RunnerKind) -> bool: ...
+    def is_claiming(self, lane: str, kind: RunnerKind) -> bool: ...
+    def record_starts(self, reserved: list[tuple[Claim, Seat]]) -> None: ...
     def finished(self, claims: list[Claim], *, more_to_come: bool = False) -> None: ...
     def has_news(self, claim: Claim) -> None: ...
     def has_trouble(self, code: str, message: str, lane: str) -> None: ...
 
 
 class Dispatcher:
-    def __init__(self, owner: DispatcherOwner, lane: str, size: int, lender: Runners, *, is_capped: bool) -> None:
-        self.owner, self.lane, self.size, self.is_capped = owner, lane, size, is_capped
+    def __init__(
+        self, owner: DispatcherOwner, lane: str, kind: RunnerKind, size: int, lender: Runners, *, is_capped: bool
+    ) -> None:
+        self.owner, self.lane, self.kind, self.size, self.is_capped = owner, lane, kind, size, is_capped
+        # Those for the lane's other kinds of job, with which it shares its size.
+        self.siblings: list[Dispatcher] = []
+        # Its last claim found jobs, and may have left more.
+        self.has_found_work = False
         self.runners: list[Handle] = []
         self.buffer: deque[Claim] = deque()
         # How many runners the pool allows it now. Any beyond them get no more jobs, and go back when they are idle.
@@ -47,10 +54,10 @@ class Dispatcher:
         )
 
     def returned(self, claims: list[Claim]) -> None:
-        if claims[0].job.needs_recorded_start:
-            # Its start is on record, and has to be undone before it can be recorded again.
-            self.owner.finished([claims.pop(0).end(Ending.UNSTARTED, time.monotonic())])
-        self.buffer.extendleft(reversed(claims))
+        # A start that is on record has to be undone before it can be recorded again.
+        if recorded := [claim for claim in claims if claim.job.needs_recorded_start]:
+            self.owner.finished([claim.end(Ending.UNSTARTED, time.monotonic()) for claim in recorded])
+        self.buffer.extendleft([claim for claim in reversed(claims) if not claim.ending])
 
     def has_news(self, claim: Claim) -> None:
         self.owner.has_news(claim)
@@ -64,14 +71,18 @@ class Dispatcher:
 
     @property
     def has_due_work(self) -> bool:
-        return self.owner.has_due_work(self.lane)
+        return self.owner.has_due_work(self.lane, self.kind)
+
+    @property
+    def is_claiming(self) -> bool:
+        return self.owner.is_claiming(self.lane, self.kind)
 
     @property
     def demand(self) -> int:
         """How many runners it could use."""
-        if self.has_due_work and not self.turn_is_over:
+        if self.has_due_work and not self.turn_is_over and (self.has_found_work or not self.siblings):
             return self.size
-        expected = self.allowance if self.owner.is_claiming(self.lane) else 0
+        expected = self.allowance if self.is_claiming else 0
         return min(self.size, max(expected, self._busy() + len(self.buffer)))
 
     @property
@@ -94,7 +105,7 @@ class Dispatcher:
         """How long every busy runner can go on without being given more."""
         if self.buffer and self._free():
             return 0
-        queued = [len(runner.jobs) - 1 for runner in self.runners if is_busy(runner) and not runner.slow_job]
+        queued = [len(runner.jobs) - 1 for runner in self.runners if is_busy(runner) and not runner.slow_jobs]
         return self._prefetch.time_for(min(queued)) if queued else math.inf
 
     def _busy(self) -> int:
@@ -108,6 +119,10 @@ class Dispatcher:
         """How many jobs to claim now."""
         if self.turn_is_over:
             return 0
+        is_scouting = bool(self.siblings) and not self.has_found_work and not self.buffer
+        return max(self._wanted(now, batch_size), is_scouting)
+
+    def _wanted(self, now: float, batch_size: int) -> int:
         free, fed = self._free(), self.runners[: self.allowance]
         flowing = free + sum(1 for runner in fed if runner.is_reserved or (runner.jobs and runner.is_available))
         ahead = min(self._prefetch.look_ahead(flowing, now), 3 * batch_size)
@@ -118,7 +133,8 @@ class Dispatcher:
 
     def take(self, claims: list[Claim], now: float) -> None:
         self.buffer += claims
-        if not self.allowance:
+        self.has_found_work = bool(claims) and self.has_due_work
+        if not self.allowance and not self.siblings:
             self.give_back(keep=0, now=now)
 
     def dispatch(self, now: float) -> float:
@@ -127,14 +143,18 @@ class Dispatcher:
         if buffer and now - buffer[0].claimed_at > _STALE:
             self.give_back(keep=0 if now - buffer[0].claimed_at > _VERY_STALE else self._free(), now=now)
         if buffer:
-            wanted = min(self.allowance, self._busy() + len(buffer))
-            while len(self.runners) < wanted and (runner := self._lender.lend(self)):
-                self.runners.append(runner)
+            self._borrow()
             self._give_out()
         return now + _STALE / 4 if buffer else math.inf
 
+    def _borrow(self) -> None:
+        wanted = min(self.allowance, self._busy() + len(self.buffer))
+        while len(self.runners) < wanted and (runner := self._lender.lend(self, self.kind)):
+            self.runners.append(runner)
+
     def _give_out(self) -> None:
-        buffer, reserved = self.buffer, []
+        buffer = self.buffer
+        reserved: list[tuple[Claim, Seat]] = []
         available = sorted(
             (runner for runner in self.runners[: self.allowance] if runner.is_available),
             key=lambda runner: len(runner.jobs),
@@ -178,8 +198,8 @@ class Dispatcher:
         for runner in self.runners:
             if not claims.isdisjoint(runner.jobs):
                 runner.take_back()
-                if runner.jobs and runner.jobs[-1] in claims:
-                    runner.stop(runner.jobs[-1], ending, error)
+                for claim in claims.intersection(runner.jobs):
+                    runner.stop(claim, ending, error)
         if unwanted := [claim.end(Ending.UNSTARTED, now) for claim in self.buffer if claim in claims]:
             self.buffer = deque(claim for claim in self.buffer if claim not in claims)
             self.owner.finished(unwanted)

@@ -33,7 +33,7 @@ class LeaseGuard:
             self._kill_at = now + self._shortest_grace
         again = math.inf
         for runner in [runner for lane in lanes for runner in lane.runners if runner.jobs]:
-            stop_at = deadline - max(self._shortest_grace, runner.jobs[-1].job.stop_grace)
+            stop_at = deadline - max(self._shortest_grace, *[claim.job.stop_grace for claim in runner.jobs])
             if now >= stop_at:
                 runner.stop(None, Ending.INTERRUPTED, "Its worker could not renew its lease.")
             if now >= self._kill_at:

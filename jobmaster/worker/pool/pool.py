@@ -9,48 +9,69 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from jobmaster.process.troubles import Troubles
+from jobmaster.values.sharing import RunnerKind
 from jobmaster.worker.pool.dispatcher import Dispatcher, DispatcherOwner
 from jobmaster.worker.pool.interface import Handle
+from jobmaster.worker.pool.mixed_lanes import MixedLanes, even_shares
 from jobmaster.worker.pool.runner_handle import RunnerOwner
 from jobmaster.worker.pool.runners import Runners
+from jobmaster.worker.pool.shared_dispatcher import SharedDispatcher
 
 # While others wait, a lane claims for this long. It keeps a runner until the jobs that it has begun are over.
 TURN = 0.25
 
 
 class Pool:
-    def __init__(self, cap: int, new_runner: Callable[[RunnerOwner], Handle], troubles: Troubles) -> None:
+    def __init__(self, cap: int, new_runner: Callable[[RunnerOwner, RunnerKind], Handle], troubles: Troubles) -> None:
         self.cap = cap
         self.runners = Runners(new_runner, troubles)
         # Each since when. Those that wait are in the order of their turns.
         self.waiting: OrderedDict[Dispatcher, float] = OrderedDict()
         self._serving: dict[Dispatcher, float] = {}
         self._uncapped: list[Dispatcher] = []
+        self._mixed = MixedLanes(self._serving, self.waiting)
 
     def add_lane(self, owner: DispatcherOwner, name: str, size: int, *, is_capped: bool) -> Dispatcher:
-        lane = Dispatcher(owner, name, min(size, self.cap) if is_capped else size, self.runners, is_capped=is_capped)
+        size = min(size, self.cap) if is_capped else size
+        lane = Dispatcher(owner, name, RunnerKind.EXCLUSIVE, size, self.runners, is_capped=is_capped)
         if not is_capped:
             self._uncapped.append(lane)
         return lane
 
+    def add_kind(self, lane: Dispatcher, kind: RunnerKind) -> Dispatcher:
+        """Another dispatcher for the same lane, for its shared jobs of this kind."""
+        added = SharedDispatcher(lane.owner, lane.lane, kind, lane.size, self.runners, is_capped=lane.is_capped)
+        added.siblings = [lane, *lane.siblings]
+        for sibling in added.siblings:
+            sibling.siblings.append(added)
+        if not lane.is_capped:
+            self._uncapped.append(added)
+        return added
+
     def ask_for_turn(self, lane: Dispatcher, now: float) -> None:
-        if lane not in self._serving:
+        if lane in self._serving:
+            return
+        if lane.siblings:
+            self._mixed.outside.setdefault(lane)
+        else:
             self.waiting.setdefault(lane, now)
 
     def lanes_of(self, owner: DispatcherOwner) -> list[Dispatcher]:
-        """Those that have runners, or may have."""
-        return [lane for lane in self._serving if lane.owner is owner]
+        """Those that have runners or jobs, or may have."""
+        return [lane for lane in self._serving | self._mixed.outside if lane.owner is owner]
 
     def step(self, now: float) -> float:
         """Police the runners, and say how many each lane may have. Returns when to call again."""
         self.runners.police(now)
         for lane in list(self._serving):
-            self._shrink(lane, lane.demand, now)
+            self._shrink(lane, self._mixed.demand(lane), now)
+        while next_kind := self._mixed.next_in_turn():
+            self.waiting[next_kind] = now
         self._admit(now)
         self._end_turns(now)
         self._share_out(now)
         self.runners.retire_idle(now, self.cap + sum(len(lane.runners) for lane in self._uncapped))
-        return now + TURN / 5 if self.waiting else math.inf
+        return now + TURN / 5 if self.waiting or self._mixed.outside else math.inf
 
     @property
     def next_look(self) -> float:
@@ -69,6 +90,7 @@ class Pool:
         lane.allow(min(lane.allowance, most), now)
         if not lane.taken:
             del self._serving[lane]
+            lane.turn_is_over = False
             if lane.has_due_work:
                 self.ask_for_turn(lane, now)
 
@@ -97,12 +119,12 @@ class Pool:
         under_ceiling = self._room()[1]
         for lane, since in self._serving.items():
             is_in_the_way = under_ceiling < 0 or (bool(self.waiting) and (lane.is_capped or not under_ceiling))
-            lane.turn_is_over = is_in_the_way and now - since > TURN
+            lane.turn_is_over = (is_in_the_way or self._mixed.is_in_the_way(lane)) and now - since > TURN
 
     def _share_out(self, now: float) -> None:
-        shares = {lane: lane.demand for lane in self._serving}
-        shares |= _even_shares({lane: demand for lane, demand in shares.items() if lane.is_capped}, self.cap)
-        shares = _even_shares(shares, self.runners.ceiling)
+        shares = {lane: self._mixed.demand(lane) for lane in self._serving}
+        shares |= even_shares({lane: demand for lane, demand in shares.items() if lane.is_capped}, self.cap)
+        shares = even_shares(shares, self.runners.ceiling)
         # The ceiling has come down, so a lane that has no runner yet would get none.
         is_overdrawn = self._room()[1] < 0
         for lane, share in shares.items():
@@ -111,17 +133,7 @@ class Pool:
         for lane in self._serving:
             if (share := shares[lane]) > lane.allowance:
                 taken = lane.taken
-                more = max(0, min(share - taken, under_ceiling, under_cap if lane.is_capped else share))
+                in_lane = self._mixed.room(lane)
+                more = max(0, min(share - taken, in_lane, under_ceiling, under_cap if lane.is_capped else share))
                 lane.allowance = min(share, taken + more)
                 under_cap, under_ceiling = under_cap - more * lane.is_capped, under_ceiling - more
-
-
-def _even_shares(demands: dict[Dispatcher, int], total: int) -> dict[Dispatcher, int]:
-    """What a modest lane does not need goes to the others, and each has one at least."""
-    if sum(demands.values()) <= total:
-        return demands
-    shares: dict[Dispatcher, int] = {}
-    for lane in sorted(demands, key=demands.__getitem__):
-        shares[lane] = min(demands[lane], max(1, total // (len(demands) - len(shares))))
-        total -= shares[lane]
-    return shares

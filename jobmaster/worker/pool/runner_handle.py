@@ -12,6 +12,7 @@ from typing import Protocol
 
 from jobmaster.values.attempts import Claim, Ending, LogLine, Outcome
 from jobmaster.values.durations import format_duration
+from jobmaster.values.sharing import RunnerKind
 from jobmaster.worker.event_loop import EventLoop
 from jobmaster.worker.runner.forkserver import FORK_FAILED, ForkServer, kill_group
 from jobmaster.worker.runner.protocol import READ_SIZE, STOP_SIGNAL, TICKET, TIMEOUT_SIGNAL, FrameReader, Message, frame
@@ -33,6 +34,8 @@ class RunnerOwner(Protocol):
 
 
 class RunnerHandle:
+    kind = RunnerKind.EXCLUSIVE
+
     def __init__(self, owner: RunnerOwner, loop: EventLoop, forkserver: ForkServer) -> None:
         """Raises OSError, and leaves nothing open, if there is no room for another runner."""
         self.number = next(_numbers)
@@ -221,9 +224,9 @@ class RunnerHandle:
             self.jobs[0].started_at, self._waiting_since = now, self._waiting_since or now
 
     @property
-    def slow_job(self) -> Claim | None:
+    def slow_jobs(self) -> tuple[Claim, ...]:
         """The job that is known to have begun, and to take a while."""
-        return self.jobs[0] if self.jobs and not self._tickets_are_out else None
+        return (self.jobs[0],) if self.jobs and not self._tickets_are_out else ()
 
     def stop(self, claim: Claim | None, ending: str, error: str) -> None:
         """Raise inside the running job, if it is `claim` or no claim is given, and kill the runner after its grace."""

@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from jobmaster.process.troubles import Troubles
 from jobmaster.values.attempts import Ending
+from jobmaster.values.sharing import RunnerKind
 from jobmaster.worker.pool.interface import Handle, is_busy
 from jobmaster.worker.pool.runner_handle import RunnerOwner
 
@@ -33,7 +34,7 @@ _MESSAGES = {
 
 
 class Runners:
-    def __init__(self, new_runner: Callable[[RunnerOwner], Handle], troubles: Troubles) -> None:
+    def __init__(self, new_runner: Callable[[RunnerOwner, RunnerKind], Handle], troubles: Troubles) -> None:
         self.all: list[Handle] = []
         self.ceiling = _NO_CEILING
         # The one that worked last is at the end, and is lent first, so that the others grow old.
@@ -41,31 +42,35 @@ class Runners:
         self._new_runner = new_runner
         self._troubles = troubles
         self._warm = 0
+        self._cap = _NO_CEILING
         self._rise_at = math.inf
 
-    def lend(self, owner: RunnerOwner) -> Handle | None:
-        """An idle runner, or else a new one if it can be had."""
-        if not self._idle:
-            return self._start(owner)
-        runner = self._idle.pop()
-        runner.owner = owner
-        return runner
+    def lend(self, owner: RunnerOwner, kind: RunnerKind) -> Handle | None:
+        """An idle runner, or else a new one if it can be had, if need be in place of an idle one of another kind."""
+        for runner in reversed(self._idle):
+            if runner.kind == kind:
+                self._idle.remove(runner)
+                runner.owner = owner
+                return runner
+        if self._idle and len(self.all) >= min(self._cap, self.ceiling):
+            self._retire(self._idle[0])
+        return self._start(owner, kind)
 
     def put_back(self, runner: Handle) -> None:
         self._idle.insert(len(self._idle) if runner.is_available else 0, runner)
 
     def keep_warm(self, count: int, owner: RunnerOwner) -> None:
         self._warm = count
-        while len(self.all) < count and (runner := self._start(owner)):
+        while len(self.all) < count and (runner := self._start(owner, RunnerKind.EXCLUSIVE)):
             self.put_back(runner)
 
-    def _start(self, owner: RunnerOwner) -> Handle | None:
+    def _start(self, owner: RunnerOwner, kind: RunnerKind) -> Handle | None:
         if len(self.all) >= self.ceiling:
             return None
         try:
             if self.all:
                 _require_spare_descriptors()
-            self.all.append(self._new_runner(owner))
+            self.all.append(self._new_runner(owner, kind))
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE):
                 self._lower_ceiling(len(self.all), "out_of_descriptors")
@@ -98,6 +103,7 @@ class Runners:
             self._rise_at = now + _RISE_INTERVAL if self.ceiling < _NO_CEILING else math.inf
 
     def retire_idle(self, now: float, cap: int) -> None:
+        self._cap = cap
         for runner in list(self._idle):
             count, idle_for = len(self.all), now - runner.active_at
             lifetime = _SURPLUS_LIFETIME if count > cap else _IDLE_LIFETIME if count > self._warm else math.inf

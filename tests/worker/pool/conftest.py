@@ -19,7 +19,7 @@ class Site:
         self.lanes, self.due, self.outcomes, self.reserved = {}, Counter(), [], []
         self.started, self.spawn_error, self.questions = [], None, 0
 
-    def _new_runner(self, owner):
+    def _new_runner(self, owner, kind):
         if self.spawn_error:
             raise self.spawn_error
         self.started.append(Runner(owner, self.clock))
@@ -60,11 +60,11 @@ class Site:
     def handed_back(self):
         return [claim for claim in self.outcomes if claim.ending == Ending.UNSTARTED]
 
-    def has_due_work(self, lane):
+    def has_due_work(self, lane, kind):
         self.questions += 1
         return self.due[lane] > 0
 
-    def is_claiming(self, lane):
+    def is_claiming(self, lane, kind):
         return False
 
     def record_starts(self, reserved):

@@ -133,7 +133,7 @@ def test_what_waits_behind_a_slow_job_is_taken_back(rig):
     rig.wait(SLOW / 2)
     assert (rig.owner.back, rig.handle.is_available) == ([], True)
     rig.wait(SLOW)
-    assert (rig.owner.back, rig.handle.slow_job, rig.handle.is_available) == (behind, slow, False)
+    assert (rig.owner.back, rig.handle.slow_jobs, rig.handle.is_available) == (behind, (slow,), False)
     rig.finish()
     assert rig.handle.is_available
 
