@@ -63,9 +63,10 @@ class ScheduleAdmin(Pages):
         edits_call = self._edits_call(request, obj)
         call = ["job_name", *PAYLOAD_FIELDS] if edits_call else shown
         missed = ["misfire", "max_catch_up", "overlap", "singleton_key"]
-        timeout = "timeout" if edits_call or self.has_change_permission(request, obj) else "timeout_in_words"
+        edits = edits_call or self.has_change_permission(request, obj)
+        timeout = "timeout" if edits else "timeout_in_words"
         options = ["lane", "priority", timeout, "max_retries", "retry_delay"]
-        opened = ["as_opened"] if obj and self.has_change_permission(request, obj) else []
+        opened = ["as_opened"] if obj and edits else []
         return [
             (None, {"fields": ["name", *call, "cluster", "status"]}),
             (_("Timing"), {"fields": ["cron", "every", "time_zone", "start_at", "end_at", *opened]}),
