@@ -6,6 +6,7 @@ from django.utils.translation import gettext_lazy as _
 
 from jobmaster.conf import get_settings
 from jobmaster.conf.loading import import_callables
+from jobmaster.telemetry import observers
 
 
 class JobMasterConfig(AppConfig):
@@ -20,6 +21,9 @@ class JobMasterConfig(AppConfig):
         # Not system checks, because a WSGI server runs none.
         import_callables(get_settings())
         check_disabled_priorities()
+
+        # So that Sentry masks jobs' arguments from the first statement on.
+        observers.active()
 
         checks.register(check_project)
         checks.register(check_driver)

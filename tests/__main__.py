@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.support import newest
+from tests.support import newest, sentry2
 from tests.support.pgbouncer import find_pgbouncer
 from tests.support.postgres import find_binaries
 
@@ -31,6 +31,8 @@ class Run:
     selection: tuple[str, ...] = ()
     # On the newest Python, Django and PostgreSQL, in place of those at hand.
     is_newest: bool = False
+    # With version 2 of Sentry's SDK, in place of the installed one.
+    has_sentry2: bool = False
 
 
 RUNS = {
@@ -40,6 +42,7 @@ RUNS = {
     "sqlite": Run("sqlite"),
     "pgbouncer": Run("pgbouncer", BEHAVIOURAL_CORE),
     "pool": Run("pool", BEHAVIOURAL_CORE),
+    "sentry2": Run(BEST_DATABASE, ("--override-ini=testpaths=tests/integrations",), has_sentry2=True),
     "newest-postgresql": Run("postgresql", is_newest=True),
     "newest-sqlite": Run("sqlite", is_newest=True),
 }
@@ -75,6 +78,9 @@ def carry_out(name, arguments):
             return "LEFT OUT: PostgreSQL's server binaries (initdb, postgres) are not installed"
         if run.database == "pgbouncer" and not find_pgbouncer():
             return "LEFT OUT: pgbouncer is not installed"
+
+        if run.has_sentry2:
+            environment["PYTHONPATH"] = str(sentry2.folder())
 
         setting = versions(python, environment, run)
         print(f"\nTests: {name} ({setting})", flush=True)

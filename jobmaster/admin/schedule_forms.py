@@ -65,6 +65,7 @@ class ScheduleForm(PartialModelForm):
             "overlap": _("What a new run does while the last one is still going."),
             "singleton_key": _("Schedules with the same key do not overlap each other."),
             "lane": _("Blank: the job's own, or cron."),
+            "monitor": _("Send check-ins to Sentry, which tells you of a run that fails or is missing."),
             "timeout": _("Such as 30s, 2h or never."),
         }
         field_classes = {"timeout": TimeoutField}

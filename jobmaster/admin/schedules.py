@@ -65,7 +65,7 @@ class ScheduleAdmin(Pages):
         missed = ["misfire", "max_catch_up", "overlap", "singleton_key"]
         edits = edits_call or self.has_change_permission(request, obj)
         timeout = "timeout" if edits else "timeout_in_words"
-        options = ["lane", "priority", timeout, "max_retries", "retry_delay"]
+        options = ["lane", "priority", timeout, "max_retries", "retry_delay", "monitor"]
         opened = ["as_opened"] if obj and edits else []
         return [
             (None, {"fields": ["name", *call, "cluster", "status"]}),

@@ -35,6 +35,7 @@ class ScheduleFields(TypedDict, total=False):
     max_retries: int
     retry_delay: Duration | Sequence[Duration]
     metadata: Mapping[str, Any]
+    monitor: bool
 
 
 def schedule(**fields: Unpack[ScheduleFields]) -> Callable[[Definition], Definition]:

@@ -103,7 +103,7 @@ def timing_for(
     if cron:
         rule = _cron_rule(cron, zone, anchor.year)
     else:
-        step = _parse_every(every)
+        step = parse_every(every)
         rule = Months(anchor, step, zone) if isinstance(step, int) else Interval(anchor, step)
     return Timing(cron or every, rule, in_utc(start_at or _EARLIEST), in_utc(end_at or _LATEST))
 
@@ -128,7 +128,7 @@ def _cron_rule(text: str, zone: ZoneInfo, year: int) -> Cron:
 
 
 @lru_cache(maxsize=1024)
-def _parse_every(text: str) -> timedelta | int:
+def parse_every(text: str) -> timedelta | int:
     """Elapsed time, or a number of calendar months."""
     if match := _MONTHS.fullmatch(text):
         months = int(match[1]) * (12 if match[2] else 1)

@@ -1,12 +1,15 @@
 """What the long-running commands share."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import StringIO
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import BaseCommand, CommandError
+from django.core.management.base import OutputWrapper
 
 from jobmaster.api import registry
 from jobmaster.checks import without_absent_task_backends
@@ -27,13 +30,23 @@ def plain_errors() -> Iterator[None]:
 
 
 class ProcessCommand(BaseCommand):
+    # Those of the system checks, kept until logging is set up.
+    _warnings = ""
+
     def check(self, *args: Any, **kwargs: Any) -> None:
         # From Django 6.1 the checks connect to every database by default, and so fail while one is down.
         kwargs["databases"] = []
-        with without_absent_task_backends():
-            super().check(*args, **kwargs)
+        stderr, self.stderr = self.stderr, OutputWrapper(warnings := StringIO())
+        try:
+            with without_absent_task_backends():
+                super().check(*args, **kwargs)
+        finally:
+            self.stderr = stderr
+        self._warnings = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", warnings.getvalue()).split())
 
     def start_up(self, verbosity: int) -> None:
         console.set_up(sys.stdout, verbosity)
+        if self._warnings:
+            console.console.warning("%s", self._warnings)
         with plain_errors():
             registry.discover()

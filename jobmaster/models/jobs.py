@@ -152,6 +152,8 @@ class Job(Movable):
     scheduled_zone = models.CharField(max_length=64, null=True, blank=True)
     # The schedule's policy, on an occurrence that may be skipped or superseded.
     overlap = models.CharField(max_length=5, null=True, blank=True)
+    # JSON text: the enqueuer's trace, or what an occurrence needs for its check-ins.
+    telemetry = models.TextField(null=True, blank=True, editable=False)
 
     JSON_FIELDS = ("args", "kwargs", "metadata", "retry_delay", "result", "progress")
     objects = JobQuerySet.as_manager()

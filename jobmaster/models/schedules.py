@@ -88,6 +88,7 @@ class Schedule(Movable):
     max_retries = models.IntegerField(null=True, blank=True)
     retry_delay = models.JSONField(null=True, blank=True)
     metadata = payload_field(default=dict)
+    monitor = models.BooleanField(default=False, db_default=False)
 
     # The rest belongs to the store. The cursor is the first instant not yet dealt with.
     next_run_at = DateTimeField(null=True, editable=False)

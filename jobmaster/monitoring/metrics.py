@@ -12,7 +12,7 @@ from jobmaster.models import Job, Tally
 from jobmaster.monitoring import health
 from jobmaster.queries import jobs, lanes, schedules, statistics
 from jobmaster.queries.reading import time_limit
-from jobmaster.store.cluster import clusters, folding
+from jobmaster.store.cluster import catalog, clusters, folding
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.cluster.workers import live_workers
 from jobmaster.store.db import clock
@@ -62,15 +62,15 @@ class _Scrape(Collector):
         yield from vars(self).values()
 
     def _add_totals(self, cluster: ClusterConfig) -> None:
-        by_name: dict[str, list[Tally]] = {}
+        by_name: dict[str, list[Tally]] = {name: [] for name in catalog.names()}
         for row in folding.rows(cluster, folding.ALL_TIME):
             by_name.setdefault(row.name, []).append(row)
         for name, rows in sorted(by_name.items()):
-            # A series that begins at 1 shows no increase, so a job's first failure would raise no alert.
+            # A series that begins at 1 shows no increase, so each is there before the job has ever run.
             for outcome in statistics.OUTCOMES:
                 count = sum(row.count for row in rows if row.outcome == outcome)
                 self.ended.add_metric([cluster.name, name, outcome], count)
-            for family, kind in ((self.run, "run"), (self.wait, "wait")):
+            for family, kind in ((self.run, "run"), (self.wait, "wait")) if rows else ():
                 counts = folding.add_histograms(
                     [0] * len(_BOUNDS), *(getattr(row, f"{kind}_histogram") for row in rows)
                 )

@@ -13,6 +13,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from jobmaster.conf import get_settings
 from jobmaster.store.db import dialects
+from jobmaster.telemetry import observers
 from jobmaster.values.text import one_line
 
 logger = logging.getLogger("jobmaster")
@@ -53,6 +54,7 @@ class ThreadConnections:
     """
 
     def __init__(self, purpose: str, patience: float | None = None) -> None:
+        observers.untrace()
         self._purpose = purpose
         self._patience = patience or max(5, get_settings().worker.claim_lease.total_seconds() / 4)
         self._deadline: float | None = None

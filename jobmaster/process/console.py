@@ -1,10 +1,12 @@
-"""What a long-running command prints. The project's own logging set-up, where there is one, is left as it is."""
+"""What a long-running command prints. It all goes through `logging`, and LOGGING has the first say."""
 
 import logging
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 from django.conf import settings
-from django.utils.log import AdminEmailHandler
+from django.utils.log import AdminEmailHandler, RequireDebugTrue
 
 from jobmaster.values.text import one_line
 
@@ -19,11 +21,11 @@ class _TerminalFormatter(logging.Formatter):
 
 
 def set_up(stream: Any, verbosity: int) -> None:
-    formatter = _TerminalFormatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
-    commentary = logging.StreamHandler(stream)
-    commentary.setFormatter(formatter)
-    console.handlers, console.propagate = [commentary], False
-    console.setLevel(logging.INFO if verbosity else logging.WARNING)
+    if not verbosity:
+        console.setLevel(max(console.getEffectiveLevel(), logging.WARNING))
+    logging.captureWarnings(True)
+    if threading.excepthook is threading.__excepthook__:
+        threading.excepthook = _log_end_of_thread
 
     ours, root = logging.getLogger("jobmaster"), logging.getLogger()
     if not ours.handlers:
@@ -32,15 +34,38 @@ def set_up(stream: Any, verbosity: int) -> None:
         ours.handlers = [h for h in mailers if h not in root.handlers]
     if not root.handlers:
         fallback = logging.StreamHandler(stream)
-        fallback.setFormatter(formatter)
+        fallback.setFormatter(_TerminalFormatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
         fallback.addFilter(lambda record: _is_worth_printing(record, verbosity))
         root.addHandler(fallback)
         # So that what jobs log at INFO is stored.
         root.setLevel(min(root.level, logging.INFO))
 
 
+def _log_end_of_thread(ended: threading.ExceptHookArgs) -> None:
+    if ended.exc_type is not SystemExit:
+        name = ended.thread.name if ended.thread else ""
+        logging.getLogger("py.threading").error("Exception in thread %s", name, exc_info=ended.exc_value)
+
+
 def _is_worth_printing(record: logging.LogRecord, verbosity: int) -> bool:
-    package = str(record.name).partition(".")[0]
-    if package == "django" and settings.DEBUG:
-        return False  # Django prints these itself.
-    return record.levelno >= logging.WARNING or verbosity >= (1 if package == "jobmaster" else 2)
+    if any(_prints(handler, record) for handler in _handlers_below_root(record.name)):
+        return False
+    return record.levelno >= logging.WARNING or verbosity >= (1 if record.name.partition(".")[0] == "jobmaster" else 2)
+
+
+def _handlers_below_root(name: str) -> Iterator[logging.Handler]:
+    logger = logging.root.manager.loggerDict.get(name)
+    while isinstance(logger, logging.Logger) and logger.parent:
+        yield from logger.handlers
+        logger = logger.parent
+
+
+def _prints(handler: logging.Handler, record: logging.LogRecord) -> bool:
+    """Whether the terminal's share of this record is the handler's business. If in doubt, it is."""
+    if isinstance(handler, AdminEmailHandler | logging.NullHandler):
+        return False
+    if not settings.DEBUG and any(isinstance(one, RequireDebugTrue) for one in handler.filters):
+        return False
+    if isinstance(handler, logging.FileHandler):
+        return handler.baseFilename.startswith(("/dev/", "/proc/"))
+    return isinstance(handler, logging.StreamHandler) or record.levelno >= handler.level

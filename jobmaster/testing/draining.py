@@ -118,10 +118,11 @@ def _attempt(cluster: ClusterConfig, taken: Claim) -> BaseException | None:
         _storing_logs(taken),
         lent_to_a_job() as require_intact,
     ):
-        outcome = contextvars.copy_context().run(attempt.run, cluster.max_message_bytes, after_call)
+        context = contextvars.copy_context()
+        outcome = context.run(attempt.run, cluster.max_message_bytes, after_call)
     taken.finished_at = time.monotonic()
     taken.ending, taken.result, taken.error, taken.traceback, taken.delay = outcome
-    attempt.log(outcome)
+    context.run(attempt.conclude, outcome)
     if isinstance(attempt.exception, KeyboardInterrupt):
         raise attempt.exception
     return attempt.exception

@@ -44,6 +44,8 @@ class Assignment(NamedTuple):
     waited: float
     limited: bool
     recovered: bool
+    lane: str
+    telemetry: str | None
     absorbs_duplicates: bool = False
     # It has retries, and is under no suspicion: if its definition is shared, it runs beside others.
     may_share: bool = False

@@ -90,6 +90,7 @@ _FIELDS: dict[str, tuple[Callable[[Any], Any], Any]] = {
     "max_retries": (partial(whole_number, lowest=0), None),
     "retry_delay": (delays_in_seconds, None),
     "metadata": (_metadata, {}),
+    "monitor": (lambda value: one_of("true", "false")(value) == "true", False),
 }
 DEFINING_FIELDS = tuple(_FIELDS)
 

@@ -19,8 +19,8 @@ from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.jobs import claim as claiming
 from jobmaster.store.jobs.settle import Settlement
 from jobmaster.store.schedules.occurrences import CRON_LANE
-from jobmaster.telemetry.failures import log_failed_attempt
-from jobmaster.values.attempts import Batch, Claim, Claimant, Ending
+from jobmaster.telemetry.failures import tell_failure
+from jobmaster.values.attempts import Batch, Claim, Claimant, Ending, Outcome
 from jobmaster.values.sharing import RunnerKind
 from jobmaster.values.text import one_line
 from jobmaster.worker.console import ConsoleThread
@@ -286,7 +286,7 @@ class ClusterWorker:
         """It spends a retry, or it would be claimed and refused for ever."""
         job, claim.started_at = claim.job, time.monotonic()
         self.finished([claim.end(Ending.ERROR, claim.started_at, error)])
-        log_failed_attempt(job, error, is_final=job.is_last_attempt)
+        tell_failure(job, Outcome(Ending.ERROR, error=error), is_final=job.is_last_attempt)
         message = f"The database refused to record the start of {job.name} {job.id}. The job's error has the cause."
         self._troubles.note("write_refused", message, lasts=refusals.SHOWN_FOR)
 

@@ -19,8 +19,8 @@ from django.utils import timezone
 
 from jobmaster.process.console import console
 from jobmaster.store.jobs.settle import Settlement
-from jobmaster.telemetry.failures import log_failed_attempt
-from jobmaster.values.attempts import Claim, Ending
+from jobmaster.telemetry import failures, flushing
+from jobmaster.values.attempts import Claim, Ending, Outcome
 from jobmaster.values.durations import format_duration
 from jobmaster.values.text import one_line
 
@@ -31,11 +31,12 @@ _MOST_LINES = 10
 # Records and outcomes.
 _MOST_WAITING = 20_000
 _STUCK_AFTER = 5.0
+_TIME_TO_FLUSH = 3.0
 
 
 class ConsoleThread:
     def __init__(self) -> None:
-        self._queue: SimpleQueue[tuple[int, Callable[[], None]] | None] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[int, Callable[[], object]] | None] = SimpleQueue()
         self._counting = threading.Lock()
         self._waiting = self._dropped = 0
         # When the line that is being written was begun.
@@ -44,6 +45,7 @@ class ConsoleThread:
         self._thread.start()
         for one in (logger, console):
             one.filters.insert(0, self._divert)
+        failures.hand_over = self._hand_over
 
     @property
     def is_stuck(self) -> bool:
@@ -56,7 +58,9 @@ class ConsoleThread:
 
     def close(self) -> bool:
         """Wait for as long as it gets on. Returns whether all was written."""
+        self._queue.put((0, partial(flushing.flush, _TIME_TO_FLUSH)))
         self._queue.put(None)
+        failures.hand_over = None
         while self._thread.is_alive():
             if self.is_stuck:
                 return False
@@ -64,6 +68,13 @@ class ConsoleThread:
         for one in (logger, console):
             one.removeFilter(self._divert)
         return True
+
+    def _hand_over(self, tell: Callable[[], None]) -> None:
+        if threading.current_thread() is self._thread:
+            self._busy_since = time.monotonic()
+            tell()
+        else:
+            self._put(1, tell)
 
     def _divert(self, record: logging.LogRecord) -> bool:
         if threading.current_thread() is self._thread:
@@ -83,6 +94,7 @@ class ConsoleThread:
     def _run(self) -> None:
         while item := self._queue.get():
             weight, say = item
+            self._busy_since = time.monotonic()
             _say_or_complain(say)
             with self._counting:
                 self._waiting -= weight
@@ -93,7 +105,7 @@ class ConsoleThread:
             self._busy_since = None
 
 
-def _say_or_complain(say: Callable[[], None]) -> None:
+def _say_or_complain(say: Callable[[], object]) -> None:
     try:
         say()
     except Exception:
@@ -114,17 +126,19 @@ def _tell(stored: dict[Claim, tuple[str, datetime | None]]) -> None:
 
 def _tell_one(claim: Claim, status: str, run_after: datetime | None) -> None:
     job = claim.job
+    say = partial(console.info, extra=failures.labels(job))
     if claim.ending == Ending.SUCCEEDED:
         took = format_duration(max(claim.finished_at - claim.started_at, 0.001), parts=2)
-        console.info("%s %s succeeded in %s", job.name, job.id, took)
+        say("%s %s succeeded in %s", job.name, job.id, took)
     # The runner has logged an exception itself.
     elif claim.ending in (Ending.TIMEOUT, Ending.CRASHED) or (
         claim.ending == Ending.INTERRUPTED and status == "failed"
     ):
-        log_failed_attempt(job, claim.error, is_final=status == "failed")
+        outcome = Outcome(claim.ending, error=claim.error, traceback=claim.traceback)
+        failures.tell_failure(job, outcome, is_final=status == "failed")
     elif status == "cancelled":
-        console.info("%s %s cancelled", job.name, job.id)
+        say("%s %s cancelled", job.name, job.id)
     elif claim.ending == Ending.SNOOZED and run_after:
-        console.info("%s %s snoozed until %s", job.name, job.id, f"{timezone.localtime(run_after):%Y-%m-%d %H:%M:%S}")
+        say("%s %s snoozed until %s", job.name, job.id, f"{timezone.localtime(run_after):%Y-%m-%d %H:%M:%S}")
     elif claim.ending == Ending.INTERRUPTED:
-        console.info("%s %s handed back: %s", job.name, job.id, one_line(claim.error))
+        say("%s %s handed back: %s", job.name, job.id, one_line(claim.error))

@@ -177,6 +177,10 @@ class Supervisor:
     def _is_asked_to_stop(self) -> bool:
         return bool(self._signals or self._stop_requested or self._forkserver_died)
 
+    @property
+    def _has_runners(self) -> bool:
+        return bool(self._forkserver and self._forkserver.runners) and not self._forkserver_died
+
     def _should_stop(self) -> bool:
         return self._is_asked_to_stop or (self._role.burst and self._burst_is_over())
 
@@ -206,8 +210,10 @@ class Supervisor:
         if grace > _LAST_WORDS:
             console.info("Interrupted jobs have up to %g s to clean up; signal again to kill them.", grace)
         self._turn_until(lambda: pool.is_idle or self._signals > signals, time.monotonic() + grace + _TICK)
-        pool.runners.kill()
-        self._turn_until(lambda: all(worker.holds_nothing for worker in workers), time.monotonic() + _LAST_WORDS)
+        signals, deadline = self._signals, time.monotonic() + _LAST_WORDS
+        pool.runners.dismiss()
+        self._turn_until(lambda: all(worker.holds_nothing for worker in workers), deadline)
+        self._turn_until(lambda: not self._has_runners or self._signals > signals, deadline)
         if left := sum(len(worker.claims) for worker in workers):
             console.warning("%d outcome(s) could not be stored. A coordinator will recover those jobs.", left)
 

@@ -1,12 +1,10 @@
-import re
-
 from tests.lab import jobs
-from tests.support.processes import ROOT
+from tests.support.examples import example
 
 
 def test_the_documented_logging_mails_only_the_final_failure(processes, tmp_path):
     documented = {}
-    exec(re.search(r"^LOGGING = .*?^}", (ROOT / "docs/monitoring.md").read_text(), re.S | re.M)[0], documented)
+    exec(example("mail_admins"), documented)
     outbox = tmp_path / "outbox"
     jobs.fail.using(max_retries=1).enqueue(message="out of tea")
     mail = {"EMAIL_BACKEND": "django.core.mail.backends.filebased.EmailBackend", "EMAIL_FILE_PATH": str(outbox)}

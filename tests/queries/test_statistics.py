@@ -8,9 +8,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from jobmaster.coordinator.duties import FOLDING, OLD_STATISTICS
 from jobmaster.coordinator.loop import exhaust
-from jobmaster.models import Schedule, Tally
+from jobmaster.models import PublishedJob, Schedule, Tally
 from jobmaster.queries.statistics import statistics
 from jobmaster.store.cluster import clusters, folding, lanes, tallies
+from jobmaster.store.db.transactions import table
 from tests.lab import jobs
 from tests.monitoring.states import ago, live_worker, waiting_since
 from tests.support.waiting import wait_for
@@ -121,3 +122,10 @@ def test_what_a_worker_runs_reaches_the_counters(processes, scrape):
     jobs.nothing.enqueue_many([()] * 20)
     processes.worker()
     wait_for(lambda: scrape().get(("jobs_total", "default", "succeeded", jobs.nothing.name)) == 20)
+
+
+def test_a_job_s_counters_are_there_at_zero_before_it_has_ever_run(scrape):
+    table(PublishedJob, "default").create(name="zz.elsewhere", canonical_name="zz.elsewhere", options={}, parameters=[])
+    metrics = scrape()
+    for name in (jobs.fail.name, "zz.elsewhere"):
+        assert [metrics["jobs_total", "default", outcome, name] for outcome in ("failed", "retried")] == [0, 0]

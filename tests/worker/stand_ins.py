@@ -99,3 +99,7 @@ class Runner:
 
     def kill(self):
         self.is_dead, self.jobs = True, []
+
+    def dismiss(self):
+        assert not self.jobs
+        self.is_dead = True

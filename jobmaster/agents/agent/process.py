@@ -20,6 +20,7 @@ from jobmaster.conf import get_settings
 from jobmaster.exceptions import JobMasterError
 from jobmaster.process.connections import ThreadConnections
 from jobmaster.process.console import console
+from jobmaster.telemetry import observers
 from jobmaster.values.text import one_line
 
 logger = logging.getLogger("jobmaster")
@@ -66,6 +67,7 @@ class AgentProcess:
                 self._complain("say goodbye to", error)
 
     def _keep_polling(self) -> None:
+        observers.untrace()
         pause = back_off = 0.0
         while not self._stopping.wait(pause):
             try:

@@ -1,3 +1,4 @@
+import contextvars
 import os
 from argparse import ArgumentParser
 from typing import Any
@@ -13,6 +14,7 @@ from jobmaster.process.console import console
 from jobmaster.process.role import Role
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.telemetry import observers
 from jobmaster.worker.supervisor import Supervisor
 
 
@@ -25,7 +27,7 @@ class Command(ProcessCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         if options["once"]:
-            self._once(options["cluster"])
+            contextvars.copy_context().run(self._once, options["cluster"])
             return
         supervisor = Supervisor(Role(cluster=options["cluster"]))
         self.start_up(options["verbosity"])
@@ -33,6 +35,7 @@ class Command(ProcessCommand):
             supervisor.run(_introduce)
 
     def _once(self, cluster_name: str | None) -> None:
+        observers.untrace()
         with plain_errors():
             startup.prepare(cluster_name)
             in_scope = startup.in_scope(clusters.every(), cluster_name)

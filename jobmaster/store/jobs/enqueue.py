@@ -18,6 +18,7 @@ from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import dependencies, uniqueness
 from jobmaster.store.jobs.promises import Promises
 from jobmaster.store.jobs.recipes import Recipe, announced
+from jobmaster.telemetry import observers
 from jobmaster.values import payload
 from jobmaster.values.ids import new_id_block
 from jobmaster.values.options import Options, merge
@@ -30,6 +31,15 @@ def enqueue_one(spec: JobSpec, call_options: Options, args: Sequence[Any], kwarg
     if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping):
         raise InvalidPayload("args must be a list or a tuple, and kwargs a dict")
     recipe, parents = _recipe(spec, call_options)
+    if not (watching := observers.active()):
+        return _enqueue_one(recipe, parents, args, kwargs)
+    with observers.enqueueing(watching, recipe.shared) as ids:
+        job = _enqueue_one(recipe, parents, args, kwargs)
+        ids.append(job.pk)
+    return job
+
+
+def _enqueue_one(recipe: Recipe, parents: list[UUID], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Job:
     db = recipe.cluster.database
     row = recipe.row(new_id_block(), args, payload.as_dict(kwargs, "kwargs"))
     if _transaction_elsewhere(db):
@@ -40,6 +50,9 @@ def enqueue_one(spec: JobSpec, call_options: Options, args: Sequence[Any], kwarg
         (job_id,) = _insert_all(recipe, parents, [[row]])
         # By now a migration may have taken it away.
         return table(Job, db).filter(pk=job_id).first() or lookup.get_job(job_id)
+    if "telemetry" in recipe.shared:
+        # What is shared is quoted into a statement that is kept, and this differs for each call.
+        row["telemetry"] = recipe.shared.pop("telemetry")
     created_at = job_rows.insert_one(db, recipe.shared, row)
     notifications.send(db, recipe.cluster.name, recipe.hint)
     return job_rows.instance(db, recipe.shared | row, created_at)
@@ -48,9 +61,12 @@ def enqueue_one(spec: JobSpec, call_options: Options, args: Sequence[Any], kwarg
 def enqueue_many(spec: JobSpec, call_options: Options, items: Iterable[Any]) -> list[UUID]:
     recipe, parents = _recipe(spec, call_options)
     pages = batches(_rows(recipe, items), _ROWS_PER_STATEMENT)
-    if _transaction_elsewhere(recipe.cluster.database):
-        return _insert_later(recipe, parents, list(pages))
-    return _insert_all(recipe, parents, pages)
+    with observers.enqueueing(observers.active(), recipe.shared) as ids:
+        if _transaction_elsewhere(recipe.cluster.database):
+            ids += _insert_later(recipe, parents, list(pages))
+        else:
+            ids += _insert_all(recipe, parents, pages)
+    return ids
 
 
 def _recipe(spec: JobSpec, call_options: Options) -> tuple[Recipe, list[UUID]]:

@@ -25,6 +25,8 @@ def enqueue_for(cluster: ClusterConfig, failed: list[Job]) -> None:
     """
     rows = table(Job, cluster.database).filter(pk__in=[job.pk for job in failed])
     metadata = dict(rows.values_list("pk", Cast("metadata", TextField())))
+    # A handler goes on with its job's trace. An occurrence has none, and its check-in is not the handler's.
+    traces = dict(rows.filter(scheduled_for__isnull=True, telemetry__isnull=False).values_list("pk", "telemetry"))
     # That metadata has been let in once.
     unbounded = replace(cluster, max_message_bytes=-1)
     for job in failed:
@@ -39,5 +41,5 @@ def enqueue_for(cluster: ClusterConfig, failed: list[Job]) -> None:
         except JobMasterError:
             recipe = Recipe(JobSpec(spec.name, {}, ANY_ARGUMENTS), inherited, unbounded)
             row = recipe.row(new_id_block(), [job.pk], {})
-        job_rows.insert(cluster.database, recipe.shared, [row])
+        job_rows.insert(cluster.database, recipe.shared | {"telemetry": traces.get(job.pk)}, [row])
         notifications.send(cluster.database, cluster.name, recipe.hint)

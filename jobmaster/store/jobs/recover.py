@@ -19,8 +19,8 @@ from jobmaster.store.db.transactions import BATCH, atomic, skipping_locked, tabl
 from jobmaster.store.jobs.claim import claims_of
 from jobmaster.store.jobs.progress import Timeline
 from jobmaster.store.jobs.settle import settle_portably
-from jobmaster.telemetry.failures import log_failed_attempt
-from jobmaster.values.attempts import Ending
+from jobmaster.telemetry.failures import tell_failure
+from jobmaster.values.attempts import Ending, Outcome
 
 
 def orphans(cluster: ClusterConfig, now: datetime) -> QuerySet[Job]:
@@ -58,6 +58,5 @@ def take_back(cluster: ClusterConfig, locked: Sequence[UUID], why: str) -> None:
             claim.end(Ending.UNSTARTED, timeline.monotonic)
     for claim, (status, _) in settle_portably(cluster, claims, timeline, recovered=True).items():
         if claim.ending == Ending.LOST:
-            transaction.on_commit(
-                partial(log_failed_attempt, claim.job, why, is_final=status == Job.Status.FAILED), using=db
-            )
+            tell = partial(tell_failure, claim.job, Outcome(Ending.LOST, error=why))
+            transaction.on_commit(partial(tell, is_final=status == Job.Status.FAILED), using=db)

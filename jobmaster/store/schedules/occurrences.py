@@ -1,5 +1,6 @@
 """The jobs that schedules give. One instant gives at most one: a unique index backs the cursor."""
 
+import json
 from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -50,6 +51,9 @@ def template(cluster: ClusterConfig, schedule: Schedule, spec: JobSpec) -> Colum
     key = None if schedule.overlap == Schedule.Overlap.ALLOW else schedule.singleton_key or schedule.name
     refuse_endless_hold(options, has_singleton_key=key is not None)
     zone = zone_of(schedule, cluster)
+    if schedule.monitor:
+        timing = {"cron": schedule.cron, "every": schedule.every, "retries": recipe.shared["max_retries"]}
+        row["telemetry"] = json.dumps({"monitor": {"name": schedule.name, **timing}})
     return recipe.shared | row | {"schedule_id": schedule.pk.hex, "singleton_key": key, "scheduled_zone": zone}
 
 

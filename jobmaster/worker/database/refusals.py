@@ -16,9 +16,9 @@ from jobmaster.process.database_errors import first_line, is_outage, kind_of
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.transactions import atomic
 from jobmaster.store.jobs.settle import Settlement, settle
-from jobmaster.telemetry.failures import log_failed_attempt
+from jobmaster.telemetry.failures import tell_failure
 from jobmaster.values import bounds
-from jobmaster.values.attempts import Claim, Ending, LogLine
+from jobmaster.values.attempts import Claim, Ending, LogLine, Outcome
 from jobmaster.values.text import storable
 
 T = TypeVar("T")
@@ -91,7 +91,7 @@ def mend(cluster: ClusterConfig, claim: Claim) -> Mended:
         final = next(filter(accepts, noted), kept)
         if not refusal_of(lambda: answers.append(settle(cluster, [final]))):
             if final.ending != claim.ending and final in answers[0].stored:
-                log_failed_attempt(claim.job, final.error, is_final=True)
+                tell_failure(claim.job, Outcome(final.ending, error=final.error), is_final=True)
             # If its row has been locked meanwhile, it is the whole outcome that waits.
             answers[0].locked = [claim for _ in answers[0].locked]
             return Mended(answers[0], kind_of(error))

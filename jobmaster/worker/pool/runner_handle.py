@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from itertools import count
 from typing import Protocol
 
+from jobmaster.telemetry import processes
 from jobmaster.values.attempts import Claim, Ending, LogLine, Outcome
 from jobmaster.values.durations import format_duration
 from jobmaster.values.sharing import RunnerKind
@@ -58,6 +59,8 @@ class RunnerHandle:
         self._kill_at = math.inf
         # When its process was killed, or found to have gone.
         self._gone_at = 0.0
+        # How long it may take to be ready, and to be reported dead once it is gone.
+        self._time_to_start, self._time_to_end = _UNRESPONSIVE, _WAIT_FOR_STATEMENTS
         self._early_outcome: Outcome | None = None
         self._reader, self._unsent = FrameReader(), bytearray()
         self._awaits_room = False
@@ -160,6 +163,11 @@ class RunnerHandle:
                 done.append(claim)
             elif kind == Message.READY:
                 self._pid = message[1]
+            elif kind == Message.PREPARING:
+                self._time_to_start += processes.TIME_TO_START
+            elif kind == Message.LEAVING:
+                self._gone_at = self._gone_at or time.monotonic()
+                self._time_to_end = processes.TIME_TO_STOP
             elif kind == Message.ENDED:
                 self._early_outcome = Outcome(*message[1:])
             elif kind == Message.NO_ROOM:
@@ -181,7 +189,7 @@ class RunnerHandle:
         if self.is_dead:
             return math.inf
         if self._gone_at:
-            return 0 if self._tickets_are_out else self._gone_at + _WAIT_FOR_STATEMENTS
+            return 0 if self._tickets_are_out else self._gone_at + self._time_to_end
         if self._stop:
             return self._kill_at
         if not self.jobs:
@@ -189,7 +197,7 @@ class RunnerHandle:
         return self.jobs[0].started_at + SLOW + (0 if self._tickets_are_out else self.jobs[0].job.timeout)
 
     def police(self, now: float) -> None:
-        if self.is_starting and now - self.active_at > _UNRESPONSIVE:
+        if self.is_starting and now - self.active_at > self._time_to_start:
             self.kill()
         if now < self.next_look:
             return
@@ -252,6 +260,10 @@ class RunnerHandle:
             pass
         if not self.jobs:
             self.ended(-signal.SIGKILL)
+
+    def dismiss(self) -> None:
+        """Hang up on one that has no job. It tells the project's hooks, and exits or dies by its own timer."""
+        self.ended(0)
 
     def _kill_group(self) -> None:
         if self._pid:

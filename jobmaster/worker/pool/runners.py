@@ -120,10 +120,18 @@ class Runners:
         for runner in list(self.all):
             runner.kill()
 
+    def dismiss(self) -> None:
+        """Those that still have a job are killed."""
+        for runner in list(self.all):
+            if runner.jobs:
+                runner.kill()
+            else:
+                runner.dismiss()
+
     def _retire(self, runner: Handle) -> None:
         self._idle.remove(runner)
         self.all.remove(runner)
-        runner.kill()
+        runner.dismiss()
 
 
 def allow_descriptors_for(runners: int) -> None:

@@ -7,6 +7,7 @@ the statements that the runner left on a database have ended too.
 
 import errno
 import gc
+import logging
 import os
 import platform
 import select
@@ -14,16 +15,18 @@ import signal
 import socket
 import struct
 import sys
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, NoReturn
 
 from jobmaster.process.connections import close_everything
+from jobmaster.telemetry import processes
 from jobmaster.worker.runner.backends import Backends, end_statements
 from jobmaster.worker.runner.main import Runner
 from jobmaster.worker.runner.process_state import listen_for_changes
+
+logger = logging.getLogger("jobmaster")
 
 _NUMBER = struct.Struct("=q")
 _EXIT = struct.Struct("=qq")
@@ -45,6 +48,7 @@ def kill_group(pid: int) -> None:
 class ForkServer:
     def __init__(self) -> None:
         close_everything()
+        processes.before_fork()
         _flush_output()
         # The collector writes to every object that it visits, which would copy the shared pages.
         gc.collect()
@@ -58,6 +62,9 @@ class ForkServer:
             self.control.close()
             _exit_after(lambda: _Server(theirs).serve())
         theirs.close()
+        processes.after_fork()
+        # The runners that have been asked for, and are not known to have ended.
+        self.runners = 0
 
     def spawn(self, number: int, messages: socket.socket, tickets: socket.socket) -> None:
         """Ask for a runner on these sockets. It says when it is ready. Raises OSError if too many are asked for."""
@@ -65,11 +72,13 @@ class ForkServer:
             socket.send_fds(self.control, [_NUMBER.pack(number)], [messages.fileno(), tickets.fileno()])
         except ConnectionError:
             raise ForkServerDied from None
+        self.runners += 1
 
     def read_exit(self) -> tuple[int, int]:
         """When `control` is readable: the number of a runner that has ended, and its exit code or negated signal."""
         with suppress(ConnectionError):
             if data := self.control.recv(_EXIT.size):
+                self.runners -= 1
                 return _EXIT.unpack(data)
         raise ForkServerDied
 
@@ -94,7 +103,7 @@ def _exit_after(work: Callable[[], None]) -> NoReturn:
     except ConnectionError:
         pass
     except BaseException:
-        traceback.print_exc()
+        logger.exception("A process of the worker has ended with an error.")
         code = 1
     finally:
         _flush_output()

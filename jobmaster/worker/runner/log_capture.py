@@ -7,6 +7,7 @@ from collections.abc import Callable
 from jobmaster.values import bounds
 from jobmaster.values.attempts import LogLine
 from jobmaster.worker.runner.attribution import current_attempt, follow_threads
+from jobmaster.worker.runner.log_records import label_and_mask_records
 
 _HIGHEST_LEVEL = 2**31 - 1
 
@@ -19,6 +20,7 @@ class LogCapture(logging.Handler):
 
     def install(self) -> None:
         follow_threads()
+        label_and_mask_records()
         known = logging.root.manager.loggerDict.values()
         self._loggers = [logging.root, *(one for one in known if isinstance(one, logging.Logger) and not one.propagate)]
         for logger in self._loggers:

@@ -341,3 +341,13 @@ def test_a_job_finds_its_schedule_in_another_database(migrate):
     job.save()
     Schedule.objects.in_cluster("new").delete()
     assert Job.objects.get(pk=pk).schedule is None
+
+
+def test_a_job_s_trace_and_a_schedule_s_monitor_move_with_them(migrate_anywhere):
+    later, schedule = nothing.using(run_after=DAY).enqueue(), hourly()
+    table(Job, "default").update(telemetry='{"sentry": {}}')
+    Schedule.objects.filter(pk=schedule.pk).update(monitor=True)
+    migrate_anywhere()
+    coordinate()
+    assert Job.objects.in_cluster("new").get(pk=later.pk).telemetry == '{"sentry": {}}'
+    assert Schedule.objects.in_cluster("new").get().monitor

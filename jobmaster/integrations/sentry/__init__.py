@@ -1,0 +1,1 @@
+"""Sentry's SDK, versions 2 and 3."""

@@ -1,0 +1,60 @@
+"""Which trace a job belongs to, however it came to be. In one process, with `drain()`."""
+
+from jobmaster.models import Job
+from tests.support.examples import example
+
+SCRIPT = """
+import sentry_sdk
+from opentelemetry import baggage, context, trace
+from jobmaster import job
+from jobmaster.models import Schedule
+from jobmaster.testing import drain
+from tests.lab import jobs
+from tests.backend import tasks
+
+@job(name="sees_baggage")
+def sees_baggage():
+    return baggage.get_baggage("tenant")
+
+start = getattr(sentry_sdk, "start_transaction", None) or sentry_sdk.start_span
+with start(name="caller"), trace.get_tracer("lab").start_as_current_span("caller"):
+    jobs.nothing.enqueue_many([{}] * 3)
+    jobs.fail.using(max_retries=1, on_failure=jobs.echo).enqueue()
+    jobs.mark.using(metadata={"pad": "x" * 950}).enqueue()
+    tasks.echo.enqueue(1)
+    Schedule.objects.create(name="s", job_name=jobs.die.name, args=[0], cron="@yearly").trigger()
+    for value in ("acme", "x" * 3000):
+        token = context.attach(baggage.set_baggage("tenant", value))
+        sees_baggage.enqueue()
+        context.detach(token)
+with start(name="drain"), trace.get_tracer("lab").start_as_current_span("drain"):
+    drain(raise_errors=False)
+"""
+
+
+def test_every_way_of_enqueueing_has_its_trace(processes, configure, collector, project):
+    configure(CLUSTERS={"default": {"MAX_MESSAGE_BYTES": 1024}})
+    backend = {"default": {"BACKEND": "jobmaster.backend.JobMasterBackend"}}
+    environment = project(example("sentry_sdk.init"), example("TracerProvider()"))
+    processes.run("shell", "-c", f"exec({SCRIPT!r}, {{'__name__': 'script'}})", env=environment, TASKS=backend)
+    for spans, producer, consumer in (
+        (collector.sentry_spans(), "queue.publish", "queue.process"),
+        (collector.otel_spans(), "producer", "consumer"),
+    ):
+        by_id = {span.id: span for span in spans}
+        roots = {span.name: span.trace for span in spans if span.name in ("caller", "drain")}
+        attempts = {}
+        for span in (span for span in spans if span.kind == consumer):
+            attempts.setdefault(span.attributes["jobmaster.job.name"].rpartition(".")[2], []).append(span)
+        (scheduled,) = attempts.pop("die")
+        assert scheduled.trace not in roots.values() and not scheduled.parent
+        counts = {"nothing": 3, "fail": 2, "echo": 2, "mark": 1, "sees_baggage": 2}
+        assert {name: len(some) for name, some in attempts.items()} == counts
+        assert {(span.trace, by_id[span.parent].kind) for some in attempts.values() for span in some} == {
+            (roots["caller"], producer)
+        }
+        (batch,) = {span.parent for span in attempts["nothing"]}
+        assert by_id[batch].attributes["messaging.batch.message_count"] == 3
+        assert {span.attributes["jobmaster.job.outcome"] for span in attempts["fail"]} == {"retried", "failed"}
+    assert [job.result for job in Job.objects.filter(name="sees_baggage").order_by("created_at")] == ["acme", None]
+    assert Job.objects.get(name__endswith="mark").metadata.keys() == {"pad"}
