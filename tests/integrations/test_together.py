@@ -35,14 +35,15 @@ def test_each_failure_arrives_once_and_alone(processes, configure, observed, col
     vanishing.wait()
     # In place of waiting for its lease to end.
     table(Worker, "default").delete()
+    # First, since a crash loses the spans that its process has yet to send.
+    crashing = observed.crash.enqueue(PASSWORD)
     failures = {
         observed.charge.enqueue("ann", PASSWORD): ("Refused", 2),
         observed.charge.enqueue("bob", password=PASSWORD): ("Refused", 2),
-        observed.crash.enqueue(PASSWORD): ("JobCrashed", 1),
+        crashing: ("JobCrashed", 1),
         observed.overrun.enqueue(PASSWORD): ("JobTimeout", 1),
         lost: ("WorkerVanished", 1),
     }
-    # Last, since a crash loses the spans that its process has yet to send.
     visit = ("shell", "-c", "from tests.lab.observed import visit; visit()")
     processes.run(*visit, env=environment, ROOT_URLCONF="tests.lab.observed")
 
