@@ -18,6 +18,7 @@ class Prefetch:
         self._mean = math.inf
         self._recent = 0.0
         self._recent_at = 0.0
+        self._growth = 2
 
     def record(self, claims: list[Claim]) -> None:
         mean = sum([claim.finished_at - claim.started_at for claim in claims]) / len(claims) + _OVERHEAD
@@ -25,6 +26,8 @@ class Prefetch:
         mean = min(mean, _HORIZON * _MEMORY)
         kept = 0 if self._mean == math.inf else (1 - 1 / _MEMORY) ** len(claims)
         self._mean = mean + (self._mean - mean) * kept if kept else mean
+        # Jobs that each wait for a commit go no faster for being held, and twice as many would go stale.
+        self._growth = 1 if claims[-1].job.needs_recorded_start else 2
         now = claims[-1].finished_at
         self._recent, self._recent_at = self._recently_finished(now) + len(claims), max(now, self._recent_at)
 
@@ -33,7 +36,7 @@ class Prefetch:
 
     def look_ahead(self, runners: int, now: float) -> int:
         """How many jobs to hold beyond one for each free runner."""
-        return int(min(runners * _HORIZON / self._mean, 2 * self._recently_finished(now)))
+        return int(min(runners * _HORIZON / self._mean, self._growth * self._recently_finished(now)))
 
     def time_for(self, jobs: int) -> float:
         return jobs * self._mean if jobs > 0 and self._mean < math.inf else 0

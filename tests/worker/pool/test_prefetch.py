@@ -36,3 +36,9 @@ def test_short_jobs_soon_make_up_for_a_very_long_one(clock):
     prefetch = record(record(Prefetch(), clock.now, 500, 0.001), clock.now, 1, 3600)
     assert prefetch.queue_depth == 1
     assert record(prefetch, clock.now, 60, 0.001).queue_depth > 10
+
+
+def test_of_jobs_that_each_wait_for_a_commit_it_holds_no_more_than_have_just_finished():
+    prefetch = Prefetch()
+    prefetch.record([made_up_claim(0, is_last_attempt=True).end(Ending.SUCCEEDED, 0) for _ in range(200)])
+    assert prefetch.look_ahead(4, 0) == 200

@@ -3,7 +3,7 @@
 `base`, `postgresql` and `sqlite` say how a session behaves, and `sessions` and `postgresql_sessions` look after those
 that jobs use. `portable_sql` has the statements that both databases take, and `postgresql_jobs` and
 `postgresql_attempts` the few hot ones, for each of which the store has a portable path that passes the same
-tests.
+tests. `postgresql_prepared` saves planning one of them anew each time.
 """
 
 from django.db import connections

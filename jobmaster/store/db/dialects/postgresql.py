@@ -39,6 +39,13 @@ def now_sql(ahead: timedelta) -> str:
     return f"(statement_timestamp() + interval '{ahead.total_seconds():f} s')" if ahead else "statement_timestamp()"
 
 
+def is_direct(connection: Connection) -> bool:
+    """A pooler gives its clients a made-up process id."""
+    with connection.cursor() as cursor:
+        (backend,) = cursor.execute("SELECT pg_backend_pid()").fetchone()
+    return bool(backend == connection.connection.info.backend_pid)
+
+
 class PostgreSQL(Dialect):
     can_hold_jobs = has_job_statements = sends_hints = can_be_cut_off = True
     own_connection_options = {
@@ -133,12 +140,10 @@ def _notification(db: str, text: str) -> str:
 class _Notifications(Hearing):
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        with connection.cursor() as cursor:
-            # A pooler gives its clients a made-up process id. Behind one, LISTEN would stay on a server connection and
-            # pile its notifications up in other clients.
-            (backend,) = cursor.execute("SELECT pg_backend_pid()").fetchone()
-            self.is_listening = backend == connection.connection.info.backend_pid
-            if self.is_listening:
+        # Behind a pooler, LISTEN would stay on a server connection and pile its notifications up in other clients.
+        self.is_listening = is_direct(connection)
+        if self.is_listening:
+            with connection.cursor() as cursor:
                 cursor.execute(f"LISTEN {_CHANNEL}")
 
     def hear(self, seconds: float) -> Iterable[str]:

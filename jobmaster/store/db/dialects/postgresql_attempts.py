@@ -12,6 +12,7 @@ from uuid import UUID
 from django.db import connections
 
 from jobmaster.models import Job
+from jobmaster.store.db.dialects import postgresql_prepared
 from jobmaster.store.db.dialects.postgresql_jobs import current_time
 from jobmaster.values.attempts import Claim, LogLine
 from jobmaster.values.payload import json_text
@@ -20,12 +21,12 @@ Status = Job.Status
 
 
 # Jobs wait for this statement a few at a time, so it is the one that is quickest to plan.
-_HAS_ITS_TOKEN = "claim = (%(tokens)s::uuid[])[array_position(%(ids)s::uuid[], id)]"
+_HAS_ITS_TOKEN = "claim = ({tokens}::uuid[])[array_position({ids}::uuid[], id)]"
 _START = f"""
     UPDATE jobmaster_job
     SET status = '{Status.RUNNING}', attempts = attempts + 1, started_at = {{now}}, progress = NULL, error = ''
     WHERE {_HAS_ITS_TOKEN} AND NOT cancel_requested AND status <> '{Status.RUNNING}' AND ctid = ANY(ARRAY(
-        SELECT ctid FROM jobmaster_job WHERE id = ANY((SELECT %(ids)s::uuid[])::uuid[]) AND {_HAS_ITS_TOKEN}
+        SELECT ctid FROM jobmaster_job WHERE id = ANY((SELECT {{ids}}::uuid[])::uuid[]) AND {_HAS_ITS_TOKEN}
         FOR NO KEY UPDATE SKIP LOCKED))
     RETURNING id::text
 """
@@ -37,10 +38,14 @@ def start(db: str, claims: Sequence[Claim]) -> list[Claim]:
     Of two claims of one job, it tries only the last.
     """
     by_id = {claim.job.id: claim for claim in claims}
-    values = {"ids": _array(by_id), "tokens": _array([claim.token for claim in by_id.values()])}
-    with connections[db].cursor() as cursor:
-        cursor.execute(_START.format(now=current_time()), values)
-        started = {by_id[pk] for (pk,) in cursor.fetchall()}
+    connection, now = connections[db], current_time()
+    ids, tokens = _array(by_id), _array([claim.token for claim in by_id.values()])
+    rows = postgresql_prepared.first_column(connection, _START.format(now=now, ids="$1", tokens="$2"), [ids, tokens])
+    if rows is None:
+        with connection.cursor() as cursor:
+            cursor.execute(_START.format(now=now, ids="%(ids)s", tokens="%(tokens)s"), {"ids": ids, "tokens": tokens})
+            rows = [pk for (pk,) in cursor.fetchall()]
+    started = {by_id[pk] for pk in rows}
     return [claim for claim in claims if claim in started]
 
 
@@ -98,8 +103,8 @@ def _column(values: Iterable[str]) -> str:
     return "\x1f".join(values).rstrip("\x1f")
 
 
-def _ago(here: float, moments: Iterable[float]) -> str:
-    return "\x1f".join([str(int((here - moment) * 1e6)) for moment in moments])
+def _ago(here: float, moments: list[float]) -> str:
+    return ("%d\x1f" * len(moments))[:-1] % tuple([(here - moment) * 1e6 for moment in moments])
 
 
 def _tell(db: str, sql: str, claims: Sequence[Claim], now: datetime, here: float, **more: str) -> dict[Claim, int]:
@@ -158,16 +163,17 @@ def insert_lines(db: str, cluster: str, lines: Sequence[tuple[Claim, LogLine]], 
         cursor.execute(_INSERT_LINES, values)
 
 
-# Mostly no link is pending at all, which the first condition finds once for the whole batch.
+_ANY_IS_PENDING = "SELECT pending FROM jobmaster_dependency WHERE pending ORDER BY id LIMIT 1"
 _AWAITED = """
     SELECT parent FROM unnest(string_to_array(%s, ',')::uuid[]) AS parent
-    WHERE (SELECT pending FROM jobmaster_dependency WHERE pending ORDER BY id LIMIT 1)
-        AND (SELECT true FROM jobmaster_dependency WHERE parent_id = parent AND pending LIMIT 1)
+    WHERE (SELECT true FROM jobmaster_dependency WHERE parent_id = parent AND pending LIMIT 1)
 """
 
 
 def awaited(db: str, claims: Iterable[Claim]) -> list[UUID]:
-    """The ids of those of their jobs for which a dependant waits."""
+    """The ids of those of their jobs for which a dependant waits. Mostly no link is pending at all."""
     with connections[db].cursor() as cursor:
+        if not cursor.execute(_ANY_IS_PENDING).fetchone():
+            return []
         cursor.execute(_AWAITED, [",".join([claim.job.id for claim in claims])])
         return [pk for (pk,) in cursor.fetchall()]

@@ -1,0 +1,66 @@
+"""Preparing a small statement that comes many times a second, since planning it costs more than running it.
+
+It is only ever a short cut. The caller sends the statement in the usual way whenever this gives None, so the
+statement must be safe to repeat, and errors are raised there.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from psycopg.pq import ExecStatus, TransactionStatus
+
+from jobmaster.store.db.dialects.base import Connection
+from jobmaster.store.db.dialects.postgresql import is_direct
+
+# A plan that was made for a small table would read all of one that has grown, so none is kept for long.
+PLAN_LIFETIME = 1.0
+# Within that time.
+USES_WORTH_A_PLAN = 10
+_NAME = b"jobmaster"
+
+
+@dataclass
+class _Session:
+    prepared: str = ""
+    # Behind a pooler, the next statement may go to a server that has not prepared it.
+    can_prepare: bool = True
+    counting_since: float = 0.0
+    uses: int = 0
+
+
+_sessions: WeakKeyDictionary[Any, _Session] = WeakKeyDictionary()
+
+
+def _prepare(connection: Connection, session: _Session, sql: str) -> None:
+    pgconn = connection.connection.pgconn
+    if session.prepared:
+        pgconn.exec_(b"DEALLOCATE " + _NAME)
+    else:
+        session.can_prepare = is_direct(connection)
+    is_prepared = session.can_prepare and pgconn.prepare(_NAME, sql.encode()).status == ExecStatus.COMMAND_OK
+    session.prepared = sql if is_prepared else ""
+
+
+def first_column(connection: Connection, sql: str, values: list[str]) -> list[str] | None:
+    """`sql` has $1, $2 and so on. Its values and what it returns are ASCII."""
+    raw = connection.connection
+    if raw is None or not connection.autocommit or raw.pgconn.transaction_status != TransactionStatus.IDLE:
+        return None
+    session = _sessions.get(raw) or _sessions.setdefault(raw, _Session())
+    if (now := time.monotonic()) - session.counting_since > PLAN_LIFETIME:
+        session.counting_since, session.uses = now, 0
+    session.uses += 1
+    if session.uses < USES_WORTH_A_PLAN or not session.can_prepare:
+        return None
+    with connection.wrap_database_errors:
+        if session.uses == USES_WORTH_A_PLAN:
+            _prepare(connection, session, sql)
+        if sql != session.prepared:
+            return None
+        result = raw.pgconn.exec_prepared(_NAME, [value.encode() for value in values])
+    if result.status != ExecStatus.TUPLES_OK:
+        session.uses = 0
+        return None
+    return [result.get_value(row, 0).decode() for row in range(result.ntuples)]
