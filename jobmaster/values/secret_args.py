@@ -7,11 +7,15 @@ whatever the definition has become since.
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
+
+from django.views.debug import get_default_exception_reporter_filter
 
 from jobmaster.exceptions import CannotDecrypt
 from jobmaster.values import cipher, payload, redaction
 from jobmaster.values.payload import Encrypted
+from jobmaster.values.secret_names import looks_secret
 from jobmaster.values.spec import JobSpec
 from jobmaster.values.subclasses import EXACT_TYPES
 
@@ -111,6 +115,24 @@ def secrets_of(spec: JobSpec, args: Any, kwargs: Any, metadata: Any) -> set[str]
     keywords = kwargs if isinstance(kwargs, dict) else {}
     named = dict(_defaults(spec, args), **keywords) | dict(zip(spec.positional_names, args, strict=False))
     return declared_secrets(spec, args, keywords) | set(redaction.secrets_in([named, args, kwargs, metadata]))
+
+
+def secrets_in_stored(spec: JobSpec, args: str, kwargs: str, metadata: str) -> set[str]:
+    """The same from JSON text. Each job that logs a line asks, and most can be seen at a glance to have none."""
+    if metadata == "{}" and "{" not in args and kwargs.rfind("{") == 0:
+        keywords = () if kwargs == "{}" else tuple(payload.loads(kwargs))
+        if _are_ordinary(spec, keywords, get_default_exception_reporter_filter().hidden_settings):
+            return set()
+    return secrets_of(spec, *map(payload.loads, (args, kwargs, metadata)))
+
+
+@lru_cache(maxsize=1024)
+def _are_ordinary(spec: JobSpec, keywords: tuple[str, ...], _hidden_settings: object) -> bool:
+    """Whether a call with these keywords, and with no dict among its values, can have no secret."""
+    has_nested_default = any(isinstance(default, dict | list | tuple) for _, default in _defaults(spec, ()))
+    return not (
+        spec.secret_args or has_nested_default or any(map(looks_secret, (*spec.signature.parameters, *keywords)))
+    )
 
 
 def _defaults(spec: JobSpec, args: Sequence[Any]) -> Iterator[tuple[str, Any]]:

@@ -8,7 +8,7 @@ from tests.benchmarks.targets import Target
 
 UNIT = "jobs/s"
 TARGETS = [
-    Target("jobmaster", "at least", 1.0, times="pgqueuer"),
+    Target("jobmaster", "at least", 1.2, times="pgqueuer"),
     Target("jobmaster", "at least", 10, times="django-tasks-db"),
 ]
 BACKLOGS = [

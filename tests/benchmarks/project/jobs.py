@@ -1,4 +1,4 @@
-"""jobmaster's definitions, all with default options."""
+"""jobmaster's definitions, with default options unless one is what is measured."""
 
 import logging
 import time
@@ -36,6 +36,11 @@ def filler(text=""):
 @job
 def refuse():
     raise Fail("refused")
+
+
+@job(max_retries=0)
+def once(number):
+    record_start(number)
 
 
 @job
