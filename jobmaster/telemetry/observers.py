@@ -61,12 +61,16 @@ def active() -> Sequence[Observer]:
     if "sentry_sdk" not in sys.modules and "opentelemetry.trace" not in sys.modules:
         return ()
     loaded = (("sentry_sdk", "sentry"), ("opentelemetry.trace", "opentelemetry"))
-    return [one for library, name in loaded if library in sys.modules and (one := _load(name)).activate()]
+    found = (_load(name) for library, name in loaded if library in sys.modules)
+    return [observer for observer in found if observer and observer.activate()]
 
 
 @cache
-def _load(name: str) -> Observer:
-    return cast(Observer, import_module(f"jobmaster.integrations.{name}.observer"))
+def _load(name: str) -> Observer | None:
+    """None for a version of the library that lacks what is needed, or a test's mock of it."""
+    with harmless():
+        return cast(Observer, import_module(f"jobmaster.integrations.{name}.observer"))
+    return None
 
 
 @contextmanager

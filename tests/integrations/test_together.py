@@ -156,3 +156,15 @@ jobs.nothing.enqueue()
 assert [job.telemetry for job in drain()] == [None]
 """
     processes.run("shell", "-c", script)
+
+
+def test_a_mock_in_place_of_a_library_does_not_keep_a_job_from_running(processes):
+    script = """
+import sys, unittest.mock
+from jobmaster.testing import drain
+from tests.lab import jobs
+sys.modules["sentry_sdk"] = unittest.mock.Mock()
+jobs.nothing.enqueue()
+assert [job.status for job in drain()] == ["succeeded"]
+"""
+    processes.run("shell", "-c", script)

@@ -1,5 +1,8 @@
 """Which trace a job belongs to, however it came to be. In one process, with `drain()`."""
 
+import pytest
+import sentry_sdk
+
 from jobmaster.models import Job
 from tests.support.examples import example
 
@@ -16,7 +19,8 @@ from tests.backend import tasks
 def sees_baggage():
     return baggage.get_baggage("tenant")
 
-start = getattr(sentry_sdk, "start_transaction", None) or sentry_sdk.start_span
+is_static = sentry_sdk.VERSION.startswith("2.") and sentry_sdk.get_client().options.get("trace_lifecycle") != "stream"
+start = sentry_sdk.start_transaction if is_static else sentry_sdk.traces.start_span
 with start(name="caller"), trace.get_tracer("lab").start_as_current_span("caller"):
     jobs.nothing.enqueue_many([{}] * 3)
     jobs.fail.using(max_retries=1, on_failure=jobs.echo).enqueue()
@@ -32,10 +36,17 @@ with start(name="drain"), trace.get_tracer("lab").start_as_current_span("drain")
 """
 
 
-def test_every_way_of_enqueueing_has_its_trace(processes, configure, collector, project):
+# SDK 2 can be told to stream its spans, as SDK 3 always does.
+SET_UPS = {"documented": example("sentry_sdk.init")}
+if sentry_sdk.VERSION.startswith("2."):
+    SET_UPS["streaming"] = SET_UPS["documented"].replace("1.0)", '1.0, trace_lifecycle="stream")')
+
+
+@pytest.mark.parametrize("set_up", SET_UPS)
+def test_every_way_of_enqueueing_has_its_trace(processes, configure, collector, project, set_up):
     configure(CLUSTERS={"default": {"MAX_MESSAGE_BYTES": 1024}})
     backend = {"default": {"BACKEND": "jobmaster.backend.JobMasterBackend"}}
-    environment = project(example("sentry_sdk.init"), example("TracerProvider()"))
+    environment = project(SET_UPS[set_up], example("TracerProvider()"))
     processes.run("shell", "-c", f"exec({SCRIPT!r}, {{'__name__': 'script'}})", env=environment, TASKS=backend)
     for spans, producer, consumer in (
         (collector.sentry_spans(), "queue.publish", "queue.process"),

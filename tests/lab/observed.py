@@ -6,7 +6,6 @@ import os
 import threading
 import time
 import warnings
-from contextlib import suppress
 from urllib.parse import urlencode
 
 from django.core.wsgi import get_wsgi_application
@@ -125,12 +124,10 @@ def chatter(password="", fails=False):
 def use_structlog(password):
     import structlog
 
-    with suppress(ValueError):
-        try:
-            raise ValueError(f"refused {password}")
-        except ValueError:
-            structlog.get_logger("shop").exception("Structured", sent={"p": password})
-            raise
+    try:
+        raise ValueError(f"refused {password}")
+    except ValueError:
+        structlog.get_logger("shop").exception("Structured", sent={"p": password})
 
 
 def view(request):

@@ -41,8 +41,8 @@ class _Hook:
             return None
         if self._own and (item := self._own(item, hint)) is None:
             return None
-        if "exc_info" in hint:
-            _note_sent(hint["exc_info"][1])
+        if hint.get("exc_info"):
+            _note_sent(hint["exc_info"][1], is_logged="log_record" in hint)
         attempt = current_attempt()
         for frames in _stacks(item):
             _hide_variables(frames, registry.definitions[attempt.job.name].spec if attempt else None)
@@ -50,10 +50,10 @@ class _Hook:
         return _masked(item, attempt.secrets) if attempt and attempt.secrets else item
 
 
-def _note_sent(error: BaseException | None) -> None:
+def _note_sent(error: BaseException | None, *, is_logged: bool) -> None:
     """A log record may hold a masked stand-in for the exception that is being handled."""
     handled = sys.exception()
-    is_stand_in = type(handled).__qualname__ == type(error).__qualname__
+    is_stand_in = is_logged and type(handled).__qualname__ == type(error).__qualname__
     sent_exceptions.get([]).extend([error, handled] if is_stand_in else [error])
 
 

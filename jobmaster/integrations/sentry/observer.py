@@ -150,7 +150,6 @@ def untrace() -> None:
 
 def after_fork() -> None:
     """The SDK would go on with its parent's queue and sockets, if that has sent anything."""
-
     client = sentry_sdk.get_client()
     client.transport = make_transport(client.options)
     if client.monitor and client.transport:
