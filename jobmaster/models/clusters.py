@@ -189,6 +189,12 @@ class Worker(Tracked):
         if is_live and Job.objects.using(db).filter(status__in=Job.ACTIVE, worker_id=self.pk).exists():
             raise InvalidTransition(f"The worker {self} is live and has jobs. Use stop(), or release() on its jobs.")
 
+    def processes_for(self, lane: str) -> int:
+        return int(self.lanes.get(lane, self.lanes.get("*", 0)))
+
+    def jobs_in_a_process(self, lane: str) -> int:
+        return int((self.jobs_per_process or {}).get(lane, 1))
+
     def serves(self, lane: str) -> bool:
         return self.runs_jobs and (lane in self.lanes or "*" in self.lanes)
 

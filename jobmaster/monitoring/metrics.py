@@ -43,6 +43,8 @@ class _Scrape(Collector):
         self.unfinished = _gauge("unfinished_jobs", "Jobs by status, capped.", "cluster", "status")
         self.depth = _gauge("lane_depth", "Jobs that are due and unclaimed, capped.", "cluster", "lane")
         self.oldest = _gauge("lane_oldest_wait_seconds", "How long the oldest of them has been due.", "cluster", "lane")
+        self.running = _gauge("lane_running", "Jobs that are running.", "cluster", "lane")
+        self.capacity = _gauge("lane_capacity", "Jobs that the live workers can run at once.", "cluster", "lane")
         self.paused = _gauge("lane_paused", "1 if the lane is paused.", "cluster", "lane")
         self.lag = _gauge("schedule_lag_seconds", "How late the latest schedule is.", "cluster")
         self.workers = _gauge("workers", "Live processes.", "cluster", "role")
@@ -85,6 +87,8 @@ class _Scrape(Collector):
         for lane in lanes.listing(cluster, now):
             self.depth.add_metric([cluster.name, lane["name"]], lane["due"]["count"])
             self.oldest.add_metric([cluster.name, lane["name"]], lane["oldest_wait_seconds"])
+            self.running.add_metric([cluster.name, lane["name"]], lane["running"])
+            self.capacity.add_metric([cluster.name, lane["name"]], lane["capacity"])
             self.paused.add_metric([cluster.name, lane["name"]], lane["paused"])
         first = schedules.timed(cluster).values_list("next_run_at", flat=True).first() or now
         self.lag.add_metric([cluster.name], max(0, (now - first).total_seconds()))

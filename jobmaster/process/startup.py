@@ -11,7 +11,7 @@ from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 
 import jobmaster
-from jobmaster.api import registry
+from jobmaster.api import registry, sharing
 from jobmaster.conf import get_settings
 from jobmaster.models import Worker
 from jobmaster.store.cluster import catalog, clusters
@@ -62,5 +62,10 @@ def describe_self(cluster: ClusterConfig, lanes: dict[str, int], *, coordinates:
         coordinates=coordinates,
         cron_enabled=get_settings().cron.enabled,
         lanes=lanes,
+        jobs_per_process={
+            lane: max(map(sharing.jobs_per_process, kinds))
+            for lane, kinds in sharing.kinds_by_lane().items()
+            if lane in lanes or "*" in lanes
+        },
         job_names=sorted(registry.definitions) if lanes else [],
     )

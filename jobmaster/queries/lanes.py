@@ -1,8 +1,9 @@
 """Each lane that has work, is paused or is named by a worker or a definition."""
 
+import math
 from collections import Counter, defaultdict
 from datetime import datetime
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 from uuid import UUID
 
 from django.db import models
@@ -28,8 +29,10 @@ class LaneSummary(TypedDict):
     due: Public[Count]
     oldest_wait_seconds: Public[float]
     running: Public[int]
-    # How many of its jobs the live workers would run at once, beside what the other lanes are running.
+    # How many processes the live workers would give it, beside what the other lanes are running.
     processes: Public[int]
+    # How many jobs those would run at once.
+    capacity: NotRequired[Public[int]]
 
 
 def listing(cluster: ClusterConfig, now: datetime) -> list[LaneSummary]:
@@ -37,7 +40,7 @@ def listing(cluster: ClusterConfig, now: datetime) -> list[LaneSummary]:
     for bucket in lanes.survey(cluster, now):
         oldest[bucket.lane] = min(bucket.first_at, oldest.get(bucket.lane, bucket.first_at))
     paused = set(lanes.paused(cluster))
-    workers = list(live_workers(cluster, now).filter(runs_jobs=True).only("lanes", "max_processes"))
+    workers = list(live_workers(cluster, now).filter(runs_jobs=True).only("lanes", "max_processes", "jobs_per_process"))
     running: Counter[str] = Counter()
     by_worker: dict[UUID | None, dict[str, int]] = defaultdict(dict)
     rows = jobs.with_status(cluster, Job.Status.RUNNING).values_list("worker_id", "lane")
@@ -53,6 +56,7 @@ def listing(cluster: ClusterConfig, now: datetime) -> list[LaneSummary]:
             "oldest_wait_seconds": max(0, (now - oldest.get(lane, now)).total_seconds()),
             "running": running[lane],
             "processes": sum(_processes(worker, lane, by_worker[worker.pk]) for worker in workers),
+            "capacity": sum(_capacity(worker, lane, by_worker[worker.pk]) for worker in workers),
         }
         for lane in sorted({"default", *oldest, *paused, *running, *named})
     ]
@@ -60,12 +64,18 @@ def listing(cluster: ClusterConfig, now: datetime) -> list[LaneSummary]:
 
 def _processes(worker: Worker, lane: str, running: dict[str, int]) -> int:
     """Under the cap, a lane can count on what the others leave, on an even share, and on one process at least."""
-    size: int = worker.lanes.get(lane, worker.lanes.get("*", 0))
+    size = worker.processes_for(lane)
     beside_the_cap = {CRON_LANE, *worker.lanes}
     if (cap := worker.max_processes) is None or lane in beside_the_cap:
         return size
-    others = [count for name, count in running.items() if name != lane and name not in beside_the_cap]
-    return min(size, max(cap - sum(others), cap // (len(others) + 1), running.get(lane, 0), 1))
+    used = {name: min(size, math.ceil(count / worker.jobs_in_a_process(name))) for name, count in running.items()}
+    others = [count for name, count in used.items() if name != lane and name not in beside_the_cap]
+    return min(size, max(cap - sum(others), cap // (len(others) + 1), used.get(lane, 0), 1))
+
+
+def _capacity(worker: Worker, lane: str, running: dict[str, int]) -> int:
+    """A call or a schedule may have brought shared jobs to a lane that none is defined for."""
+    return max(_processes(worker, lane, running) * worker.jobs_in_a_process(lane), running.get(lane, 0))
 
 
 def _published(cluster: ClusterConfig) -> set[str]:

@@ -29,6 +29,8 @@ class WorkerSummary(TypedDict):
     cron_enabled: Public[bool]
     lanes: Public[dict[str, int]]
     max_processes: NotRequired[Public[int | None]]
+    # For each lane that has shared jobs, how many it can run at once.
+    shared_capacity: NotRequired[Public[dict[str, int]]]
     troubles: NotRequired[Public[list[Trouble]]]
     version: Public[str]
     running: Public[int]
@@ -52,6 +54,9 @@ def listing(cluster: ClusterConfig, now: datetime) -> list[WorkerSummary]:
             "cron_enabled": worker.cron_enabled,
             "lanes": worker.lanes,
             "max_processes": worker.max_processes,
+            "shared_capacity": {
+                lane: worker.processes_for(lane) * jobs for lane, jobs in (worker.jobs_per_process or {}).items()
+            },
             "troubles": worker.troubles if worker.lease_until > now else [],
             "version": worker.version,
             "running": counts.get((worker.pk, Job.Status.RUNNING), 0),

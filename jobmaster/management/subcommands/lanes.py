@@ -35,7 +35,7 @@ def show(terminal: Terminal, listing: list[lanes.LaneSummary]) -> None:
             "paused" if lane["paused"] else "open",
             wording.count(lane["due"]),
             wording.span(lane["oldest_wait_seconds"]) if lane["due"]["count"] else "-",
-            f"{lane['running']} of {lane['processes']}",
+            f"{lane['running']} of {lane['capacity']}",
         ]
         for lane in listing
     )
