@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec,
 from uuid import UUID
 
 from asgiref.sync import sync_to_async
+from django.utils.module_loading import import_string
 
-from jobmaster.api import registry
+from jobmaster.api import registry, sharing
 from jobmaster.api.context import JobContext
 from jobmaster.api.secret_parameters import clean_secret_args
 from jobmaster.api.signatures import signature_of
@@ -24,7 +25,6 @@ from jobmaster.values.options import (
     merge,
     refuse_endless_hold,
 )
-from jobmaster.values.sharing import RunnerKind
 from jobmaster.values.spec import JobSpec
 from jobmaster.values.text import clean_name
 
@@ -35,13 +35,12 @@ Called = ParamSpec("Called")
 Enqueued = ParamSpec("Enqueued")
 Result = TypeVar("Result")
 RetryOn = type[BaseException] | Sequence[type[BaseException]]
+Middleware = Callable[[JobContext, Callable[..., Any]], Any]
 Items = Iterable[Mapping[str, Any] | tuple[Any, ...]]
 
 
 class JobDefinition(Generic[Called, Enqueued, Result]):
     """A function that can be enqueued. It is enqueued with the arguments of a call, less the context."""
-
-    runner_kind = RunnerKind.EXCLUSIVE
 
     def __init__(
         self,
@@ -51,6 +50,8 @@ class JobDefinition(Generic[Called, Enqueued, Result]):
         aliases: Sequence[str] = (),
         takes_context: bool = False,
         retry_on: RetryOn = BaseException,
+        middleware: Sequence[Middleware | str] = (),
+        shared: bool = False,
         secret_args: Sequence[str] | None = None,
         **options: Unpack[JobOptions],
     ) -> None:
@@ -74,9 +75,12 @@ class JobDefinition(Generic[Called, Enqueued, Result]):
         if secret_args:
             # Among the options, so that it is published with them.
             clean["secret_args"] = clean_secret_args(secret_args, self.name, func, signature)
+        self.middleware = _checked_middleware(middleware)
         self.spec = JobSpec(self.name, clean, signature)
         self.spec.check_keys(self.spec.options)
         refuse_endless_hold(self.spec.options)
+        self.is_coroutine = inspect.iscoroutinefunction(func)
+        self.runner_kind = sharing.runner_kind(func, shared, self.spec.options)
         self._call_options: Options = {}
 
     def _signature(self) -> inspect.Signature:
@@ -116,10 +120,23 @@ class JobDefinition(Generic[Called, Enqueued, Result]):
         return enqueue_many(self.spec, self._call_options, items)
 
 
+def _checked_middleware(given: Any) -> tuple[Middleware, ...]:
+    listed = given if isinstance(given, list | tuple) else [given]
+    try:
+        found = tuple(import_string(one.strip()) if isinstance(one, str) else one for one in listed)
+    except ImportError as error:
+        raise InvalidOption(f"middleware: {error}") from error
+    if not all(map(callable, found)):
+        raise InvalidOption("middleware: must be a list of callables that take (context, call_next), or of their paths")
+    return found
+
+
 class _DecoratorOptions(JobOptions, total=False):
     name: str
     aliases: Sequence[str]
     retry_on: RetryOn
+    middleware: Sequence[Middleware | str]
+    shared: bool
     secret_args: Sequence[str]
 
 

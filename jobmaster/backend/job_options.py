@@ -19,6 +19,7 @@ _READERS: dict[str, readers.Reader[Any]] = {
     "CLUSTER": readers.name,
     "MAX_RETRIES": readers.integer(0),
     "RETRY_DELAY": delays_in_seconds,
+    "SHARED": readers.boolean,
     "TIMEOUT": timeout_seconds,
 }
 _EXTREME_PRIORITY = 50
@@ -38,6 +39,9 @@ def read_options(alias: str, given: object) -> Options:
                 options[name.lower()] = clean
         except ValueError as error:
             raise ImproperlyConfigured(f"{path}[{key!r}]: {error}") from None
+    if options.get("shared") and not options["max_retries"]:
+        cause = "needs MAX_RETRIES of 1 or more, since a neighbour's fault can make a shared task run again"
+        raise ImproperlyConfigured(f"{path}['SHARED']: {cause}")
     return options
 
 

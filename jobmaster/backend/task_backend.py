@@ -38,6 +38,8 @@ class JobMasterBackend(BaseTaskBackend):
             raise ImproperlyConfigured(f"TASKS[{alias!r}]['QUEUES']: must be a list of names; an empty one allows any")
         super().__init__(alias, params)
         self._job_options = job_options.read_options(alias, self.options)
+        # It belongs to a definition, and not to a call.
+        self._sharing = {"shared": self._job_options.pop("shared", False)}
 
     def validate_task(self, task: AnyTask) -> None:
         """Django calls it as a task is defined, which is when a worker must learn of it."""
@@ -57,7 +59,7 @@ class JobMasterBackend(BaseTaskBackend):
     def _register(task: AnyTask) -> None:
         task, options = registration.as_declared(task), job_options.NO_RETRIES
         if task.backend in task_backends.settings and isinstance(backend := task.get_backend(), JobMasterBackend):
-            options = backend._job_options | job_options.placement(task)
+            options = backend._job_options | backend._sharing | job_options.placement(task)
         occasion = current_occasion()
         if occasion.module != task.func.__module__:
             # It is being used, not defined: its module has run at some other time, perhaps before a reload.

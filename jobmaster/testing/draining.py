@@ -14,7 +14,7 @@ from django.conf import settings
 from django.db.models import Min
 from django.utils import timezone, translation
 
-from jobmaster.api import registry
+from jobmaster.api import registry, sharing
 from jobmaster.api.context import Progress
 from jobmaster.conf import get_settings
 from jobmaster.coordinator.duties import CODE_SCHEDULES, DECLARING, DEPENDENCIES, FIRING, PROMOTING, TIME_ZONE
@@ -47,6 +47,7 @@ def drain(advance: Duration | None = None, raise_errors: bool = True) -> list[Jo
     its turn. The store's clock stays ahead until the test ends. Timeouts are not enforced.
     """
     registry.discover()
+    sharing.refuse_what_cannot_be_shared()
     ends_at = clock.ahead() + parse_duration(advance or 0)
     writable = [c for c in clusters.every().values() if not c.is_archived and is_open_to_the_test(c.database)]
     ran: list[Job] = []

@@ -27,8 +27,10 @@ from jobmaster.worker.console import ConsoleThread
 from jobmaster.worker.database.first_contact import FirstContact
 from jobmaster.worker.event_loop import EventLoop
 from jobmaster.worker.pool.pool import Pool
-from jobmaster.worker.pool.runner_handle import RunnerHandle, RunnerOwner
+from jobmaster.worker.pool.runner_handle import RunnerHandle
+from jobmaster.worker.pool.runner_process import RunnerOwner, RunnerProcess
 from jobmaster.worker.pool.runners import allow_descriptors_for
+from jobmaster.worker.pool.shared_handle import SharedHandle
 from jobmaster.worker.runner.forkserver import ForkServer, ForkServerDied
 
 _TICK = 1.0
@@ -51,7 +53,7 @@ class Supervisor:
         self._stop_requested = False
         self._forkserver_died = False
         self._memberships: dict[str, _Membership] = {}
-        self._runners: WeakValueDictionary[int, RunnerHandle] = WeakValueDictionary()
+        self._runners: WeakValueDictionary[int, RunnerProcess] = WeakValueDictionary()
         self._troubles = Troubles()
         self._pool = Pool(role.max_processes, self._new_runner, self._troubles)
         self._workers: list[ClusterWorker] = []
@@ -153,9 +155,10 @@ class Supervisor:
             loop.start()
         return _Membership(presence, loops, cluster_worker)
 
-    def _new_runner(self, owner: RunnerOwner, kind: RunnerKind) -> RunnerHandle:
+    def _new_runner(self, owner: RunnerOwner, kind: RunnerKind) -> RunnerHandle | SharedHandle:
         assert self._forkserver
-        runner = RunnerHandle(owner, self._loop, self._forkserver)
+        parts = (owner, self._loop, self._forkserver)
+        runner = RunnerHandle(*parts) if kind == RunnerKind.EXCLUSIVE else SharedHandle(*parts, kind)
         self._runners[runner.number] = runner
         return runner
 

@@ -52,9 +52,11 @@ def reindex_catalogue() -> int:
     return Product.objects.bulk_update(products, ["search_text"])
 
 
-@job(lane="webhooks", rate_limit="5/10s", rate_key="webhooks:{customer_id}", retry_delay=["5s", "1m", "10m"])
+@job(
+    shared=True, lane="webhooks", rate_limit="5/10s", rate_key="webhooks:{customer_id}", retry_delay=["5s", "1m", "10m"]
+)
 def deliver_webhook(customer_id: int, event: str, signing_secret: str) -> None:
-    """Stands in for an HTTP call. The admin masks the secret."""
+    """Stands in for an HTTP call, which mostly waits and so shares its process. The admin masks the secret."""
     logger.info("Delivered %s to customer %s", event, customer_id)
 
 

@@ -38,6 +38,13 @@ JOBMASTER = Contender(
     conn_max_age=0,  # Django's default
 )
 RELEASED = replace(JOBMASTER, name="jobmaster 0.1.0", revision="4ae0cc4")
+
+
+def sharing(**worker) -> Contender:
+    """jobmaster with the jobs that wait, and with these WORKER settings."""
+    return JOBMASTER.with_settings(JOBMASTER={"IMPORTS": ["tests.benchmarks.project.waiting"], "WORKER": worker})
+
+
 PGQUEUER = Contender(
     name="pgqueuer",
     driver="pgqueuer",

@@ -11,12 +11,14 @@ import psutil
 
 from jobmaster.values import payload
 from jobmaster.worker.runner.protocol import BACKSTOP
+from tests.faults import sharing
 from tests.faults.injections import EVERYONE, LONG
 from tests.faults.jobs import CHILD_COMMAND, STATEMENT_SECONDS
 from tests.faults.producer import DELAY
 from tests.faults.site import LEASE, REFUSED_LINE
 
 FINISHED = ("succeeded", "failed", "cancelled", "skipped")
+_QUERYING = ("storm.stuck", "storm.shared.queries")
 _NEVER_END = ("storm.hang", "storm.stuck")
 # A job begins at most this long after its start is recorded, so the starts of three periods may fall in this window.
 _START_DELAY = 1.5
@@ -98,19 +100,12 @@ def starts_are_counted(evidence):
 
 def repeats_have_a_cause(evidence):
     """A run that did not fail by plan, and whose outcome is not the job's, must have met a fault in its own process."""
-    by_victim = defaultdict(list)
-    for fault in evidence.storm.faults:
-        by_victim[fault.strike.excuses].append(fault)
     for row in evidence.rows:
         for run in evidence.runs_of(row.id):
             is_outcome = row.result and row.result["run"] == run.name
             if is_outcome or run.how == "raised" or row.name in _NEVER_END or row.status not in FINISHED:
                 continue
-            faults = (fault for victim in (EVERYONE, run.worker, run.runner) for fault in by_victim[victim])
-            # A lease may lapse a little after a fault, and a locked row may keep an outcome waiting for the next one.
-            if not any(
-                fault.began - LONG - 1 <= run.last_seen and run.began <= fault.ended + LEASE for fault in faults
-            ):
+            if not row.name.startswith("storm.shared.") and not evidence.met_a_fault(run):
                 yield row.id, f"lost its run {run.name} to no fault"
 
 
@@ -124,7 +119,7 @@ def timeouts_held(evidence):
 def stopped_statements_ended(evidence):
     """Each outlasts its job's timeout many times over. Only a silent network keeps the server from hearing of that."""
     silences = [fault for fault in evidence.storm.faults if fault.kind == "silent network"]
-    runs = [(row.id, run) for row in evidence.rows if row.name == "storm.stuck" for run in evidence.runs_of(row.id)]
+    runs = [(row.id, run) for row in evidence.rows if row.name in _QUERYING for run in evidence.runs_of(row.id)]
     cut_off = {
         pk: run
         for pk, run in runs
@@ -275,4 +270,4 @@ CHECKS = (
 
 
 def audit(evidence):
-    return [Finding(check.__name__, pk, cause) for check in CHECKS for pk, cause in check(evidence)]
+    return [Finding(check.__name__, pk, cause) for check in (*CHECKS, *sharing.CHECKS) for pk, cause in check(evidence)]

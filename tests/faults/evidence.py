@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from psycopg.rows import namedtuple_row
 
-from tests.faults.site import ALIASES
+from tests.faults.injections import EVERYONE, LONG
+from tests.faults.site import ALIASES, LEASE
 from tests.lab.ledger import Ledger
 from tests.support.waiting import wait_for
 
@@ -80,6 +81,11 @@ class Evidence:
                 run.changes_seen = entry.get("changes", run.changes_seen)
                 self.children.add(entry.get("child"))
         self.children.discard(None)
+
+    def met_a_fault(self, run):
+        """A lease may lapse a little after a fault, and a locked row may keep an outcome waiting for the next one."""
+        faults = (fault for fault in self.storm.faults if fault.strike.excuses in (EVERYONE, run.worker, run.runner))
+        return any(fault.began - LONG - 1 <= run.last_seen and run.began <= fault.ended + LEASE for fault in faults)
 
     def runs_of(self, pk):
         return self.runs.get(pk, [])

@@ -17,7 +17,7 @@ from tests.lab.models import Note
 CHILD_COMMAND = ["sleep", "601"]
 STATEMENT_SECONDS = 5
 # It writes nothing, and returns at once, if another with the same key is still at work.
-_LONG_STATEMENT = f"""
+LONG_STATEMENT = f"""
     INSERT INTO lab_note (text) SELECT 'late 0 ' || %s
     WHERE CASE WHEN pg_try_advisory_xact_lock(hashtext(%s)) THEN pg_sleep({STATEMENT_SECONDS}) IS NOT NULL END
 """
@@ -26,7 +26,7 @@ _WORKER = os.getpid()
 
 
 @contextmanager
-def _on_record():
+def on_record():
     ledger, run, how = Ledger(), f"{os.getpid()}-{time.monotonic_ns()}", "stopped"
     ledger.write("start", run=run, worker=_WORKER)
     try:
@@ -41,7 +41,7 @@ def _on_record():
 
 @job(name="storm.work", takes_context=True, retry_delay="50ms", timeout="10s")
 def work(context, seconds=0, failures=0, snoozes=0, gate=None, says=None):
-    with _on_record() as run:
+    with on_record() as run:
         if gate:
             Ledger().wait_at(gate)
         if says:
@@ -66,7 +66,7 @@ def mourn(context, failed_job):
 
 @job(name="storm.hang", timeout="300ms", max_retries=0)
 def hang():
-    with _on_record() as run:
+    with on_record() as run:
         child = subprocess.Popen(CHILD_COMMAND)
         while True:
             with suppress(BaseException):
@@ -76,16 +76,16 @@ def hang():
 
 @job(name="storm.stuck", takes_context=True, timeout="500ms", max_retries=0, concurrency_limit=1)
 def stuck(context):
-    with _on_record() as run, connection.cursor() as cursor:
+    with on_record() as run, connection.cursor() as cursor:
         key = jobmaster.get_job(context.job_id).concurrency_key
-        if not cursor.execute(_LONG_STATEMENT, [str(context.job_id), key]).rowcount:
+        if not cursor.execute(LONG_STATEMENT, [str(context.job_id), key]).rowcount:
             Ledger().write("overlap", run=run)
 
 
 @job(name="storm.reindex", takes_context=True, retry_delay="200ms", timeout="10s", priority="critical")
 def reindex(context):
     """Counts the changes whose `enqueue` returned this job."""
-    with _on_record() as run:
+    with on_record() as run:
         try:
             changes = sum(Note.objects.using(db).filter(text__endswith=context.job_id).count() for db in IN_USE)
         except (DatabaseError, InterfaceError) as error:

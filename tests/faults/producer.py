@@ -16,6 +16,7 @@ from jobmaster import Priority
 from jobmaster.models import Job, Schedule
 from jobmaster.store.cluster import clusters
 from tests.faults.jobs import hang, mourn, reindex, stuck, tick, work
+from tests.faults.sharing import enqueue_crowd
 from tests.faults.site import IN_USE, REFUSED_LINE
 from tests.lab.ledger import Ledger
 from tests.lab.models import Note
@@ -60,6 +61,7 @@ KINDS = {
     "rated": _bursts,
     "stuck": lambda using, rng, size: [using(stuck, concurrency_key="stuck").enqueue().pk],
     "refused": lambda using, rng, size: using(work).enqueue_many([{}, {"says": REFUSED_LINE}, {}]),
+    "crowd": enqueue_crowd,
     "gated": lambda using, rng, size: [using(work, max_retries=0).enqueue(gate="go").pk],
 }
 # A hot key has threads of its own. Nobody opens a gate unless a test does.

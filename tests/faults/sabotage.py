@@ -1,18 +1,27 @@
 """Imported by a process, this takes out the safeguard that LAB_DISABLED names, to show that the audit notices."""
 
 import os
+from types import SimpleNamespace
 
 from jobmaster.models import Job
 from jobmaster.store.db.dialects import postgresql_attempts, postgresql_sessions
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import recover, settle, start, uniqueness
+from jobmaster.values.attempts import Ending
 from jobmaster.worker.database import refusals
+from jobmaster.worker.pool import shared_handle
+from jobmaster.worker.runner.shared import channel
 
 
 def _lock_whoever_holds_them(db, claims, fields):
     rows = table(Job, db).filter(pk__in=[claim.job.id for claim in claims]).order_by("pk").select_for_update()
     jobs = {str(job.pk): job for job in rows}
     return [(claim, jobs[claim.job.id]) for claim in claims if claim.job.id in jobs]
+
+
+def _blame_all(claims, stops, culprits, exit_code, now):
+    for claim in claims:
+        claim.end(Ending.CRASHED, now, "Its process died.")
 
 
 def _replace(module, name, replacement):
@@ -45,6 +54,9 @@ match os.environ["LAB_DISABLED"]:
         _replace(postgresql_sessions, "start_cancelling", lambda raw: None)
         _replace(postgresql_sessions, "end_statements", lambda *arguments: None)
         _replace(postgresql_sessions, "_NOTICE_A_DEAD_CLIENT", "SELECT 1")
+    case "telling neighbours apart":
+        _replace(shared_handle, "blame_for_death", _blame_all)
+        _replace(channel, "current_attempt", lambda: SimpleNamespace(number=1))
     case "mending":
         _replace(refusals, "isolate", lambda claims, write: ([write(claims)], []))
     case "pins":

@@ -8,7 +8,7 @@ from typing import Any
 from django.core.management import CommandError
 
 import jobmaster
-from jobmaster.api import registry
+from jobmaster.api import registry, sharing
 from jobmaster.conf import get_settings, readers
 from jobmaster.management.process_command import ProcessCommand, plain_errors
 from jobmaster.process import console
@@ -72,6 +72,7 @@ class Command(ProcessCommand):
         self.start_up(options["verbosity"])
         try:
             with plain_errors():
+                sharing.refuse_what_cannot_be_shared()
                 supervisor.run(partial(_introduce, role))
         except ForkServerDied:
             raise CommandError("The process that starts runners has died. Start the worker again.") from None
@@ -115,6 +116,13 @@ def _introduce(role: Role, in_scope: list[ClusterConfig]) -> None:
         role.max_processes,
         role.most_connections(len(in_scope)),
     )
+    if kinds := set(sharing.shared_kinds().values()):
+        say(
+            "A process of shared jobs runs up to %s. If every process were one, there could be %d, and %d connections.",
+            " or ".join(f"{sharing.jobs_per_process(kind)} {kind}" for kind in sorted(kinds)),
+            role.most_runners(len(in_scope), 1 + len(kinds)),
+            role.most_connections(len(in_scope), 1 + len(kinds), max(map(sharing.connections_per_process, kinds))),
+        )
     say("Jobs: %s", ", ".join(names[:_MOST_NAMES_SHOWN]) + more or "none; define them with @job in an app's jobs.py")
     if not get_settings().cron.enabled:
         console.console.warning("CRON.ENABLED is false: this process neither fires nor runs schedules.")

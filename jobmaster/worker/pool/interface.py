@@ -5,7 +5,7 @@ from typing import Protocol
 
 from jobmaster.values.attempts import Claim
 from jobmaster.values.sharing import RunnerKind
-from jobmaster.worker.pool.runner_handle import RunnerOwner
+from jobmaster.worker.pool.runner_process import RunnerOwner
 
 
 class Seat(Protocol):

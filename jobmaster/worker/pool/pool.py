@@ -13,7 +13,7 @@ from jobmaster.values.sharing import RunnerKind
 from jobmaster.worker.pool.dispatcher import Dispatcher, DispatcherOwner
 from jobmaster.worker.pool.interface import Handle
 from jobmaster.worker.pool.mixed_lanes import MixedLanes, even_shares
-from jobmaster.worker.pool.runner_handle import RunnerOwner
+from jobmaster.worker.pool.runner_process import RunnerOwner
 from jobmaster.worker.pool.runners import Runners
 from jobmaster.worker.pool.shared_dispatcher import SharedDispatcher
 

@@ -15,7 +15,7 @@ from jobmaster.process.troubles import Troubles
 from jobmaster.values.attempts import Ending
 from jobmaster.values.sharing import RunnerKind
 from jobmaster.worker.pool.interface import Handle, is_busy
-from jobmaster.worker.pool.runner_handle import RunnerOwner
+from jobmaster.worker.pool.runner_process import RunnerOwner
 
 _IDLE_LIFETIME = 60.0
 # Beyond the cap, an idle runner is kept only long enough for the next lane's turn.

@@ -17,11 +17,26 @@ from jobmaster.worker.runner.sessions import Sessions, lives_on_changed
 _TRUSTED_IDLE = 30.0
 
 
+def watch_connecting(sessions: Sessions) -> None:
+    """Django has no hook before a connection is made, and its signal would miss what later receivers do."""
+
+    def connect(connection: BaseDatabaseWrapper) -> None:
+        (owner_of(connection) or sessions).connect(connection)
+
+    BaseDatabaseWrapper.connect = async_unsafe(connect)  # type: ignore[method-assign, assignment]
+
+
+def owner_of(connection: BaseDatabaseWrapper) -> "JobConnections | None":
+    """None for that of a thread which a job has started."""
+    return getattr(connection, "jobmaster_owner", None)
+
+
 class JobConnections:
+    """One for each alias, for one job at a time. They become those of the thread that makes this."""
+
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
-        # A runner needs one connection at a time, so a pool of its own would only hold spare ones.
-        self._own = {alias: without_pool(alias) for alias in connections}
+        self._own = {alias: self._new(alias) for alias in connections}
         # The execute wrappers that come with connecting, as from a receiver of `connection_created`.
         self._wrappers: dict[str, list[Any]] = {alias: [] for alias in connections}
         # With django-tenants.
@@ -31,10 +46,14 @@ class JobConnections:
             if hasattr(connection, "set_schema_to_public")
         }
         self._used_at = 0.0
-        # Django has no hook before a connection is made, and its signal would miss what later receivers do.
-        BaseDatabaseWrapper.connect = async_unsafe(lambda connection: self._connect(connection))  # type: ignore[method-assign]
 
-    def _connect(self, connection: BaseDatabaseWrapper) -> None:
+    def _new(self, alias: str) -> BaseDatabaseWrapper:
+        # A job needs one connection at a time, so a pool of Django's would only hold spare ones.
+        connection = without_pool(alias)
+        connection.jobmaster_owner = self  # type: ignore[attr-defined]
+        return connection
+
+    def connect(self, connection: BaseDatabaseWrapper) -> None:
         before = list(connection.execute_wrappers)
         self._sessions.connect(connection)
         if self._is_own(connection):
@@ -70,7 +89,7 @@ class JobConnections:
         for session, _, _ in self._sessions.opened:
             if self._is_own(session.connection):
                 self._tidy(session)
-            else:
+            elif not owner_of(session.connection):
                 self._sessions.forget_ended()
                 is_clean &= not lives_on_changed(session) and not (
                     session.is_open and self._has_tenant(session.connection)
@@ -114,6 +133,20 @@ class JobConnections:
                 return True
         return False
 
+    def cancel_statements(self, stop: BaseException) -> None:
+        """From any thread."""
+        for session, _, _ in self._sessions.opened:
+            if session.is_open and self._is_own(session.connection):
+                session.cancel(stop)
+
+    def close_after_cancelling(self) -> None:
+        """For a process that goes on. The statement is waited for, and no late cancellation can meet another's."""
+        for connection in self._own.values():
+            if connection.connection is not None:
+                with suppress(Exception):
+                    connection.is_usable()
+        self.close()
+
     def close(self) -> None:
         for connection in self._own.values():
             if connection.connection is not None:
@@ -125,7 +158,7 @@ class JobConnections:
             old.close()
         # Inside a transaction, Django keeps hold of the closed connection.
         old.connection = None
-        self._own[old.alias], self._wrappers[old.alias] = without_pool(old.alias), []
+        self._own[old.alias], self._wrappers[old.alias] = self._new(old.alias), []
 
 
 def _in_transaction(connection: BaseDatabaseWrapper) -> bool:

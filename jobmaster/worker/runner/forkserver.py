@@ -22,13 +22,22 @@ from typing import NamedTuple, NoReturn
 
 from jobmaster.process.connections import close_everything
 from jobmaster.telemetry import processes
+from jobmaster.values.sharing import RunnerKind
 from jobmaster.worker.runner.backends import Backends, end_statements
 from jobmaster.worker.runner.main import Runner
 from jobmaster.worker.runner.process_state import listen_for_changes
+from jobmaster.worker.runner.shared.coroutines import CoroutineRunner
+from jobmaster.worker.runner.shared.threads import ThreadRunner
 
 logger = logging.getLogger("jobmaster")
 
-_NUMBER = struct.Struct("=q")
+# A runner's number, and the place of its kind in `_RUNNERS`.
+_REQUEST = struct.Struct("=qq")
+_RUNNERS: dict[RunnerKind, Callable[..., Runner | ThreadRunner | CoroutineRunner]] = {
+    RunnerKind.EXCLUSIVE: Runner,
+    RunnerKind.THREADS: ThreadRunner,
+    RunnerKind.COROUTINES: CoroutineRunner,
+}
 _EXIT = struct.Struct("=qq")
 # In place of an exit code, plus the number of the error.
 FORK_FAILED = 256
@@ -66,10 +75,11 @@ class ForkServer:
         # The runners that have been asked for, and are not known to have ended.
         self.runners = 0
 
-    def spawn(self, number: int, messages: socket.socket, tickets: socket.socket) -> None:
+    def spawn(self, number: int, kind: RunnerKind, messages: socket.socket, tickets: socket.socket) -> None:
         """Ask for a runner on these sockets. It says when it is ready. Raises OSError if too many are asked for."""
         try:
-            socket.send_fds(self.control, [_NUMBER.pack(number)], [messages.fileno(), tickets.fileno()])
+            request = _REQUEST.pack(number, list(_RUNNERS).index(kind))
+            socket.send_fds(self.control, [request], [messages.fileno(), tickets.fileno()])
         except ConnectionError:
             raise ForkServerDied from None
         self.runners += 1
@@ -145,10 +155,11 @@ class _Server:
                     self._wake.recv(4096)
                     self._reap()
                 if self._control in readable:
-                    request, descriptors, _, _ = socket.recv_fds(self._control, _NUMBER.size, 2)
+                    request, descriptors, _, _ = socket.recv_fds(self._control, _REQUEST.size, 2)
                     if not request:
                         return
-                    self._start_runner(_NUMBER.unpack(request)[0], [socket.socket(fileno=one) for one in descriptors])
+                    number, kind = _REQUEST.unpack(request)
+                    self._start_runner(number, list(_RUNNERS)[kind], [socket.socket(fileno=one) for one in descriptors])
         finally:
             for pid in self._children:
                 os.kill(pid, signal.SIGKILL)
@@ -157,12 +168,12 @@ class _Server:
                 os.waitpid(pid, 0)
             end_statements([child.backends for child in self._children.values()], _PATIENCE_AT_EXIT)
 
-    def _start_runner(self, number: int, sockets: list[socket.socket]) -> None:
+    def _start_runner(self, number: int, kind: RunnerKind, sockets: list[socket.socket]) -> None:
         def run() -> None:
             for own in sockets:
                 own.set_inheritable(False)
                 own.setblocking(True)
-            Runner(sockets[0], sockets[1], backends).serve()
+            _RUNNERS[kind](sockets[0], sockets[1], backends).serve()
 
         try:
             if len(sockets) < 2:

@@ -52,7 +52,7 @@ class _Task(asyncio.Task[Any]):
         super().__init__(coroutine, loop=loop, **options)
 
 
-def _log_error(loop: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None:
+def log_error(loop: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None:
     """A task's unread exception is logged when the task is collected, which may be during another job."""
     context = contextvars.copy_context()
     if future := details.get("task") or details.get("future"):
@@ -64,7 +64,7 @@ def _log_error(loop: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None
 def _loop_of(_pid: int) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     loop.set_task_factory(_Task)
-    loop.set_exception_handler(_log_error)
+    loop.set_exception_handler(log_error)
 
     def keep_running() -> None:
         active_attempt.set(None)

@@ -1,5 +1,6 @@
 """pgqueuer at its fastest: asyncpg, uvloop, an async handler and large batches."""
 
+import asyncio
 import functools
 import os
 
@@ -40,6 +41,11 @@ def work():
     @manager.entrypoint("noop")
     async def noop(job):
         record_start(int(job.payload))
+
+    @manager.entrypoint("nap")
+    async def nap(job):
+        record_start(int(job.payload))
+        await asyncio.sleep(0.3)
 
     run(manager.run(batch_size=CLAIM_BATCH))
 

@@ -42,7 +42,7 @@ class Rig:
         self.handle = RunnerHandle(self.owner, self.loop, self)
         stack.callback(self.handle.ended, 0)
 
-    def spawn(self, number, messages, tickets):
+    def spawn(self, number, kind, messages, tickets):
         self.messages = self._stack.enter_context(messages.dup())
         self.tickets = self._stack.enter_context(tickets.dup())
 

@@ -1,0 +1,39 @@
+"""Crowds of shared jobs with no other fault, so that nothing but a culprit can excuse a repeat."""
+
+import pytest
+
+from tests.faults import report
+from tests.faults.audit import audit
+from tests.faults.evidence import Evidence
+from tests.faults.sharing import CULPRITS
+from tests.faults.storm import Storm
+from tests.faults.test_storm import failed_checks, site  # noqa: F401
+from tests.support.waiting import wait_for
+
+pytestmark = [pytest.mark.postgresql, pytest.mark.direct, pytest.mark.slow]
+CAST = ("only worker", "only producer")
+
+
+def wait_for_every_culprit(site):  # noqa: F811
+    names = "SELECT count(DISTINCT name) FROM jobmaster_job WHERE name = ANY(%s)"
+    wait_for(lambda: site.total(names, [[one.name for one in CULPRITS]]) == len(CULPRITS), patience=180)
+
+
+def test_each_kind_of_culprit_pays_alone(site, tmp_path):  # noqa: F811
+    with Storm(site, tmp_path, seed=10, kinds=["crowd"], cast=CAST) as storm:
+        wait_for_every_culprit(site)
+        storm.calm()
+        evidence = Evidence(storm)
+        findings = audit(evidence)
+    assert not findings, report.failure(evidence, findings)
+    assert sum(["1", "interrupted"] in row.failures for row in evidence.rows) > 200
+
+
+def test_the_audit_fails_if_neighbours_are_blamed_and_their_lines_are_mixed(site, tmp_path):  # noqa: F811
+    with Storm(site, tmp_path, seed=11, kinds=["crowd"], cast=CAST, disabled="telling neighbours apart") as storm:
+        wait_for(lambda: site.total("SELECT count(*) FROM jobmaster_failure WHERE kind = 'crashed'") > 2, patience=180)
+        assert dict(failed_checks(storm)).keys() >= {
+            "only_culprits_spend_retries",
+            "repeats_of_neighbours_are_explained",
+            "nothing_lands_on_another_job",
+        }
