@@ -60,6 +60,23 @@ def test_a_project_s_own_set_up_is_kept_and_gives_no_second_event(processes, obs
     assert ours and not any("vars" in frame for frame in ours)
 
 
+def test_jobs_that_share_a_process_share_no_scope(processes, observed, collector, project):
+    ids = [
+        str(pk)
+        for definition in (observed.shared_coroutine, observed.shared_thread)
+        for pk in definition.enqueue_many([(f"hunter2-{number}",) for number in range(5)])
+    ]
+    processes.burst(env=project(example("sentry_sdk.init"), example("TracerProvider()")))
+    events = collector.items("event")
+    assert sorted(event["tags"]["job_id"] for event in events) == sorted(ids)
+    for event in events:
+        assert [pk for pk in ids if pk in json.dumps(event)] == [event["user"]["id"]] == [event["tags"]["job_id"]]
+    for spans in (collector.sentry_spans(), collector.otel_spans()):
+        assert sorted(span.attributes["messaging.message.id"] for span in spans) == sorted(ids * 2)
+        assert len({span.trace for span in spans}) == len(spans)
+    assert not any(b"hunter2" in body for _, body in collector.requests)
+
+
 def test_a_monitored_schedule_checks_in_once_for_each_run(processes, configure, observed, collector, project, tmp_path):
     (tmp_path / "reports.py").write_text(example("monitor=True"))
     yearly = {"cron": "@yearly", "monitor": True}

@@ -130,6 +130,27 @@ def use_structlog(password):
         structlog.get_logger("shop").exception("Structured", sent={"p": password})
 
 
+def _sign(password):
+    import sentry_sdk
+
+    sentry_sdk.set_user({"id": str(current_context().job_id)})
+    sentry_sdk.add_breadcrumb(message=f"{current_context().job_id} {password}")
+
+
+@job(shared=True, max_retries=1, retry_delay=0)
+async def shared_coroutine(password):
+    _sign(password)
+    await asyncio.sleep(0.1)
+    raise ValueError(password)
+
+
+@job(shared=True, max_retries=1, retry_delay=0)
+def shared_thread(password):
+    _sign(password)
+    time.sleep(0.1)
+    raise ValueError(password)
+
+
 def view(request):
     from opentelemetry import trace
 

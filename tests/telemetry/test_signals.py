@@ -4,6 +4,8 @@ import pytest
 
 import jobmaster
 from jobmaster import job, signals
+from jobmaster.exceptions import InvalidOption
+from jobmaster.models import Job
 from jobmaster.testing import drain
 from tests.lab import jobs
 from tests.lab.models import Note
@@ -80,3 +82,31 @@ def test_drain_sends_a_job_s_signals_to_those_who_listen_for_that_job(db):
     finally:
         signals.job_finished.disconnect(hear, sender=snoozes)
     assert heard == [(snoozed.pk, "snoozed", jobmaster.Snooze)]
+
+
+def outermost(context, call_next):
+    return ["project", *call_next()]
+
+
+def by_path(context, call_next):
+    return ["second", *call_next()]
+
+
+def test_a_job_s_middleware_runs_inside_the_project_s_and_for_that_job_alone(db, configure):
+    configure(MIDDLEWARE=[f"{__name__}.outermost"])
+
+    @job(middleware=[lambda context, call_next: ["first", *call_next()], f"{__name__}.by_path"])
+    async def wrapped():
+        return ["job"]
+
+    wrapped.using(lane="other").enqueue()
+    jobs.echo.enqueue(["plain"])
+    drain()
+    results = dict(Job.objects.values_list("name", "result"))
+    assert results == {wrapped.name: ["project", "first", "second", "job"], jobs.echo.name: ["project", "plain"]}
+
+
+@pytest.mark.parametrize("middleware", [[42], ["no.such.thing"], "nodots"])
+def test_what_is_no_middleware_is_refused_at_definition(middleware):
+    with pytest.raises(InvalidOption, match="middleware: "):
+        job(middleware=middleware)(lambda: None)
