@@ -163,6 +163,9 @@ class ClusterWorker:
         self._outbox.share_with(self._claiming, now)
         return min(again)
 
+    def gathers_for(self, now: float) -> float:
+        return self._starter.gathers_for(now)
+
     def troubles(self, now: float) -> list[Trouble]:
         waited_long = (lane for lane, since in self._pool.waiting.items() if now - since > _LONG_WAIT)
         names = [lane.lane for lane in waited_long if lane.owner is self and lane.lane in self._seen_due]

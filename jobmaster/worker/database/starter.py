@@ -1,4 +1,8 @@
-"""Recording starts before their jobs run: one commit at a time, so that those that come up meanwhile share the next."""
+"""Recording starts before their jobs run: one commit at a time, so that those that come up meanwhile share the next.
+
+A start is recorded only for a runner that is free and waits for it, so a commit has at most one for each runner. Jobs
+that are quicker than a commit would fall into two groups that take turns, so the first to end waits for the others.
+"""
 
 import time
 from collections.abc import Callable
@@ -25,6 +29,7 @@ class Starts(NamedTuple):
 
 
 _NONE = Starts([], {})
+_LONGEST_GATHERING = 0.001
 
 
 class Starter:
@@ -34,6 +39,9 @@ class Starter:
         self._on_recorded = on_recorded
         self._waiting: Reservations = []
         self._is_recording = False
+        # The jobs of the last commit, and until when the next waits for them to end.
+        self._begun: list[Claim] = []
+        self._gather_until = 0.0
 
     def add(self, reserved: Reservations) -> None:
         self._waiting += reserved
@@ -44,19 +52,35 @@ class Starter:
             reserved, self._waiting = self._waiting, []
             self._on_recorded(reserved, _NONE, 0)
 
+    def gathers_for(self, now: float) -> float:
+        """How much longer to put off the next step, for jobs that are about to end. Zero if there are none."""
+        if now >= self._gather_until or all(claim.ending for claim in self._begun):
+            return 0
+        return self._gather_until - now
+
     def step(self, cluster: ClusterConfig) -> None:
         if self._is_recording or not self._waiting:
             return
+        asked_at = time.monotonic()
         reserved, self._waiting, self._is_recording = self._waiting, [], True
         # Fixed before the commit: a job that begins by then is dead before anybody else may take its slot.
         start_by = time.monotonic() + slot_margin().total_seconds() - BACKSTOP - 0.25
 
         def on_done(starts: Starts) -> None:
             self._is_recording = False
+            self._expect(starts.recorded, asked_at)
             self._on_recorded(reserved, starts, start_by)
 
         work = partial(_record, cluster, [claim for claim, _ in reserved])
         self._thread.ask("record starts", work, on_done, partial(on_done, _NONE))
+
+    def _expect(self, begun: list[Claim], asked_at: float) -> None:
+        """They are taken to be as quick as those before them."""
+        now = time.monotonic()
+        quick = min((now - asked_at) / 2, _LONGEST_GATHERING)
+        were_quick = all(claim.ending and claim.finished_at - claim.started_at < quick for claim in self._begun)
+        self._gather_until = now + _LONGEST_GATHERING if self._begun and were_quick else 0
+        self._begun = begun
 
 
 def _record(cluster: ClusterConfig, claims: list[Claim]) -> Starts:

@@ -3,6 +3,7 @@ import pytest
 from jobmaster.models import Job
 from jobmaster.store.cluster import clusters
 from jobmaster.store.jobs.start import slot_margin
+from jobmaster.values.attempts import Ending
 from jobmaster.worker.database.starter import Starter
 from tests.lab import jobs
 from tests.worker.stand_ins import claim_all
@@ -65,3 +66,23 @@ def test_a_database_that_refuses_every_write_fails_no_job(starter, thread, told,
     triggers.refuse("UPDATE", "jobmaster_job", "true")
     thread.run()
     assert (told[0][0], len(thread.errors)) == (([], {}), 1)
+
+
+@pytest.mark.parametrize(("each_takes", "gathers"), [(0.0001, True), (0.01, False)])
+def test_the_next_commit_waits_a_moment_only_for_jobs_that_are_quick(starter, thread, clock, each_takes, gathers):
+    def begin(*values):
+        claims = reserve(starter, *values)
+        clock.advance(0.001)
+        thread.run()
+        return claims
+
+    def end(claim):
+        claim.started_at = clock.now - each_takes
+        claim.end(Ending.SUCCEEDED, clock.now)
+
+    end(*begin(1))
+    first, second = begin(2, 3)
+    end(first)
+    assert (starter.gathers_for(clock.now) > 0, starter.gathers_for(clock.now + 0.002)) == (gathers, 0)
+    end(second)
+    assert starter.gathers_for(clock.now) == 0
