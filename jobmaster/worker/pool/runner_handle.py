@@ -27,6 +27,8 @@ class RunnerHandle(RunnerProcess):
         self._waiting_since = 0.0
         self._stop: tuple[str, str] | None = None
         self._early_outcome: Outcome | None = None
+        # Successes that were told by their tickets, and that the runner has yet to mention.
+        self._inferred = 0
 
     @property
     def is_available(self) -> bool:
@@ -50,16 +52,28 @@ class RunnerHandle(RunnerProcess):
         if self._tickets_are_out:
             self._return_last(len(self._take_tickets()) // TICKET.size)
             self._waiting_since = 0
+            self._end_all_but_the_last()
+
+    def _end_all_but_the_last(self) -> None:
+        """All its jobs have begun, so only the last can still be running. Those that are not heard of were quick."""
+        while len(self.jobs) > 1 and self._read():
+            pass
+        if (count := len(self.jobs) - 1) > 0:
+            self._hear([(Message.SUCCEEDED, [(self.jobs[0].started_at,) * 2] * count)])
+            self._inferred += count
 
     def _return_last(self, number: int) -> None:
         if unstarted := [self.jobs.pop() for _ in range(number)]:
             self.owner.returned(unstarted[::-1])
 
     def _hear(self, messages: list[Any]) -> None:
-        done, jobs = [], self.jobs
+        jobs = self.jobs
+        done: list[Claim] = []
         for message in messages:
             kind = message[0]
-            if kind == Message.DONE and self._stop:
+            if kind == Message.SUCCEEDED:
+                done += self._take_successes(message[1])
+            elif kind == Message.DONE and self._stop:
                 # Its children, its threads and their statements have yet to end.
                 jobs[0].started_at, self._early_outcome = message[1], Outcome(*message[3:])
                 self._kill_at = 0
@@ -84,6 +98,21 @@ class RunnerHandle(RunnerProcess):
         if done:
             self.active_at, self._waiting_since = done[-1].finished_at, 0
             self.owner.finished(done)
+
+    def _take_successes(self, times: list[tuple[float, float]]) -> list[Claim]:
+        times, self._inferred = times[self._inferred :], max(0, self._inferred - len(times))
+        if not times:
+            return []
+        if self._stop:
+            self._hear([(Message.DONE, *times[0], *Outcome(Ending.SUCCEEDED))])
+            return []
+        claims = [self.jobs.popleft() for _ in times]
+        for claim, (started_at, finished_at) in zip(claims, times, strict=True):
+            claim.started_at, claim.finished_at, claim.ending = started_at, finished_at, Ending.SUCCEEDED
+        self._early_outcome = None
+        if self.jobs:
+            self.jobs[0].started_at = max(self.jobs[0].started_at, claims[-1].finished_at)
+        return claims
 
     @property
     def next_look(self) -> float:
@@ -123,6 +152,7 @@ class RunnerHandle(RunnerProcess):
         if unstarted < len(self.jobs):
             self._waiting_since = 0
             self._return_last(unstarted)
+            self._end_all_but_the_last()
         else:
             if self._waiting_since and now - self._waiting_since > UNRESPONSIVE:
                 self._return_last(unstarted)
@@ -143,9 +173,7 @@ class RunnerHandle(RunnerProcess):
         if self._gone_at or self._stop:
             return
         self.take_back()
-        # Only the last job left can still be running. The outcomes of the others are already in the socket.
-        while self._read() and len(self.jobs) > 1:
-            pass
+        self._read()
         if self.jobs and claim in (None, self.jobs[0]) and not self._gone_at:
             self._stop, self._kill_at = (ending, error), time.monotonic() + self.jobs[0].job.stop_grace
             with suppress(ProcessLookupError):

@@ -35,6 +35,11 @@ class KillTimer:
             if self._libc.timer_create(time.CLOCK_BOOTTIME, ctypes.byref(event), ctypes.byref(self._timer)):
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
+    def set_for_idling(self, seconds: float) -> None:
+        """Turn it off if it could go off in about that long. If not, it may well suit the next job as it is."""
+        if sys.platform != "linux" or self._deadline < self._now() + 2 * seconds:
+            self.set(0)
+
     def set(self, seconds: float) -> None:
         """Zero turns it off."""
         if sys.platform == "linux":

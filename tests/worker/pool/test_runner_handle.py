@@ -258,3 +258,48 @@ def test_a_handle_that_runs_out_of_descriptors_leaves_none_open(starting):
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     # The traceback keeps the handle from being collected.
     assert (raised.value.errno, psutil.Process().num_fds()) == (errno.EMFILE, before)
+
+
+def take_tickets(rig, number):
+    for _ in range(number):
+        rig.take_ticket()
+
+
+def test_bare_successes_come_several_at_a_time(rig):
+    *done, running = rig.give(3)
+    take_tickets(rig, 3)
+    later = rig.clock.now + 1
+    rig.say(Message.SUCCEEDED, [(1.0, 2.0), (3.0, later)])
+    assert [(c.ending, c.started_at, c.finished_at) for c in done] == [("succeeded", 1, 2), ("succeeded", 3, later)]
+    assert (rig.owner.done, running.started_at) == (done, later)
+
+
+def test_quick_jobs_ahead_of_a_slow_one_have_succeeded_unheard_and_count_once(rig):
+    failed, *quick, slow, behind = rig.give(5)
+    take_tickets(rig, 4)
+    rig.messages.sendall(frame((Message.DONE, 0.0, 0.0, *Outcome(Ending.FATAL))))
+    rig.wait(SLOW * 2)
+    assert (rig.owner.done, rig.handle.slow_jobs, rig.owner.back) == ([failed, *quick], (slow,), [behind])
+    assert [claim.ending for claim in rig.owner.done] == [Ending.FATAL, Ending.SUCCEEDED, Ending.SUCCEEDED]
+    rig.say(Message.SUCCEEDED, [(1.0, 1.0)] * 2)
+    assert rig.handle.slow_jobs == (slow,)
+    rig.say(Message.SUCCEEDED, [(2.0, 3.0)])
+    assert (rig.owner.done, slow.finished_at) == ([failed, *quick, slow], 3)
+
+
+def test_a_crash_is_not_charged_to_the_quick_jobs_before_it(rig):
+    rig.give(3)
+    take_tickets(rig, 3)
+    rig.handle.ended(-signal.SIGKILL)
+    assert [ending for ending, _ in rig.outcomes] == [Ending.SUCCEEDED, Ending.SUCCEEDED, Ending.CRASHED]
+
+
+@pytest.mark.parametrize(("heard", "ending"), [(1, Ending.CANCELLED), (2, Ending.SUCCEEDED)])
+def test_a_stopped_job_keeps_its_own_bare_success_and_takes_no_others(rig, heard, ending):
+    _, stopped = rig.give(2)
+    take_tickets(rig, 2)
+    rig.handle.stop(stopped, Ending.CANCELLED, "Cancelled.")
+    rig.say(Message.SUCCEEDED, [(1.0, 1.0)] * heard)
+    assert len(rig.outcomes) == 1
+    rig.handle.ended(0)
+    assert stopped.ending == ending
