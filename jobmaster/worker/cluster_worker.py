@@ -66,13 +66,14 @@ class ClusterWorker:
         self._role = role
         self._presence = presence
         self._pool = pool
+        self._loop = loop
         self._console = console
         self._settings = get_settings()
         self._troubles = Troubles()
         self._claimant = Claimant(presence.worker.pk, frozenset(registry.definitions), self._settings.cron.enabled)
         self._claiming = DatabaseThread(f"claiming in {cluster.name}", loop, self._on_error)
         self._settling = DatabaseThread(f"settling in {cluster.name}", loop, self._on_error)
-        self._starter = Starter(self._claiming, self._on_recorded)
+        self._starter = Starter([self._claiming, self._settling], self._on_recorded)
         self._outbox = Outbox(cluster.name, self._settling, self._troubles, self._on_settled)
         self._poller = Poller(cluster.name, presence.worker.pk, self._claiming, self._on_findings)
         self._lease_guard = LeaseGuard()
@@ -125,7 +126,7 @@ class ClusterWorker:
 
     def ask_for_turns(self, now: float) -> float:
         """Call before the pool's step. Returns when to call again."""
-        self._is_working = now < self._presence.lease_ends - self._lease_guard.longest_notice and not self._is_stopping
+        self._is_working = self._may_work(now)
         could_claim, self._may_claim = self._may_claim, self._is_working and not self._is_in_doubt
         again = math.inf
         # While it could not claim, its lanes lost their turns.
@@ -163,8 +164,19 @@ class ClusterWorker:
         self._outbox.share_with(self._claiming, now)
         return min(again)
 
-    def gathers_for(self, now: float) -> float:
-        return self._starter.gathers_for(now)
+    def gather_starts(self) -> None:
+        """Let quick jobs end, and ask for the next starts at once. The whole step then runs during their commit."""
+        if not self._starter.gathers_for(time.monotonic()):
+            return
+        while seconds := self._starter.gathers_for(now := time.monotonic()):
+            self._loop.turn(seconds)
+        if self._may_work(now):
+            for lane in self._pool.lanes_of(self):
+                lane.dispatch(now)
+            self._starter.step(self._cluster)
+
+    def _may_work(self, now: float) -> bool:
+        return now < self._presence.lease_ends - self._lease_guard.longest_notice and not self._is_stopping
 
     def troubles(self, now: float) -> list[Trouble]:
         waited_long = (lane for lane, since in self._pool.waiting.items() if now - since > _LONG_WAIT)

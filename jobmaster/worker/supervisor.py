@@ -119,14 +119,10 @@ class Supervisor:
                 if 0 < (spare := pool.spare_time) < math.inf:
                     time.sleep(min(spare / 2, _LONGEST_NAP))
                 self._loop.turn(min(self._tick_at, deadline, pool.next_look, *again) - time.monotonic())
-                self._gather_starts()
+                for worker in self._workers:
+                    worker.gather_starts()
             except ForkServerDied:
                 self._lose_forkserver()
-
-    def _gather_starts(self) -> None:
-        for worker in self._workers:
-            while seconds := worker.gathers_for(time.monotonic()):
-                self._loop.turn(seconds)
 
     def _tick(self, now: float) -> None:
         self._tick_at = now + _TICK

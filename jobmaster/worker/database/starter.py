@@ -33,9 +33,11 @@ _LONGEST_GATHERING = 0.001
 
 
 class Starter:
-    def __init__(self, thread: DatabaseThread, on_recorded: Callable[[Reservations, Starts, float], None]) -> None:
+    def __init__(
+        self, threads: list[DatabaseThread], on_recorded: Callable[[Reservations, Starts, float], None]
+    ) -> None:
         """`on_recorded` is told what was asked for, what came of it, and by when the jobs must begin."""
-        self._thread = thread
+        self._threads = threads
         self._on_recorded = on_recorded
         self._waiting: Reservations = []
         self._is_recording = False
@@ -72,7 +74,9 @@ class Starter:
             self._on_recorded(reserved, starts, start_by)
 
         work = partial(_record, cluster, [claim for claim, _ in reserved])
-        self._thread.ask("record starts", work, on_done, partial(on_done, _NONE))
+        # The first, unless another is free while it is busy.
+        thread = next((one for one in self._threads if not one.errands), self._threads[0])
+        thread.ask("record starts", work, on_done, partial(on_done, _NONE))
 
     def _expect(self, begun: list[Claim], asked_at: float) -> None:
         """They are taken to be as quick as those before them."""

@@ -16,7 +16,7 @@ def told():
 
 @pytest.fixture
 def starter(thread, clock, told):
-    return Starter(thread, lambda reserved, starts, start_by: told.append((starts, start_by)))
+    return Starter([thread], lambda reserved, starts, start_by: told.append((starts, start_by)))
 
 
 def reserve(starter, *values):
