@@ -1,7 +1,7 @@
 """Jobs that wait. Only the measures of shared jobs import them."""
 
 import asyncio
-import functools
+from urllib.parse import urlsplit
 
 import httpx
 from django.conf import settings
@@ -10,9 +10,25 @@ from jobmaster import job
 from tests.benchmarks.ledger import record_start
 from tests.benchmarks.project.models import Entry
 
-_NO_LIMITS = {"limits": httpx.Limits(max_connections=None), "timeout": 60, "trust_env": False, "verify": False}
-async_client = functools.cache(lambda: httpx.AsyncClient(**_NO_LIMITS))
-client = httpx.Client(**_NO_LIMITS)
+
+class AsyncClient:
+    """As light as can be. With 500 requests at once, httpx's pool takes so long that it would hide the queue's cost."""
+
+    def __init__(self):
+        self._idle = []
+
+    async def get(self, url):
+        address = urlsplit(url)
+        reader, writer = (
+            self._idle.pop() if self._idle else await asyncio.open_connection(address.hostname, address.port)
+        )
+        writer.write(f"GET {address.path} HTTP/1.1\r\nHost: {address.netloc}\r\n\r\n".encode())
+        await reader.readuntil(b"\r\n\r\nok")
+        self._idle.append((reader, writer))
+
+
+async_client = AsyncClient()
+client = httpx.Client(timeout=60, trust_env=False)
 
 
 @job(shared=True)
@@ -25,7 +41,7 @@ async def nap(number, seconds=0.3):
 async def call_async(number):
     record_start(number)
     await Entry.objects.filter(pk=number).afirst()
-    (await async_client().get(settings.MOCK_URL)).raise_for_status()
+    await async_client.get(settings.MOCK_URL)
     await Entry.objects.acreate(number=number)
 
 
