@@ -13,13 +13,18 @@ from asgiref.sync import SyncToAsync, async_to_sync
 
 from jobmaster.worker.runner.attribution import active_attempt, current_attempt
 
+# Shared jobs on several threads may be the first to need it.
+_making_the_loop = threading.Lock()
+
 
 def run(main: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
     """What it passes to `sync_to_async`, as Django's async ORM does, runs on this thread and so on its connections."""
     # This is where `async_to_sync` looks for a loop, before it makes one that lasts for a single call.
     known, pid = vars(SyncToAsync.threadlocal), os.getpid()
     before = dict(known)
-    known.update(main_event_loop=_loop_of(pid), main_event_loop_pid=pid, task_context=None)
+    with _making_the_loop:
+        loop = _loop_of(pid)
+    known.update(main_event_loop=loop, main_event_loop_pid=pid, task_context=None)
     try:
         return async_to_sync(main)()
     finally:
