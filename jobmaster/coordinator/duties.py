@@ -11,7 +11,7 @@ from jobmaster.store.cluster import folding, workers
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.notifications import Topic
 from jobmaster.store.jobs import dependencies, promote, recover
-from jobmaster.store.limits import keys, waitlist
+from jobmaster.store.limits import rates, waitlist
 from jobmaster.store.moves import protocol
 from jobmaster.store.schedules import firing, from_code
 from jobmaster.store.upkeep import forwarding, published_names, purge_jobs
@@ -57,14 +57,9 @@ def _sweep_dependencies(turn: Turn) -> float | None:
     return _BETWEEN_PAGES if turn.bookmark else None
 
 
-def _find_unwatched_waitlists(turn: Turn) -> float | None:
-    turn.bookmark = waitlist.find_unwatched(turn.cluster, turn.bookmark)
-    return _BETWEEN_PAGES if turn.bookmark else None
-
-
 def _tidy(turn: Turn) -> float | None:
     workers.forget_vanished(turn.cluster)
-    return again_if(keys.forget_expired_starts(turn.cluster.database))
+    return again_if(rates.forget_expired(turn.cluster.database))
 
 
 def _forget_agent_records(turn: Turn) -> float | None:
@@ -92,7 +87,7 @@ TIMELY = [
     PROMOTING := Duty("onboarding", _promote),
     # It has waited a whole lease by then, so a few polls more hardly matter.
     RECOVERY := Duty("recovery", lambda turn: again_if(turn.may_judge and recover.recover(turn.cluster)), polls=5),
-    Duty("limits", lambda turn: waitlist.advance_due(turn.cluster), (Topic.WAITLISTS,)),
+    Duty("limits", lambda turn: waitlist.advance_due(turn.cluster, lead=waitlist.LEAD), (Topic.WAITLISTS,)),
 ]
 HOUSEKEEPING = [
     # Every worker does this one, whether or not it coordinates.
@@ -100,9 +95,8 @@ HOUSEKEEPING = [
     CODE_SCHEDULES := Duty("code schedules", _apply_code, (Topic.DECLARATIONS,), polls=5, needs_cron=True),
     TIME_ZONE := Duty("time zone", _follow_zone, needs_cron=True),
     QUARANTINE := Duty("quarantine", _retry_quarantined, polls=10, needs_cron=True),
-    # Blocked jobs mostly go on when another job ends. These two cover whatever that missed.
+    # Dependants mostly go on when their parents end. This covers whatever that missed.
     DEPENDENCIES := Duty("dependencies", _sweep_dependencies, polls=5),
-    Duty("unwatched limits", _find_unwatched_waitlists, polls=10),
     Duty("tidying", _tidy, polls=30),
     Duty("published names", lambda turn: published_names.forget_removed(turn.cluster), polls=60),
     AGENT_RECORDS := Duty("old agent records", _forget_agent_records, polls=30),

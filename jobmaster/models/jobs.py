@@ -62,7 +62,8 @@ class JobQuerySet(ClusteredQuerySet["Job"]):
 
 def _key_index(kind: str) -> Index:
     unfinished = Q(**{f"{kind}_key__isnull": False}, finished_at__isnull=True)
-    return Index(fields=["cluster", f"{kind}_key", "status"], condition=unfinished, name=f"jobmaster_job_{kind}")
+    fields = ["cluster", f"{kind}_key", "status", "gates_passed"]
+    return Index(fields=fields, condition=unfinished, name=f"jobmaster_job_{kind}_use")
 
 
 class Job(Movable):
@@ -140,6 +141,11 @@ class Job(Movable):
     rate_key = key_field()
     rate_limit = models.IntegerField(null=True, blank=True)
     rate_period = DurationField(null=True, blank=True)
+    fair_key = models.CharField(max_length=bounds.KEY_LENGTH, blank=True, default="", db_default="")
+    # Equal for jobs that take their turns together, and 0 for those with no key.
+    turn = models.BigIntegerField(default=0, db_default=0)
+    # How many of the three kinds of limit have let it through their waitlists.
+    gates_passed = models.SmallIntegerField(default=0, db_default=0)
     allow_failed_dependencies = models.BooleanField(default=False)
     # Set exactly when the status is BLOCKED, with the key if it is a limit. Narrowing it would rewrite the table.
     blocked_on = models.CharField(max_length=275, choices=BlockedOn, null=True, blank=True)
@@ -169,15 +175,20 @@ class Job(Movable):
         # All partial: a plain job is written to the primary key and one other index, until it finishes.
         indexes = [
             Index(
-                fields=["cluster", "lane", "priority", "run_after", "id"],
+                fields=["cluster", "lane", "priority", "turn", "run_after", "id"],
                 condition=Q(status="queued"),
-                name="jobmaster_job_queued",
+                name="jobmaster_job_turns",
+            ),
+            Index(
+                fields=["cluster", "lane", "priority", "run_after"],
+                condition=Q(status="queued", turn__gt=0),
+                name="jobmaster_job_keyed",
             ),
             Index(fields=["cluster", "run_after"], condition=Q(status="held"), name="jobmaster_job_held"),
             Index(
-                fields=["cluster", "blocked_on", "blocked_key", "-priority", "run_after", "id"],
+                fields=["cluster", "blocked_on", "blocked_key", "-priority", "fair_key", "run_after", "id"],
                 condition=Q(status="blocked"),
-                name="jobmaster_job_waitlist",
+                name="jobmaster_job_waiting",
             ),
             Index(fields=["worker_id"], condition=Q(status__in=["claimed", "running"]), name="jobmaster_job_active"),
             Index(

@@ -6,17 +6,25 @@ from jobmaster.values import bounds
 
 
 class Waitlist(models.Model):
-    """A limit behind which jobs are blocked, and when the coordinator should look at it again."""
+    """A limit behind which jobs are blocked, and when the coordinator should look at it again.
+
+    A limit may have several rows until its next look, so that nobody waits for another in order to add one.
+    """
 
     cluster = cluster_field()
     kind = models.CharField(max_length=11)
     key = models.CharField(max_length=bounds.KEY_LENGTH)
     check_at = DateTimeField()
+    # The fair key of the job that was admitted last, and when that was.
+    last_served = models.CharField(max_length=bounds.KEY_LENGTH, default="")
+    still_since = DateTimeField(null=True)
 
     class Meta:
         default_permissions = ()
-        constraints = [models.UniqueConstraint(fields=["cluster", "kind", "key"], name="jobmaster_waitlist_key")]
-        indexes = [models.Index(fields=["cluster", "check_at"], name="jobmaster_waitlist_due")]
+        indexes = [
+            models.Index(fields=["cluster", "kind", "key"], name="jobmaster_waitlist_gate"),
+            models.Index(fields=["cluster", "check_at"], name="jobmaster_waitlist_due"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.kind} {self.key}"

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from jobmaster.models import Job, Worker
-from jobmaster.queries import jobs
 from jobmaster.store.cluster import lanes
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.values import cipher
@@ -24,8 +23,7 @@ def causes(cluster: ClusterConfig, now: datetime, workers: list[Worker]) -> Iter
     longest: dict[tuple[str, str, str], timedelta] = {}
     for bucket in late[:_MOST_BUCKETS]:
         serving = [worker for worker in workers if worker.serves(bucket.lane)]
-        queued = jobs.with_status(cluster, Job.Status.QUEUED).filter(lane=bucket.lane, priority=bucket.priority)
-        oldest = queued.filter(run_after__lt=now - OVERDUE).order_by("run_after")
+        oldest = lanes.queued_in(cluster, bucket).filter(run_after__lt=now - OVERDUE)
         for job in oldest.only("name", "unfit", "error", "schedule", "run_after", "created_at")[:_SAMPLE]:
             # A backfill is due long before it exists.
             waited = now - max(job.run_after, job.created_at)

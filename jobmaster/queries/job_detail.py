@@ -16,6 +16,7 @@ from jobmaster.store.db import clock
 from jobmaster.store.db.transactions import table
 from jobmaster.store.limits import keys
 from jobmaster.values import bounds
+from jobmaster.values.attempts import Gate
 
 MOST_RELATED = 50
 
@@ -129,12 +130,10 @@ def _related(db: str, ids: list[UUID]) -> RelatedJobs:
 
 
 def _holders(cluster: ClusterConfig, job: Job) -> list[UUID]:
-    """The running jobs that have the slots which it waits for."""
+    """The jobs that have the slots which it waits for."""
     if job.blocked_on not in (keys.SINGLETON, keys.CONCURRENCY):
         return []
-    running = keys.unfinished(cluster, keys.Gate(str(job.blocked_on), job.blocked_key)).filter(
-        status=Job.Status.RUNNING
-    )
+    running = keys.unfinished(cluster, Gate(str(job.blocked_on), job.blocked_key)).filter(status__in=Job.ACTIVE)
     return list(running.values_list("pk", flat=True)[: MOST_RELATED + 1])
 
 
@@ -151,7 +150,7 @@ def _operations(job: Job, is_orphan: bool, is_early: bool) -> list[str]:
 
 
 def _payloads(db: str, job: Job, masking: Masking) -> _Payloads:
-    limit_keys = {kind: key for kind in ("unique", *keys.KINDS) if (key := getattr(job, f"{kind}_key"))}
+    limit_keys = {kind: key for kind in ("unique", *keys.KINDS, "fair") if (key := getattr(job, f"{kind}_key"))}
     lines = table(Log, db).filter(job_id=job.pk).order_by("id")[: bounds.LOG_LINES + 1]
     return {
         **masking.call(),

@@ -20,8 +20,8 @@ Status = Job.Status
 
 _ORDERS: dict[str, tuple[str, ...]] = {
     Status.HELD: ("run_after", "id"),
-    Status.BLOCKED: ("blocked_on", "blocked_key", "-priority", "run_after", "id"),
-    Status.QUEUED: ("lane", "priority", "run_after", "id"),
+    Status.BLOCKED: ("blocked_on", "blocked_key", "-priority", "fair_key", "run_after", "id"),
+    Status.QUEUED: ("lane", "priority", "turn", "run_after", "id"),
     **dict.fromkeys(Job.FINISHED, ("-finished_at", "-id")),
 }
 _NEWEST_FIRST = ("-id",)

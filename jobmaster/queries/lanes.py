@@ -91,4 +91,4 @@ def _depth(cluster: ClusterConfig, lane: str, now: datetime) -> Count:
     due = jobs.with_status(cluster, Job.Status.QUEUED).filter(
         lane=lane, priority__in=Priority.values, run_after__lte=now
     )
-    return count_up_to(due, DEPTH_CAP, ("priority", "run_after"))
+    return count_up_to(due, DEPTH_CAP, ("priority", "turn", "run_after"))

@@ -26,6 +26,7 @@ from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import claim
+from jobmaster.store.jobs.claim_keyed import claim_keyed
 from jobmaster.store.jobs.settle import settle
 from jobmaster.store.jobs.start import start
 from jobmaster.store.limits import waitlist
@@ -79,7 +80,8 @@ def _run_due(cluster: ClusterConfig, raise_errors: bool) -> Iterator[Job]:
     waitlist.advance_due(cluster, every_one=True)
     run_commit_callbacks()
     claimant = Claimant(uuid4(), frozenset(registry.definitions), get_settings().cron.enabled)
-    while taken := _claim_next(cluster, claimant):
+    served: dict[int, int] = {}
+    while taken := _claim_next(cluster, claimant, served):
         if taken.job.needs_recorded_start and not start(cluster, [taken]):
             settle(cluster, [taken.end(Ending.UNSTARTED, time.monotonic())])
             continue
@@ -93,14 +95,39 @@ def _run_due(cluster: ClusterConfig, raise_errors: bool) -> Iterator[Job]:
         yield from table(Job, cluster.database).filter(pk=taken.job.id)
 
 
-def _claim_next(cluster: ClusterConfig, claimant: Claimant) -> Claim | None:
-    """By priority, then in order: with one job at a time, weights would only make the order harder to foresee."""
-    now = clock.now(cluster.database)
-    due = [bucket for bucket in lanes.survey(cluster, now) if bucket.first_at <= now]
-    for bucket in sorted(due, key=lambda bucket: (-bucket.priority, bucket.first_at)):
-        for taken in claim.claim(cluster, claimant, bucket.lane, {bucket.priority: 1}, {}).claims:
-            return taken
-    return None
+def _claim_next(cluster: ClusterConfig, claimant: Claimant, served: dict[int, int]) -> Claim | None:
+    """By priority, then in order: with one job at a time, weights would only make the order harder to foresee.
+
+    Only fair keys take turns. `served` is where they have come to.
+    """
+    waitlist.advance_due(cluster)
+    while True:
+        now, has_changed = clock.now(cluster.database), False
+        firsts = [
+            job
+            for bucket in lanes.survey(cluster, now)
+            if bucket.first_at <= now
+            for job in lanes.queued_in(cluster, bucket)
+            .filter(claim.fitting(claimant), run_after__lte=now)
+            .order_by("run_after", "pk")
+            .only("status", "lane", "priority", "run_after", "turn", "fair_key")[:1]
+        ]
+        for job in sorted(firsts, key=lambda job: (-job.priority, job.run_after, job.pk)):
+            if job.turn:
+                after = served if job.fair_key else {job.priority: job.turn - 1}
+                batch = claim_keyed(cluster, claimant, job.lane, {job.priority: 1}, after)
+                after |= batch.reached
+                claims, has_changed = batch.claims, bool(batch.reached)
+            else:
+                claims = claim.claim(cluster, claimant, job.lane, {job.priority: 1}, {}).claims
+                has_changed = not claims and table(Job, cluster.database).filter(pk=job.pk, turn__gt=0).exists()
+            if claims:
+                return claims[0]
+            if has_changed:
+                # It has been blocked, skipped or given its turn, and another is first.
+                break
+        else:
+            return None
 
 
 def _attempt(cluster: ClusterConfig, taken: Claim) -> BaseException | None:

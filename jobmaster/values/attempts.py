@@ -1,5 +1,6 @@
 """One attempt at a job, as the values that pass from the store to a runner and back."""
 
+from collections import deque
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Final, NamedTuple
@@ -49,11 +50,12 @@ class Assignment(NamedTuple):
     absorbs_duplicates: bool = False
     # It has retries, and is under no suspicion: if its definition is shared, it runs beside others.
     may_share: bool = False
+    has_singleton_key: bool = False
 
     @property
     def needs_recorded_start(self) -> bool:
-        """Whether it may not be repeated unseen, or has a key to check first."""
-        return self.is_last_attempt or self.limited or self.recovered or self.absorbs_duplicates
+        """Whether it may not be repeated unseen, or others depend on knowing that it has begun."""
+        return self.is_last_attempt or self.has_singleton_key or self.recovered or self.absorbs_duplicates
 
 
 class LogLine(NamedTuple):
@@ -73,6 +75,25 @@ class Outcome(NamedTuple):
     traceback: str = ""
     # The seconds that the job asked to wait.
     delay: float | None = None
+
+
+class Gate(NamedTuple):
+    """One key of a singleton, a concurrency limit or a rate limit."""
+
+    kind: str
+    key: str
+
+
+class Permit(NamedTuple):
+    """What a claim has taken at its job's gates."""
+
+    gates: list[Gate]
+    # The limits hold only for a job that begins before then, on the host's monotonic clock.
+    expires_at: float = 0.0
+    # The id of its start in a rate, and the rate's period.
+    rate_use: tuple[int, float] | None = None
+    # Claims that wait in the worker for its slot.
+    followers: "deque[Claim] | None" = None
 
 
 @dataclass(slots=True, eq=False)
@@ -95,6 +116,7 @@ class Claim:
     logs: list[LogLine] = field(default_factory=list)
     # Its next attempt is to have a process of its own.
     runs_alone: bool = False
+    permit: Permit | None = None
 
     def end(self, ending: str, at: float, error: str = "") -> "Claim":
         self.ending, self.finished_at, self.error = ending, at, error
@@ -126,3 +148,15 @@ class Batch(NamedTuple):
     claims: list[Claim]
     # For each priority, the place of the last job taken.
     reached: dict[int, Place]
+
+
+class KeyedBatch(NamedTuple):
+    claims: list[Claim]
+    # Claimed too, but each may begin only when a job with the same queue in its permit has ended.
+    followers: list[deque[Claim]]
+    # For each priority, the turn that was served last.
+    reached: dict[int, int]
+    # The priorities that may have more.
+    has_more: set[int]
+    # When the rate of a job that was left queued opens, on the host's monotonic clock.
+    opens_at: float

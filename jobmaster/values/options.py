@@ -166,6 +166,7 @@ class JobOptions(TypedDict, total=False):
     concurrency_key: Annotated[str | None, Option(_key, _no_columns, is_key=True)]
     rate_limit: Annotated[str | None, Option(_rate, _as_rate)]
     rate_key: Annotated[str | None, Option(_key, _no_columns, is_key=True)]
+    fair_key: Annotated[str | None, Option(_key, _no_columns, is_key=True)]
     allow_failed_dependencies: Annotated[bool | None, Option(bool)]
     on_failure: Annotated[Callable[..., Any] | str | None, Option(_job_name)]
 

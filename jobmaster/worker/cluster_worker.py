@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from jobmaster.api import registry, sharing
@@ -17,15 +18,17 @@ from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import dialects
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.jobs import claim as claiming
+from jobmaster.store.jobs.claim_keyed import claim_keyed
 from jobmaster.store.jobs.settle import Settlement
 from jobmaster.store.schedules.occurrences import CRON_LANE
 from jobmaster.telemetry.failures import tell_failure
-from jobmaster.values.attempts import Batch, Claim, Claimant, Ending, Outcome
+from jobmaster.values.attempts import Batch, Claim, Claimant, Ending, KeyedBatch, Outcome
 from jobmaster.values.sharing import RunnerKind
 from jobmaster.values.text import one_line
 from jobmaster.worker.console import ConsoleThread
 from jobmaster.worker.database import refusals
 from jobmaster.worker.database.claimer import Claimer
+from jobmaster.worker.database.followers import Followers
 from jobmaster.worker.database.outbox import Outbox
 from jobmaster.worker.database.poller import ClockReading, Findings, Poller
 from jobmaster.worker.database.starter import Reservations, Starter, Starts
@@ -46,6 +49,12 @@ _RUNNERS_TROUBLE_SHOWN_FOR = 60.0
 class _Lane(NamedTuple):
     dispatcher: Dispatcher
     claimer: Claimer
+
+
+def _interleaved(plain: list[Claim], keyed: list[Claim]) -> list[Claim]:
+    """So that neither kind is always the one that waits, or is handed back."""
+    in_turn = filter(None, chain.from_iterable(zip_longest(plain, keyed)))
+    return sorted(in_turn, key=lambda claim: -claim.priority) if plain else keyed
 
 
 class ClusterWorker:
@@ -76,6 +85,7 @@ class ClusterWorker:
         self._starter = Starter([self._claiming, self._settling], self._on_recorded)
         self._outbox = Outbox(cluster.name, self._settling, self._troubles, self._on_settled)
         self._poller = Poller(cluster.name, presence.worker.pk, self._claiming, self._on_findings)
+        self._followers = Followers()
         self._lease_guard = LeaseGuard()
         self._shared_kinds, self._kinds_by_lane = sharing.shared_kinds(), sharing.kinds_by_lane()
         self._lanes: dict[tuple[str, RunnerKind], _Lane] = {}
@@ -110,7 +120,7 @@ class ClusterWorker:
         return self._lanes[lane.lane, kind].dispatcher
 
     def has_due_work(self, lane: str, kind: RunnerKind) -> bool:
-        return self._may_claim and bool(self._lanes[lane, kind].claimer.due)
+        return self._may_claim and self._lanes[lane, kind].claimer.has_due_work
 
     def is_claiming(self, lane: str, kind: RunnerKind) -> bool:
         return self._may_claim and self._lanes[lane, kind].claimer.is_claiming
@@ -122,12 +132,17 @@ class ClusterWorker:
     @property
     def is_quiet(self) -> bool:
         is_looking = self._claiming.errands or self._poller.has_something_to_check
-        return self.holds_nothing and not is_looking and not any(lane.claimer.due for lane in self._lanes.values())
+        return (
+            self.holds_nothing
+            and not is_looking
+            and not any(lane.claimer.has_due_work for lane in self._lanes.values())
+        )
 
     def ask_for_turns(self, now: float) -> float:
         """Call before the pool's step. Returns when to call again."""
         self._is_working = self._may_work(now)
         could_claim, self._may_claim = self._may_claim, self._is_working and not self._is_in_doubt
+        self._step_followers(now, may_go_on=self._is_working)
         again = math.inf
         # While it could not claim, its lanes lost their turns.
         for key in list(self._resting if could_claim == self._may_claim else self._lanes):
@@ -162,7 +177,11 @@ class ClusterWorker:
         again.append(self._poller.step(now, self.claims, is_working=self._is_working))
         again.append(self._outbox.step(now, running))
         self._outbox.share_with(self._claiming, now)
-        return min(again)
+        return min(*again, self._followers.next_step)
+
+    def _step_followers(self, now: float, *, may_go_on: bool) -> None:
+        if unwanted := self._followers.step(now, may_go_on=may_go_on):
+            self.finished(unwanted)
 
     def gather_starts(self) -> None:
         """Let quick jobs end, and ask for the next starts at once. The whole step then runs during their commit."""
@@ -206,6 +225,8 @@ class ClusterWorker:
     def _hear(self, hint: Hint) -> None:
         if hint.topic in (Topic.DUE, Topic.RETURNED):
             self._hear_of_work(hint.lane, hint.priority, from_the_start=hint.topic == Topic.RETURNED)
+        elif hint.topic == Topic.KEYED:
+            self._hear_of_keyed_work(hint.lane, hint.priority)
         else:
             self._poller.hear(hint.topic)
 
@@ -215,13 +236,21 @@ class ClusterWorker:
                 self._lanes[name, one.kind].claimer.hear(priority, from_the_start=from_the_start)
                 self._pool.ask_for_turn(one, time.monotonic())
 
+    def _hear_of_keyed_work(self, name: str, priority: int) -> None:
+        if lane := self._lane(name):
+            for one in (lane, *lane.siblings):
+                self._lanes[name, one.kind].claimer.keyed.hear(priority)
+                self._resting.add((name, one.kind))
+
     def _on_findings(self, findings: Findings) -> None:
         self._cluster, self.max_result_bytes = findings.cluster, findings.cluster.max_message_bytes
         self._is_in_doubt = False
         if findings.reading:
-            self._reading, self._seen_due = findings.reading, {name for name, _ in findings.due}
+            self._reading, self._seen_due = findings.reading, {name for name, _ in findings.due + findings.keyed_due}
         for name, priority in findings.due:
             self._hear_of_work(name, priority, from_the_start=True)
+        for bucket in findings.keyed_due:
+            self._hear_of_keyed_work(*bucket)
         if findings.checked != []:
             self._reconcile(findings.rows, self.claims if findings.checked is None else findings.checked)
 
@@ -238,19 +267,36 @@ class ClusterWorker:
         batch_size = (self._settings.cron if name == CRON_LANE else self._settings.worker).claim_batch_size
         if not (room := lane.room(now, batch_size)):
             return
-        search = partial(claiming.claim, self._cluster, self._claimant_for(lane), name, *claimer.begin_claim(room))
+        claimant, (quotas, after), keyed = self._claimant_for(lane), claimer.begin_claim(room), claimer.keyed
+        search = partial(claiming.claim, self._cluster, claimant, name, quotas, after)
+        followers = min(self._followers.worth_claiming, batch_size)
+        keyed_search = partial(
+            claim_keyed, self._cluster, claimant, name, keyed.quotas, keyed.served, followers, can_wait=True
+        )
 
-        def work() -> tuple[Batch, float]:
+        def work() -> tuple[Batch, float, KeyedBatch | None, float]:
             began = time.monotonic()
-            return search(), time.monotonic() - began
+            batch = search() if quotas else Batch([], {})
+            between = time.monotonic()
+            return batch, between - began, keyed_search() if keyed.quotas else None, time.monotonic() - between
 
-        def on_done(answer: tuple[Batch, float]) -> None:
-            batch, took = answer
+        def take(claims: list[Claim], now: float) -> None:
+            lane.take(self._pass_on_shared(lane, claims), now)
+
+        def on_done(answer: tuple[Batch, float, KeyedBatch | None, float]) -> None:
+            batch, took, keyed_batch, keyed_took = answer
             self._claims_under_way -= 1
             claimer.end_claim(batch, took, self._reading)
+            lane.time_claim(keyed_took)
+            claims = batch.claims
+            if keyed_batch:
+                claimer.end_keyed_claim(keyed_batch, keyed_took, self._reading)
+                self._followers.add(keyed_batch.followers, take)
+                self.claims.update(*keyed_batch.followers)
+                claims = _interleaved(claims, keyed_batch.claims)
             self._resting.add((name, lane.kind))
-            self.claims.update(batch.claims)
-            lane.take(self._pass_on_shared(lane, batch.claims), time.monotonic())
+            self.claims.update(claims)
+            take(claims, time.monotonic())
 
         def on_failure() -> None:
             self._claims_under_way -= 1
@@ -278,24 +324,22 @@ class ClusterWorker:
         for claim in shared:
             sibling = self._sibling(lane, kinds[claim.job.name])
             self._hear_of_work(lane.lane, claim.priority, from_the_start=True)
+            self._hear_of_keyed_work(lane.lane, claim.priority)
             sibling.take([claim], time.monotonic())
         return [claim for claim in claims if claim not in shared] if shared else claims
 
     def record_starts(self, reserved: Reservations) -> None:
         self._starter.add(reserved)
 
-    def _on_recorded(self, reserved: Reservations, starts: Starts, start_by: float) -> None:
+    def _on_recorded(self, reserved: Reservations, starts: Starts) -> None:
         for claim, runner in reserved:
             runner.is_reserved = False
             if claim in starts.recorded and self._is_working and runner.is_available and claim not in self._unwanted:
-                runner.give([claim], self.max_result_bytes, start_by)
+                runner.give([claim], self.max_result_bytes)
             elif error := starts.refused.get(claim):
                 self._fail_unstarted(claim, error)
             else:
                 self.finished([claim.end(Ending.UNSTARTED, time.monotonic())])
-        if len(starts.recorded) < len(reserved):
-            # A full key has taken back the claims of its other jobs.
-            self._poller.hear(Topic.CLAIMS)
 
     def _fail_unstarted(self, claim: Claim, error: str) -> None:
         """It spends a retry, or it would be claimed and refused for ever."""
@@ -313,6 +357,8 @@ class ClusterWorker:
         void = {claim for key, claim in unfinished.items() if key not in rows}
         cancelled = {claim for key, claim in unfinished.items() if rows.get(key)}
         self._unwanted = (self._unwanted & self.claims) | void | cancelled
+        if void or cancelled:
+            self._step_followers(now, may_go_on=False)
         for lane in self._pool.lanes_of(self):
             if void:
                 lane.drop(void, Ending.INTERRUPTED, "Its claim was taken away.", now)
@@ -334,6 +380,7 @@ class ClusterWorker:
             shapes = self._claimant.unfit_shapes | {c.job.shape for c in claims if c.ending == Ending.UNFIT}
             self._claimant = replace(self._claimant, unfit_shapes=shapes)
         self.jobs_run += not endings.issubset(Ending.NEVER_STARTED)
+        more_to_come = self._followers.finished(claims) or more_to_come
         self._outbox.add(claims, more_to_come=more_to_come)
 
     def has_news(self, claim: Claim) -> None:
@@ -350,3 +397,5 @@ class ClusterWorker:
     def _on_settled(self, claims: list[Claim], settlement: Settlement) -> None:
         self.claims.difference_update(claims)
         self._console.tell_outcomes(settlement)
+        for bucket in settlement.admitted:
+            self._hear_of_keyed_work(*bucket)

@@ -19,6 +19,7 @@ from tests.benchmarks.remote import current_driver
 from tests.benchmarks.revisions import tree_at
 from tests.benchmarks.workers import PATIENCE_SECONDS, BenchmarkError, Workers, tail
 from tests.support.postgres import PostgresServer
+from tests.support.proxy import Proxy
 
 POLL_SECONDS = 0.1
 
@@ -32,6 +33,7 @@ class Site:
         self.ledger = Ledger(folder / "ledger")
         self.numbered = range(0)
         self._workers = None
+        self._port = server.port
 
     def connect(self):
         return self.server.connect(self.database)
@@ -74,6 +76,16 @@ class Site:
         self.check_ran_once()
         if (stored := self._count_outcomes()) != len(self.numbered):
             raise BenchmarkError(f"{self.contender.name} stored {stored} outcomes for {len(self.numbered)} jobs.")
+
+    @contextlib.contextmanager
+    def proxied(self, delay: float = 0) -> Iterator[Proxy]:
+        """Processes that start meanwhile reach the database through a proxy, which counts and delays round trips."""
+        with Proxy(self.server.port, delay) as proxy:
+            self._port = proxy.port
+            try:
+                yield proxy
+            finally:
+                self._port = self.server.port
 
     def take_numbers(self, count: int) -> range:
         """Numbers for jobs that the caller is about to enqueue. Each must then run once."""
@@ -166,7 +178,7 @@ class Site:
         database = {
             "ENGINE": "django.db.backends.postgresql",
             "HOST": "127.0.0.1",
-            "PORT": self.server.port,
+            "PORT": self._port,
             "USER": "postgres",
             "NAME": self.database,
             "CONN_MAX_AGE": self.contender.conn_max_age,

@@ -20,9 +20,11 @@ from tests.faults.site import LEASE, REFUSED_LINE
 FINISHED = ("succeeded", "failed", "cancelled", "skipped")
 _QUERYING = ("storm.stuck", "storm.shared.queries")
 _NEVER_END = ("storm.hang", "storm.stuck")
-# A job begins at most this long after its start is recorded, so the starts of three periods may fall in this window.
+# A frozen job may reach its first line this long after it began, so three periods' starts may fall in this window.
 _START_DELAY = 1.5
 _RATE_WINDOW, _RATE_PERIODS = 3 - _START_DELAY, 3
+# The others may only have to wait for a core.
+_PROMPT_WINDOW = 0.5
 # Twice the longest time for which a fault holds a job's row or freezes its worker.
 LONGEST_ABSORBING = 2 * LONG
 
@@ -174,7 +176,7 @@ def _hot(evidence):
 
 
 def limits_held(evidence):
-    edges, starts = defaultdict(list), defaultdict(list)
+    edges, starts, prompt_starts = defaultdict(list), defaultdict(list), defaultdict(list)
     for row in evidence.rows:
         for run in evidence.runs_of(row.id):
             for key, limit in ((row.singleton_key, 1), (row.concurrency_key, row.concurrency_limit)):
@@ -182,17 +184,24 @@ def limits_held(evidence):
                     edges[key, limit] += [(run.began, 1, row.id), (run.last_seen + 1e-9, -1, row.id)]
             if row.rate_key:
                 starts[row.rate_key, row.rate_limit].append((run.began, row.id))
+                if not evidence.met_a_fault(run):
+                    prompt_starts[row.rate_key, row.rate_limit].append((run.began, row.id))
     for (key, limit), changes in edges.items():
         running = 0
         for _, change, pk in sorted(changes):
             running += change
             if change > 0 and running > limit:
                 yield pk, f"made {running} at once for the key {key}, whose limit is {limit}"
+    yield from _too_many_starts(starts, _RATE_WINDOW, _RATE_PERIODS)
+    yield from _too_many_starts(prompt_starts, _PROMPT_WINDOW, 1)
+
+
+def _too_many_starts(starts, window, periods):
     for (key, limit), times in starts.items():
         times.sort()
         for position, (at, pk) in enumerate(times):
-            if (within := bisect_right(times, (at + _RATE_WINDOW,)) - position) > limit * _RATE_PERIODS:
-                yield pk, f"was the first of {within} starts in {_RATE_WINDOW} s for the key {key}, at {limit}/s"
+            if (within := bisect_right(times, (at + window,)) - position) > limit * periods:
+                yield pk, f"was the first of {within} starts in {window} s for the key {key}, at {limit}/s"
 
 
 def dependants_waited(evidence):

@@ -1,5 +1,6 @@
 """The jobs of a storm. Each run writes its start and its end to the ledger, which is all that the audit trusts."""
 
+import asyncio
 import logging
 import os
 import subprocess
@@ -51,6 +52,13 @@ def work(context, seconds=0, failures=0, snoozes=0, gate=None, says=None):
             raise jobmaster.Snooze("100ms")
         if context.attempt <= failures:
             raise ValueError("as planned")
+    return {"run": run, "attempt": context.attempt}
+
+
+@job(name="storm.brief", shared=True, lane="brief", takes_context=True, retry_delay="50ms", timeout="2s")
+async def brief(context):
+    with on_record() as run:
+        await asyncio.sleep(0.005)
     return {"run": run, "attempt": context.attempt}
 
 

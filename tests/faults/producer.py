@@ -15,7 +15,7 @@ from django.db import DatabaseError, InterfaceError, connections, transaction
 from jobmaster import Priority
 from jobmaster.models import Job, Schedule
 from jobmaster.store.cluster import clusters
-from tests.faults.jobs import hang, mourn, reindex, stuck, tick, work
+from tests.faults.jobs import brief, hang, mourn, reindex, stuck, tick, work
 from tests.faults.sharing import enqueue_crowd
 from tests.faults.site import IN_USE, REFUSED_LINE
 from tests.lab.ledger import Ledger
@@ -42,6 +42,27 @@ def _limited(using, rng, size):
     return limited.enqueue_many([{"seconds": 0.03}] * 6)
 
 
+def _many_keys(using, rng, size):
+    """Short jobs, so that they are claimed ahead and follow each other in their slots."""
+    options = {"concurrency_limit": 1, "concurrency_key": "tenant {metadata[tenant]}", "timeout": "2s"}
+    ids = []
+    for tenant in rng.sample(range(100), 8):
+        keyed = using(work, **options, fair_key=f"{rng.randrange(3)}", metadata={"tenant": tenant})
+        ids += keyed.enqueue_many([()] * rng.choice([1, 2, 2, 20]))
+    return ids
+
+
+def _shared_and_limited(using, rng, size):
+    """Hundreds could begin at once. They share their slots with jobs that run alone."""
+    return using(brief, concurrency_limit=2, concurrency_key="2").enqueue_many([()] * 20)
+
+
+def _two_limits(using, rng, size):
+    """They share their rate with the bursts, and their slots with the limited jobs."""
+    both = using(work, concurrency_limit=2, concurrency_key="2", rate_limit="20/s", rate_key="rate", timeout="2s")
+    return both.enqueue_many([{"seconds": 0.01}] * 5)
+
+
 def _bursts(using, rng, size):
     return using(work, rate_limit="20/s", rate_key="rate").enqueue_many([()] * rng.choice([2, 2, 2, 2, 2, 2, 2, 70]))
 
@@ -59,6 +80,9 @@ KINDS = {
     "family": _family,
     "limited": _limited,
     "rated": _bursts,
+    "many keys": _many_keys,
+    "two limits": _two_limits,
+    "shared and limited": _shared_and_limited,
     "stuck": lambda using, rng, size: [using(stuck, concurrency_key="stuck").enqueue().pk],
     "refused": lambda using, rng, size: using(work).enqueue_many([{}, {"says": REFUSED_LINE}, {}]),
     "crowd": enqueue_crowd,

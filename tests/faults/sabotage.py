@@ -7,6 +7,7 @@ from jobmaster.models import Job
 from jobmaster.store.db.dialects import postgresql_attempts, postgresql_sessions
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import recover, settle, start, uniqueness
+from jobmaster.store.limits import checking
 from jobmaster.values.attempts import Ending
 from jobmaster.worker.database import refusals
 from jobmaster.worker.pool import shared_handle
@@ -49,7 +50,7 @@ match os.environ["LAB_DISABLED"]:
     case "recovery":
         _replace(recover, "recover", lambda cluster: 0)
     case "limits":
-        _replace(start, "_closed_gate", lambda *arguments: None)
+        _replace(checking, "_is_full", lambda *arguments: False)
     case "cancelling":
         _replace(postgresql_sessions, "start_cancelling", lambda raw: None)
         _replace(postgresql_sessions, "end_statements", lambda *arguments: None)

@@ -11,32 +11,23 @@ from jobmaster.models import Cluster, Job, Schedule
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db import clock
 from jobmaster.store.db.transactions import table
-from jobmaster.store.jobs import claim, recover, settle, start
+from jobmaster.store.jobs import claim, recover
 from jobmaster.store.schedules import firing
-from jobmaster.values.attempts import Ending
 from tests.lab import jobs
+from tests.store.jobs.steps import succeed, take
 from tests.store.rows import both_databases
 from tests.support.waiting import wait_for
 
 
 def test_a_newcomer_does_not_send_the_admitted_job_back_into_line(transactional_db):
     """Otherwise a steady stream of newcomers keeps the line from moving."""
-    cluster, limited = clusters.get(), jobs.echo.using(concurrency_limit=1)
-
-    def claim_all():
-        return claim.claim(
-            cluster, claim.Claimant(uuid4(), frozenset([jobs.echo.name])), "default", {Priority.MEDIUM: 9}, {}
-        ).claims
-
-    limited.enqueue_many([()] * 3)
-    (first,) = start.start(cluster, claim_all())
-    first.started_at = first.claimed_at
-    settle.settle(cluster, [first.end(Ending.SUCCEEDED, first.claimed_at)])
-    (admitted,) = claim_all()
+    limited = jobs.echo.using(concurrency_limit=1)
+    _, second, _ = limited.enqueue_many([()] * 3)
+    succeed(take())
     newcomers = limited.enqueue_many([()] * 2)
-    assert start.start(cluster, claim_all()[:1]) == []
+    (admitted,) = take()
     assert Job.objects.filter(pk__in=newcomers, status="blocked").count() == 2
-    assert start.start(cluster, [admitted]) == [admitted]
+    assert admitted.job.id == str(second)
 
 
 def test_an_occurrence_that_may_have_begun_unrecorded_is_not_superseded(transactional_db):

@@ -104,8 +104,9 @@ def test_the_audit_fails_without_recovery(site, tmp_path):
         assert ("everything_finished", "is still running") in failed_checks(storm, patience=2 * LEASE)
 
 
-def test_the_audit_fails_without_the_limit_check(site, tmp_path):
-    with Storm(site, tmp_path, seed=4, kinds=["limited"], cast=SMALL_CAST, disabled="limits") as storm:
+@pytest.mark.parametrize("kind", ["limited", "two limits", "shared and limited"])
+def test_the_audit_fails_without_the_limit_check(site, tmp_path, kind):
+    with Storm(site, tmp_path, seed=4, kinds=[kind], cast=SMALL_CAST, disabled="limits") as storm:
         wait_for(lambda: len(Ledger(tmp_path).entries("end")) >= 30)
         assert "limits_held" in dict(failed_checks(storm))
 

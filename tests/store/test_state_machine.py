@@ -1,6 +1,7 @@
 """Any order of what can happen to jobs, against a model of the rules in a few lines each."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
@@ -18,6 +19,7 @@ from jobmaster.store.cluster import clusters, workers
 from jobmaster.store.db import clock
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import claim, progress, promote, recover, settle, start
+from jobmaster.store.jobs.claim_keyed import claim_keyed
 from jobmaster.store.limits import waitlist
 from jobmaster.store.moves import deletion
 from jobmaster.values.attempts import Ending
@@ -32,13 +34,16 @@ ENDINGS = [
 # A job has any number of these.
 TRAITS = {
     "unique": {"unique_key": "key"},
-    "limited": {"concurrency_limit": 1},
-    "rated": {"rate_limit": f"2/{RATE_PERIOD}m"},
+    "limited": {"concurrency_limit": 1, "concurrency_key": "{metadata[slot]}"},
+    "rated": {"rate_limit": f"2/{RATE_PERIOD}m", "rate_key": "{metadata[rate]}"},
+    "fair": {"fair_key": "{value}"},
     "dependant": {},
 }
 FINISHED = ("succeeded", "failed", "cancelled")
 # Any index, to be taken modulo the number of things to choose from.
 some = st.integers(0, 11)
+# A job's concurrency, rate and fair keys. Most meet in the first.
+some_keys = st.tuples(*[st.sampled_from("aaabc")] * 3)
 some_traits = st.frozensets(st.sampled_from(list(TRAITS)))
 
 
@@ -58,6 +63,8 @@ class Expected:
     attempts: int = 0
     retries_used: int = 0
     cancel_requested: bool = False
+    slot: str = ""
+    rate: str = ""
     failures: list = field(default_factory=list)
 
     @property
@@ -71,7 +78,7 @@ class Store(RuleBasedStateMachine):
         for model in (Failure, Dependency, Job, Waitlist, RateUse, Worker):
             deletion.delete(table(model, "default"))
         self.cluster, self.jobs, self.claims = clusters.get(), {}, []
-        self.minute, self.rated_starts = 0, []
+        self.minute, self.rated_starts, self.served = 0, {}, [{}, {}]
         clock.set_ahead(timedelta(0), lambda: True)
         self.workers = [startup.describe_self(self.cluster, {"*": 1}, coordinates=False) for _ in range(2)]
         self.lease_ends = [0, 0]
@@ -91,10 +98,10 @@ class Store(RuleBasedStateMachine):
     def choose(self, items, index):
         return list(items)[index % len(items)]
 
-    @initialize(kinds=st.lists(some_traits, min_size=1, max_size=2), max_retries=st.integers(0, 1))
-    def begin_with_some_jobs(self, kinds, max_retries):
+    @initialize(kinds=st.lists(some_traits, min_size=1, max_size=2), max_retries=st.integers(0, 1), data=st.data())
+    def begin_with_some_jobs(self, kinds, max_retries, data):
         for traits in kinds * 3:
-            self.enqueue(traits, max_retries, 0, Priority.MEDIUM, len(self.jobs) - 1)
+            self.enqueue(traits, max_retries, 0, Priority.MEDIUM, len(self.jobs) - 1, data.draw(some_keys))
 
     @rule(
         traits=some_traits,
@@ -102,17 +109,21 @@ class Store(RuleBasedStateMachine):
         delay=st.sampled_from([0, 0, RETRY_DELAY, FAR]),
         priority=st.sampled_from([Priority.MEDIUM, Priority.HIGH]),
         index=some,
+        keys=some_keys,
     )
-    def enqueue(self, traits, max_retries, delay, priority, index):
+    def enqueue(self, traits, max_retries, delay, priority, index, keys):
         parent = self.choose(self.jobs, index) if "dependant" in traits and self.jobs else None
         times = {"run_after": f"{delay}m", "timeout": f"{TIMEOUT}m", "retry_delay": f"{RETRY_DELAY}m"}
         options = {name: value for trait in traits for name, value in TRAITS[trait].items()}
-        job = echo.using(max_retries=max_retries, priority=priority, depends_on=parent, **times, **options).enqueue()
+        options["metadata"] = dict(zip(["slot", "rate"], keys, strict=False))
+        job = echo.using(max_retries=max_retries, priority=priority, depends_on=parent, **times, **options).enqueue(
+            keys[2]
+        )
         if "unique" in traits and (absorbing := [pk for pk, other in self.jobs.items() if other.absorbs]):
             assert [str(job.pk)] == absorbing
             return
         assert str(job.pk) not in self.jobs
-        expected = Expected(traits, max_retries, self.minute + delay, self.jobs.get(parent))
+        expected = Expected(traits, max_retries, self.minute + delay, self.jobs.get(parent), **options["metadata"])
         self.jobs[str(job.pk)] = replace(expected, absorbs="unique" in traits, awaits_parent=bool(parent))
         self.review_dependants()
 
@@ -128,7 +139,11 @@ class Store(RuleBasedStateMachine):
     @rule(number=st.integers(0, 1), quota=st.integers(1, 4))
     def claim(self, number, quota):
         claimant = claim.Claimant(self.workers[number].pk, frozenset([echo.name]))
-        batch = claim.claim(self.cluster, claimant, "default", dict.fromkeys(Priority.values, quota), {})
+        quotas = dict.fromkeys(Priority.values, quota)
+        batch = claim.claim(self.cluster, claimant, "default", quotas, {})
+        keyed = claim_keyed(self.cluster, claimant, "default", quotas, self.served[number])
+        self.served[number] |= keyed.reached
+        batch.claims.extend(keyed.claims)
         ready = {pk for pk in self.having("waiting") if self.is_ready(self.jobs[pk])}
         assert {taken.job.id for taken in batch.claims} <= ready
         assert batch.claims or all(self.jobs[pk].has_a_limit for pk in ready)
@@ -139,6 +154,9 @@ class Store(RuleBasedStateMachine):
                 job.retries_used == job.max_retries,
             )
             job.state, job.claim, job.worker = "claimed", taken, number
+            job.started = self.minute
+            if "rated" in job.traits:
+                self.rated_starts[taken] = job.rate, self.minute
         self.claims += batch.claims
 
     def is_ready(self, job):
@@ -156,16 +174,10 @@ class Store(RuleBasedStateMachine):
             job = self.jobs[taken.job.id]
             if taken in started:
                 assert not job.cancel_requested
-                job.state, job.started, job.attempts = "running", self.minute, job.attempts + 1
+                job.state, job.attempts = "running", job.attempts + 1
                 job.absorbs = False
-                self.rated_starts += [self.minute] * ("rated" in job.traits)
             else:
-                assert job.cancel_requested or job.has_a_limit
-        # Who waits in line for a key is the store's choice, within the invariants.
-        still_claimed = set(map(str, Job.objects.filter(status="claimed").values_list("pk", flat=True)))
-        for job in (self.jobs[pk] for pk in self.having("claimed") if pk not in still_claimed):
-            assert job.has_a_limit and not job.cancel_requested
-            job.state, job.claim = "waiting", None
+                assert job.cancel_requested
 
     @precondition(lambda self: self.having("claimed", "running"))
     @rule(index=some, ending=st.sampled_from(ENDINGS))
@@ -179,6 +191,8 @@ class Store(RuleBasedStateMachine):
             ending = ending if job.state == "running" else Ending.UNSTARTED
         settlement = settle.settle(self.cluster, [self.ended(taken, ending)])
         assert (taken in settlement.stored, settlement.locked) == (job.claim is taken, [])
+        if ending == Ending.UNSTARTED:
+            self.rated_starts.pop(taken, None)
         if job.claim is taken:
             self.expect_ending(job, ending)
 
@@ -216,10 +230,16 @@ class Store(RuleBasedStateMachine):
     def stale_claims_change_nothing(self, index, ending):
         """Also beside a current claim with the same token, or of the same job."""
         before = list(Job.objects.order_by("pk").values())
-        stale = [self.ended(taken, ending) for taken in self.stale_claims()[-1 - index :]]
+        stale = [self.ended(replace(taken, permit=None), ending) for taken in self.stale_claims()[-1 - index :]]
         assert start.start(self.cluster, stale) == progress.store_news(self.cluster, stale) == []
         assert settle.settle(self.cluster, stale) == settle.Settlement()
         assert list(Job.objects.order_by("pk").values()) == before
+
+    def may_have_begun(self, job):
+        if job.state == "running":
+            return True
+        # Once it has been cancelled, its row no longer shows that a unique job would have been recorded first.
+        return not (job.claim.job.is_last_attempt or job.claim.job.recovered or job.absorbs)
 
     def expect_taken_back(self, job):
         self.expect_ending(job, Ending.LOST if job.state == "running" else Ending.UNSTARTED)
@@ -240,7 +260,7 @@ class Store(RuleBasedStateMachine):
             job
             for job in map(self.jobs.get, self.having("claimed", "running"))
             if self.lease_ends[job.worker] <= self.minute
-            and not ("limited" in job.traits and job.state == "running" and self.minute <= job.started + TIMEOUT)
+            and not ("limited" in job.traits and self.may_have_begun(job) and self.minute <= job.started + TIMEOUT)
         ]
         assert recover.recover(self.cluster) == len(orphans)
         for job in orphans:
@@ -299,8 +319,16 @@ class Store(RuleBasedStateMachine):
 
     @invariant()
     def no_limit_is_exceeded(self):
-        assert sum("limited" in self.jobs[pk].traits for pk in self.having("running")) <= 1
-        assert sum(self.minute - minute < RATE_PERIOD for minute in self.rated_starts) <= 2
+        holders = [self.jobs[pk] for pk in self.having("claimed", "running")]
+        slots = Counter(job.slot for job in holders if "limited" in job.traits)
+        starts = Counter(key for key, minute in self.rated_starts.values() if self.minute - minute < RATE_PERIOD)
+        assert max(slots.values(), default=0) <= 1
+        assert max(starts.values(), default=0) <= 2
+
+    @invariant()
+    def every_waitlist_is_watched(self):
+        blocked = Job.objects.filter(blocked_on__in=["concurrency", "rate"]).values_list("blocked_on", "blocked_key")
+        assert set(blocked) <= set(Waitlist.objects.values_list("kind", "key"))
 
 
 def test_the_store_follows_the_model(transactional_db, configure):

@@ -1,8 +1,9 @@
-"""A loopback TCP proxy that fails the way networks do: by silence, by a cut, or by losing one reply."""
+"""A loopback TCP proxy that fails the way networks do: by delay, by silence, by a cut, or by losing one reply."""
 
 import contextlib
 import socket
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -21,6 +22,7 @@ class _Link:
     silent: bool
     trap: _Trap | None = None  # set while the reply to a marked message is awaited
     reply: bytes = b""
+    was_answered: bool = True
 
     def cut(self) -> None:
         for end in filter(None, (self.client, self.server)):
@@ -37,7 +39,10 @@ def _receive(source: socket.socket):
 class Proxy:
     """Forwards .port to target_port, both on 127.0.0.1."""
 
-    def __init__(self, target_port: int):
+    def __init__(self, target_port: int, delay: float = 0):
+        """`delay` is added to each round trip."""
+        self.delay = delay
+        self.round_trips = 0
         self.target_port = target_port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -129,7 +134,11 @@ class Proxy:
                 marked = [trap for trap in self._traps if trap.marker in previous[-len(trap.marker) :][1:] + data]
                 if marked or link.reply:
                     link.trap, link.reply = next(iter(marked), None), b""
+                is_new, link.was_answered = link.was_answered, False
+                self.round_trips += is_new
             previous = data
+            if is_new and self.delay:
+                time.sleep(self.delay)
             with contextlib.suppress(OSError):
                 link.server.sendall(data)
         if not link.silent:
@@ -141,6 +150,7 @@ class Proxy:
         for data in _receive(link.server):
             if link.silent:
                 continue
+            link.was_answered = True
             if trap := self._spring_trap(link, data):
                 link.cut()
                 trap.sprung.set()

@@ -8,6 +8,7 @@ from uuid import uuid4
 from jobmaster.api import registry
 from jobmaster.store.cluster import clusters
 from jobmaster.store.jobs import claim as claiming
+from jobmaster.store.jobs.claim_keyed import claim_keyed
 from jobmaster.values.attempts import Assignment, Claim, Claimant, Ending
 from jobmaster.values.priority import Priority
 from jobmaster.values.sharing import RunnerKind
@@ -24,6 +25,7 @@ def made_up_claim(now, lane="default", priority=Priority.MEDIUM, **fields):
 def claim_all():
     claimant = Claimant(WORKER_ID, frozenset(registry.definitions))
     claims = claiming.claim(clusters.get(), claimant, "default", {Priority.MEDIUM: 10_000}, {}).claims
+    claims += claim_keyed(clusters.get(), claimant, "default", {Priority.MEDIUM: 10_000}, {}).claims
     for claim in claims:
         claim.started_at = time.monotonic()
     return claims
@@ -76,7 +78,7 @@ class Runner:
     def is_available(self):
         return not (self.is_reserved or self.is_dead or self.is_starting)
 
-    def give(self, claims, max_result_bytes, start_by=math.inf):
+    def give(self, claims, max_result_bytes):
         self.jobs += claims
 
     def finish(self, each_took=1.0):

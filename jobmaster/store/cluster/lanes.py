@@ -6,7 +6,7 @@ from typing import NamedTuple
 from django.db.models import QuerySet
 
 from jobmaster.exceptions import InvalidOption
-from jobmaster.models import Lane
+from jobmaster.models import Job, Lane
 from jobmaster.store.cluster import events
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import notifications
@@ -19,15 +19,26 @@ from jobmaster.values.text import clean_name
 class Bucket(NamedTuple):
     lane: str
     priority: int
+    # Jobs with keys are claimed apart from the rest.
+    is_keyed: bool
     # When its oldest job was or will be due, and when the first of those not yet due will be.
     first_at: datetime
     next_at: datetime | None
 
 
+def queued_in(cluster: ClusterConfig, bucket: Bucket) -> QuerySet[Job]:
+    """The oldest first."""
+    jobs = table(Job, cluster.database).filter(status=Job.Status.QUEUED, cluster=cluster.name)
+    jobs = jobs.filter(lane=bucket.lane, priority=bucket.priority).order_by("run_after")
+    return jobs.filter(turn__gt=0) if bucket.is_keyed else jobs.filter(turn=0)
+
+
 def survey(cluster: ClusterConfig, now: datetime, *, any_due_job: bool = False) -> list[Bucket]:
     """Every bucket with a queued job. With `any_due_job`, `first_at` only tells whether one is due: it is cheaper."""
     rows = portable_sql.survey_buckets(cluster.database, cluster.name, now, newest_first=any_due_job)
-    return [Bucket(lane, priority, first, later) for lane, priority, due, later in rows if (first := due or later)]
+    return [
+        Bucket(lane, level, keyed, first, later) for lane, level, keyed, due, later in rows if (first := due or later)
+    ]
 
 
 def paused(cluster: ClusterConfig) -> "QuerySet[Lane, str]":

@@ -24,6 +24,7 @@ _REMEMBERED_HINTS = 1000
 class Topic:
     DUE: Final = "due"  # a bucket has a job to claim
     RETURNED: Final = "returned"  # the same, and it may be ahead of jobs already claimed
+    KEYED: Final = "keyed"  # the same, and it has a key
     BUCKETS: Final = "buckets"  # when or whether something can be claimed has changed
     CLAIMS: Final = "claims"  # a claimed job was cancelled or released
     WORKERS: Final = "workers"

@@ -12,24 +12,44 @@ from django.db.models.functions import Cast
 from jobmaster.models import Job
 from jobmaster.store.cluster import lanes
 from jobmaster.store.cluster.clusters import ClusterConfig
-from jobmaster.store.db import clock, dialects
+from jobmaster.store.db import clock, dialects, job_rows, notifications
 from jobmaster.store.db.dialects import postgresql_jobs
 from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.job_columns import FIELDS, JSON_COLUMNS
+from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.transactions import atomic, skipping_locked, table
-from jobmaster.values.attempts import Assignment, Batch, Claim, Claimant, Place
+from jobmaster.store.limits import keys, waitlist
+from jobmaster.values.attempts import Assignment, Batch, Claim, Claimant, Permit, Place
+from jobmaster.values.turns import turn_of
 
 
 def claim(
     cluster: ClusterConfig, claimant: Claimant, lane: str, quotas: Mapping[int, int], after: Mapping[int, Place]
 ) -> Batch:
-    """Claim up to a quota of due jobs from each of a lane's buckets: highest priority first, then in order.
+    """Claim up to a quota of due jobs with no key from each of a lane's buckets: highest priority first, then in order.
 
     A search may start `after` a place, to skip index entries that an old snapshot keeps from being cleaned up.
     """
     if dialects.of(cluster.database).has_job_statements:
-        return postgresql_jobs.claim(cluster.database, cluster.name, claimant, lane, quotas, after, uuid4())
-    return claim_portably(cluster, claimant, lane, quotas, after)
+        batch = postgresql_jobs.claim(cluster.database, cluster.name, claimant, lane, quotas, after, uuid4())
+    else:
+        batch = claim_portably(cluster, claimant, lane, quotas, after)
+    if limited := [one for one in batch.claims if one.job.limited]:
+        _give_turns(cluster, limited)
+        return Batch([one for one in batch.claims if not one.job.limited], batch.reached)
+    return batch
+
+
+def _give_turns(cluster: ClusterConfig, claims: list[Claim]) -> None:
+    """A limited job that was stored with no `turn`, as by version 0.1, goes back to be claimed through its gates."""
+    db, queued = cluster.database, {"status": Job.Status.QUEUED, "claim": None}
+    with atomic(db):
+        jobs = list(still_claimed(db, claims).select_for_update(no_key=True).only("lane", "priority", *keys.FIELDS))
+        job_rows.update(db, {job.pk: queued | {"turn": turn_of(vars(job))} for job in jobs})
+        waitlist.remind(cluster, (gate for job in jobs for gate in keys.gates_of(job)))
+        for lane, priority in {(job.lane, job.priority) for job in jobs}:
+            for topic in (Topic.KEYED, Topic.DUE):
+                notifications.send(db, cluster.name, Hint(topic, lane, priority))
 
 
 def claim_portably(
@@ -39,7 +59,7 @@ def claim_portably(
     with atomic(db):
         now = clock.now(db)
         due = table(Job, db).filter(status=Job.Status.QUEUED, cluster=cluster.name, lane=lane, run_after__lte=now)
-        due = due.filter(fitting(claimant)).exclude(lane__in=lanes.paused(cluster))
+        due = due.filter(fitting(claimant), turn=0).exclude(lane__in=lanes.paused(cluster))
         ids, reached = [], {}
         for priority, quota in quotas.items():
             bucket = due.filter(priority=priority).order_by("run_after", "pk")
@@ -78,10 +98,12 @@ def claims_of(jobs: QuerySet[Job], now: datetime) -> list[Claim]:
             is_last_attempt=job.retries_used >= job.max_retries,
             waited=(now - max(job.run_after, job.created_at)).total_seconds(),
             limited=bool(job.singleton_key or job.concurrency_key or job.rate_key),
+            has_singleton_key=bool(job.singleton_key),
             may_share=job.max_retries > 0 and not job.runs_alone,
         )
         started_at = here - (now - job.started_at).total_seconds() if is_running else 0.0
-        claims.append(Claim(assignment, str(job.claim), job.lane, job.priority, here, started_at))
+        permit = Permit(keys.gates_of(job)) if assignment.limited else None
+        claims.append(Claim(assignment, str(job.claim), job.lane, job.priority, here, started_at, permit=permit))
     return claims
 
 

@@ -61,13 +61,13 @@ def _leaving(db: str, jobs: list[Job]) -> Iterator[None]:
         finish.review_after_commit(db, awaited)
     for name in configs.keys() & {job.cluster for job in jobs}:
         unfinished = [job for job in jobs if job.cluster == name and not job.is_finished]
-        waitlist.advance(configs[name], {gate for job in unfinished for gate in keys.gates_of(job)})
+        waitlist.advance_after_commit(configs[name], {gate for job in unfinished for gate in keys.gates_of(job)})
         if any(job.status in Job.ACTIVE for job in unfinished):
             notifications.send(db, name, Hint(Topic.CLAIMS))
 
 
 def _may_be_using_a_slot(cluster: ClusterConfig, job: Job) -> bool:
-    if job.status != Job.Status.RUNNING or not (job.singleton_key or job.concurrency_key):
+    if job.status not in Job.ACTIVE or not (job.singleton_key or job.concurrency_key):
         return False
     now = clock.now(cluster.database)
     return (job.slot_held_until or now) > now or job.worker_id in live_workers(cluster, now).values_list(

@@ -122,7 +122,7 @@ def checked(job: Job, changes: Values, now: datetime) -> Values:
     # One that has succeeded never runs again, so its arguments may be wiped.
     if columns.keys() & _CALL and job.status != Job.Status.SUCCEEDED:
         name, args, kwargs = (columns.get(name, getattr(job, name)) for name in _CALL)
-        if job.unique_key or {job.concurrency_key, job.rate_key} - {None, name}:
+        if job.unique_key or job.fair_key or {job.concurrency_key, job.rate_key} - {None, name}:
             raise InvalidTransition(f"Job {job.pk} has a key that was made for its call. {_ENQUEUE_ANEW}")
         spec = catalog.find_or_assume(name)
         if name != job.name:
@@ -133,7 +133,7 @@ def checked(job: Job, changes: Values, now: datetime) -> Values:
 
 def _refuse_keyed(spec: JobSpec) -> None:
     if spec.options.keys() & {*KEY_OPTIONS, "concurrency_limit", "rate_limit"}:
-        raise InvalidTransition(f"The job {spec.name} has a unique key or a limit, which only enqueue() applies.")
+        raise InvalidTransition(f"The job {spec.name} has a key or a limit, which only enqueue() applies.")
 
 
 def _changes_bucket(job: Job, columns: Values) -> bool:

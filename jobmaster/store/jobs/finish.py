@@ -1,6 +1,6 @@
 """The one place where jobs finish and attempts end, so that nothing which must follow can be forgotten.
 
-In the same transaction they are counted, their slots pass on and their failure handlers are enqueued. After the commit
+In the same transaction they are counted and their failure handlers are enqueued. After the commit
 their dependants are reviewed. A review is idempotent, and a coordinator's sweep makes up for a lost one.
 """
 
@@ -24,11 +24,10 @@ from jobmaster.store.db.paging import batches, values_by_id
 from jobmaster.store.db.transactions import BATCH, atomic, table
 from jobmaster.store.jobs import failure_handlers, links, waiting
 from jobmaster.store.jobs.progress import Timeline, store_lines
-from jobmaster.store.limits import keys, waitlist
 from jobmaster.values.attempts import Claim
 
 # What the caller must have loaded of a job whose attempt has ended.
-FIELDS = ("name", "on_failure", *keys.FIELDS)
+FIELDS = ("name", "on_failure")
 _OF_NO_MORE_USE = waiting.UNBLOCKED | {"claim": None, "absorbs_duplicates": False, "cancel_requested": False}
 
 
@@ -54,7 +53,6 @@ def end_attempts(cluster: ClusterConfig, ended: Sequence[Ended], now: datetime) 
     _follow_up(db, now, counts, [one.job.pk for one in ended if one.columns["status"] in Job.FINISHED])
     failed = [one.job for one in ended if one.columns["status"] == Job.Status.FAILED and one.job.on_failure]
     failure_handlers.enqueue_for(cluster, failed)
-    waitlist.advance(cluster, {gate for one in ended for gate in keys.gates_of(one.job) if gate.kind != keys.RATE})
 
 
 def succeed_plainly(cluster: ClusterConfig, claims: Sequence[Claim], timeline: Timeline) -> list[Claim]:

@@ -96,6 +96,7 @@ def _retry(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
         progress=None,
         overlap=None,
         unfit=False,
+        gates_passed=0,
         # It stays here, if it was on its way to an archive.
         move_id=None,
     )

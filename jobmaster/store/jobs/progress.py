@@ -12,6 +12,7 @@ from jobmaster.store.db.dialects import postgresql_attempts
 from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.transactions import BATCH, atomic, table
 from jobmaster.store.jobs.claim import lock_current
+from jobmaster.store.limits import waitlist
 from jobmaster.values import payload
 from jobmaster.values.attempts import Claim
 
@@ -69,6 +70,7 @@ def store_news(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
         else:
             had = _update_portably(db, claims, timeline)
         store_lines(cluster, had, timeline)
+        waitlist.pass_on(cluster, [claim for claim in had if claim.permit and claim.permit.rate_use])
     return list(had)
 
 

@@ -17,8 +17,10 @@ from jobmaster.values.options import KEY_OPTIONS, Options, clean_job_options, co
 from jobmaster.values.priority import Priority
 from jobmaster.values.spec import JobSpec
 from jobmaster.values.text import one_line
+from jobmaster.values.turns import turn_of
 
 NO_DELAY = timedelta(0)
+_TAKING_TURNS = ("concurrency_limit", "rate_limit", "fair_key")
 # A shorter secret may well be in a key by chance.
 _NO_COINCIDENCE = 12
 
@@ -29,10 +31,12 @@ def waiting_status(cluster: ClusterConfig, due_in: timedelta) -> str:
     return (Job.Status.HELD if is_held else Job.Status.QUEUED).value
 
 
-def hint_for(cluster: ClusterConfig, lane: str, priority: int, due_in: timedelta) -> Hint:
+def hint_for(cluster: ClusterConfig, lane: str, priority: int, due_in: timedelta, *, is_keyed: bool) -> Hint:
     if cluster.is_migrating:
         return Hint(Topic.HOUSEKEEPING)
-    return Hint(Topic.DUE, lane, int(priority)) if due_in <= NO_DELAY else Hint(Topic.BUCKETS)
+    return (
+        Hint(Topic.KEYED if is_keyed else Topic.DUE, lane, int(priority)) if due_in <= NO_DELAY else Hint(Topic.BUCKETS)
+    )
 
 
 def announced(name: str, options: Options) -> Options:
@@ -73,10 +77,13 @@ class Recipe:
         self._templates: dict[str, str] = {name: options[name] for name in KEY_OPTIONS if name in options}
         if self._templates:
             spec.check_keys(options)
+        self._is_keyed = not options.keys().isdisjoint(_TAKING_TURNS)
 
     @property
     def hint(self) -> Hint:
-        return hint_for(self.cluster, self.shared["lane"], self.shared["priority"], self.due_in)
+        return hint_for(
+            self.cluster, self.shared["lane"], self.shared["priority"], self.due_in, is_keyed=self._is_keyed
+        )
 
     def row(self, job_id: int, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Columns:
         if self.spec.secret_args:
@@ -97,6 +104,8 @@ class Recipe:
             if not 0 < len(key) <= bounds.KEY_LENGTH:
                 raise InvalidPayload(f"{name}: a key must be 1 to {bounds.KEY_LENGTH} characters long, not {len(key)}")
             row[name] = key
+        if self._is_keyed:
+            row["turn"] = turn_of(self.shared | row)
         return row
 
     def _refuse_secrets_in_keys(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

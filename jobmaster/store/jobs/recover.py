@@ -7,7 +7,7 @@ from functools import partial
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from jobmaster.models import Job
 from jobmaster.store.cluster import events
@@ -19,8 +19,17 @@ from jobmaster.store.db.transactions import BATCH, atomic, skipping_locked, tabl
 from jobmaster.store.jobs.claim import claims_of
 from jobmaster.store.jobs.progress import Timeline
 from jobmaster.store.jobs.settle import settle_portably
+from jobmaster.store.limits import waitlist
 from jobmaster.telemetry.failures import tell_failure
 from jobmaster.values.attempts import Ending, Outcome
+
+# These would have been recorded as running first.
+_NOT_BEGUN = Q(status=Job.Status.CLAIMED) & (
+    Q(retries_used__gte=F("max_retries"))
+    | Q(singleton_key__isnull=False)
+    | Q(recovered=True)
+    | Q(absorbs_duplicates=True)
+)
 
 
 def orphans(cluster: ClusterConfig, now: datetime) -> QuerySet[Job]:
@@ -32,7 +41,7 @@ def orphans(cluster: ClusterConfig, now: datetime) -> QuerySet[Job]:
 def recover(cluster: ClusterConfig) -> int:
     db = cluster.database
     now = clock.now(db)
-    expired = orphans(cluster, now).filter(Q(slot_held_until__isnull=True) | Q(slot_held_until__lte=now))
+    expired = orphans(cluster, now).filter(Q(slot_held_until__isnull=True) | Q(slot_held_until__lte=now) | _NOT_BEGUN)
     if not expired.exists():
         return 0
     with atomic(db):
@@ -60,3 +69,4 @@ def take_back(cluster: ClusterConfig, locked: Sequence[UUID], why: str) -> None:
         if claim.ending == Ending.LOST:
             tell = partial(tell_failure, claim.job, Outcome(Ending.LOST, error=why))
             transaction.on_commit(partial(tell, is_final=status == Job.Status.FAILED), using=db)
+    waitlist.pass_on(cluster, claims)

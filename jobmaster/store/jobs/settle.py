@@ -15,6 +15,7 @@ from jobmaster.store.db.transactions import atomic, skipping_locked, table
 from jobmaster.store.jobs import finish, transitions
 from jobmaster.store.jobs.claim import lock_current, still_claimed
 from jobmaster.store.jobs.progress import Timeline, news_columns, store_lines
+from jobmaster.store.limits import waitlist
 from jobmaster.values.attempts import Claim, Ending
 
 _FIELDS = (*transitions.FIELDS, *finish.FIELDS, "log_lines", "worker_id")
@@ -28,6 +29,8 @@ class Settlement:
     stored: dict[Claim, tuple[str, datetime | None]] = field(default_factory=dict)
     # Somebody holds these jobs' rows; say it again later. A claim in neither list was void.
     locked: list[Claim] = field(default_factory=list)
+    # Where jobs have been queued that waited for these claims' slots.
+    admitted: waitlist.Buckets = field(default_factory=set)
 
 
 def settle(cluster: ClusterConfig, claims: Sequence[Claim]) -> Settlement:
@@ -37,18 +40,19 @@ def settle(cluster: ClusterConfig, claims: Sequence[Claim]) -> Settlement:
         if dialects.of(db).has_job_statements and (plain := [claim for claim in claims if _is_plain_success(claim)]):
             stored = finish.succeed_plainly(cluster, plain, timeline)
             settlement.stored = dict.fromkeys(stored, (Job.Status.SUCCEEDED, None))
-        if unstarted := [claim for claim in claims if claim.ending == Ending.UNSTARTED and not claim.job.limited]:
+        if unstarted := [claim for claim in claims if claim.ending == Ending.UNSTARTED]:
             settlement.stored |= dict.fromkeys(_give_back(cluster, unstarted), (Job.Status.QUEUED, None))
         if rest := [claim for claim in claims if claim not in settlement.stored]:
             settlement.stored |= settle_portably(cluster, rest, timeline)
         if rest := [claim for claim in rest if claim not in settlement.stored]:
             ours = {(str(pk), str(token)) for pk, token in still_claimed(db, rest).values_list("pk", "claim")}
             settlement.locked = [claim for claim in rest if (claim.job.id, claim.token) in ours]
+        settlement.admitted = waitlist.pass_on(cluster, claims)
     return settlement
 
 
 def _is_plain_success(claim: Claim) -> bool:
-    return claim.ending == Ending.SUCCEEDED and not (claim.job.limited or claim.error)
+    return claim.ending == Ending.SUCCEEDED and not claim.error
 
 
 def _give_back(cluster: ClusterConfig, claims: list[Claim]) -> list[Claim]:
@@ -62,7 +66,9 @@ def _give_back(cluster: ClusterConfig, claims: list[Claim]) -> list[Claim]:
     }
     given = [claim for claim in claims if (claim.job.id, claim.token) in rows]
     if given:
-        among(table(Job, db), [claim.job.id for claim in given]).update(status=Job.Status.QUEUED, claim=None)
+        among(table(Job, db), [claim.job.id for claim in given]).update(
+            status=Job.Status.QUEUED, claim=None, slot_held_until=None
+        )
         notifications.send(db, cluster.name, Hint(Topic.BUCKETS))
     return given
 

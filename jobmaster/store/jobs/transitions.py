@@ -36,6 +36,8 @@ def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timelin
     def wait_until(moment: datetime, **more: object) -> Columns:
         # Even in a migrating cluster: what is in its buckets drains there.
         is_far = moment - timeline.now > cluster.transient_threshold
+        # With a new time it loses its place at its gates.
+        more |= {"gates_passed": 0} if moment != job.run_after else {}
         return changes | {"status": Status.HELD if is_far else Status.QUEUED, "run_after": moment} | more
 
     if ending == Ending.SUCCEEDED:

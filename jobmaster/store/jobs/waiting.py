@@ -13,7 +13,17 @@ from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs.recipes import hint_for, waiting_status
 
-FIELDS = ("cluster", "name", "status", "lane", "priority", "run_after", "blocked_on", "allow_failed_dependencies")
+FIELDS = (
+    "cluster",
+    "name",
+    "status",
+    "lane",
+    "priority",
+    "turn",
+    "run_after",
+    "blocked_on",
+    "allow_failed_dependencies",
+)
 UNBLOCKED = {"blocked_on": None, "blocked_key": ""}
 
 
@@ -25,7 +35,9 @@ def let_wait(db: str, jobs: Iterable[Job], now: datetime) -> None:
     for job in jobs:
         cluster = configs.get(job.cluster) or clusters.get(job.cluster)
         by_status.setdefault(waiting_status(cluster, job.run_after - now), []).append(job)
-        hints.add((job.cluster, hint_for(cluster, job.lane, job.priority, job.run_after - now)))
+        hints.add(
+            (job.cluster, hint_for(cluster, job.lane, job.priority, job.run_after - now, is_keyed=bool(job.turn)))
+        )
     for status, alike in by_status.items():
         among(table(Job, db), [job.pk for job in alike]).update(status=status, **UNBLOCKED)
     for name, hint in hints:

@@ -1,133 +1,202 @@
-"""The waitlist behind a full limit.
+"""The jobs that are blocked behind gates. They are let back into their buckets as room appears.
 
-Every due job of a full key is blocked, out of the way of claims. They are let back into the buckets as room appears: by
-priority, then in order. Whoever changes a waitlist holds its gate's lock.
+They go by priority. Within one, fair keys take turns, and each key's jobs go in order.
 """
 
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from itertools import takewhile
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import F, Value
+from django.db.models.functions import Least
 
-from jobmaster.models import Job, Schedule, Waitlist
-from jobmaster.store.cluster import lanes
+from jobmaster.models import Job, Waitlist
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.cluster.workers import live_workers
 from jobmaster.store.db import clock, notifications
+from jobmaster.store.db.dialects import gates as gate_sql
+from jobmaster.store.db.dialects import keyed_jobs
+from jobmaster.store.db.dialects.by_key import among
+from jobmaster.store.db.dialects.for_each import Query, keep_to_indexes
+from jobmaster.store.db.dialects.gates import Front, Watch
+from jobmaster.store.db.dialects.keyed_jobs import Candidate
 from jobmaster.store.db.notifications import Hint, Topic
-from jobmaster.store.db.transactions import BATCH, atomic, is_own_transaction, skipping_locked, table
-from jobmaster.store.limits import keys
-from jobmaster.store.limits.keys import Gate
+from jobmaster.store.db.paging import batches
+from jobmaster.store.db.transactions import BATCH, atomic, is_own_transaction, table
+from jobmaster.store.limits import keys, rates
+from jobmaster.values.attempts import Claim, Gate
 
-_ORDER = ("-priority", "run_after", "pk")
-_BLOCK_AT_ONCE = 5000
-_WAITLISTS_AT_ONCE = 100
-# A waitlist advances when a job of its key ends. Looking again covers the rest, such as a cancellation.
-_LOOK_AGAIN = timedelta(seconds=2)
-_FITS_NO_WORKER = Q(unfit=True)
+_WAITLISTS_AT_ONCE = 200
+_MOST_ADMITTED_AT_ONCE = 4 * BATCH
+# The longer a waitlist has stood still, the less often it is looked at.
+_SOONEST_LOOK, _LATEST_LOOK, _SHARE_OF_THE_WAIT = timedelta(seconds=2), timedelta(minutes=1), 0.25
+# A coordinator admits a job this long before its rate opens, so that a worker is ready to claim it then.
+LEAD, _NO_LEAD = timedelta(milliseconds=30), timedelta(0)
+# A coordinator finds a later opening by polling.
+_WORTH_A_HINT = timedelta(seconds=10)
 
-
-def rank(job: Job) -> tuple[int, datetime, int]:
-    return -job.priority, job.run_after, job.pk.int
-
-
-def _waiting(cluster: ClusterConfig, gate: Gate) -> QuerySet[Job]:
-    blocked = table(Job, cluster.database).filter(**gate.blocks, cluster=cluster.name)
-    return blocked.order_by(*_ORDER).only("name", "lane", "priority", "run_after", *keys.FIELDS)
+# Lanes and priorities.
+Buckets = set[tuple[str, int]]
 
 
-def _on_their_way(cluster: ClusterConfig, gate: Gate, now: datetime) -> QuerySet[Job]:
-    statuses = [Job.Status.QUEUED, Job.Status.CLAIMED]
-    return keys.unfinished(cluster, gate).filter(status__in=statuses, run_after__lte=now).exclude(_FITS_NO_WORKER)
+def block(db: str, jobs: Mapping[str, Gate]) -> None:
+    """The caller holds the rows' and the gates' locks, and goes on to `admit` with these gates as new."""
+    for passed, kind in enumerate(keys.KINDS):
+        if ids := [pk for pk, gate in jobs.items() if gate.kind == kind]:
+            among(table(Job, db), ids).update(
+                status=Job.Status.BLOCKED,
+                blocked_on=kind,
+                blocked_key=F(f"{kind}_key"),
+                gates_passed=Least("gates_passed", Value(passed)),
+            )
 
 
-def _runnable(cluster: ClusterConfig, now: datetime) -> Q:
-    """What somebody could run now. A job in a paused or unserved lane, or of an unknown name, holds up no other."""
-    workers = live_workers(cluster, now).filter(runs_jobs=True).values_list("lanes", "job_names")
-    served = Q()
-    for lane_names, job_names in {(tuple(lane_names), tuple(job_names)) for lane_names, job_names in workers}:
-        served |= Q(name__in=job_names) & (Q() if "*" in lane_names else Q(lane__in=lane_names))
-    return served & ~Q(lane__in=lanes.paused(cluster))
-
-
-def head(cluster: ClusterConfig, gate: Gate, now: datetime, *, before: Job) -> Job | None:
-    """The job to which all behind it must yield. None if the whole waitlist is behind `before`."""
-    waiting = _waiting(cluster, gate)
-    first = waiting.first()
-    return waiting.filter(_runnable(cluster, now)).first() if first and rank(first) < rank(before) else None
-
-
-def block_backlog(cluster: ClusterConfig, gate: Gate, now: datetime, behind: Job | None = None) -> None:
-    """Put the key's due jobs on its waitlist. Claimed ones too: they cannot have started, and would jump the others.
-
-    While there is room, pass the waitlist's head as `behind`, or each newcomer would send back the jobs just admitted.
-    """
-    backlog = _on_their_way(cluster, gate, now).filter(cancel_requested=False)
-    if behind:
-        later = Q(run_after__gt=behind.run_after) | Q(run_after=behind.run_after, pk__gt=behind.pk)
-        backlog = backlog.filter(Q(priority__lt=behind.priority) | Q(later, priority=behind.priority))
-    if gate.kind == keys.SINGLETON:
-        # These are skipped, not blocked, if the key is still held when their turn comes.
-        backlog = backlog.exclude(overlap=Schedule.Overlap.SKIP, attempts=0)
-    table(Job, cluster.database).filter(pk__in=skipping_locked(backlog).values("pk")[:_BLOCK_AT_ONCE]).update(
-        **gate.blocks, claim=None
-    )
-
-
-def admit(cluster: ClusterConfig, gate: Gate, now: datetime) -> None:
-    """Queue as many of the waitlist as there is room for."""
-    db, waiting = cluster.database, _waiting(cluster, gate)
-    row = Waitlist(cluster=cluster.name, kind=gate.kind, key=gate.key, check_at=now + _LOOK_AGAIN)
-    if not (first := waiting.first()):
-        table(Waitlist, db).filter(cluster=row.cluster, **gate._asdict()).delete()
-        return
-    runnable = _runnable(cluster, now)
-    # If nobody can run any of them, the first goes to its bucket all the same, where health sees it.
-    first, counted = (able, runnable) if (able := waiting.filter(runnable).first()) else (first, Q())
-    if (room := gate.limit_of(first) - keys.usage(cluster, gate, now)) > 0:
-        room -= _on_their_way(cluster, gate, now).filter(counted)[:room].count()
-    if room > 0:
-        admitted = list(skipping_locked(waiting.filter(counted))[: min(room, BATCH)])
-        table(Job, db).filter(pk__in=[job.pk for job in admitted]).update(
-            status=Job.Status.QUEUED, blocked_on=None, blocked_key=""
-        )
-        for lane, priority in {(job.lane, job.priority) for job in admitted}:
-            notifications.send(db, cluster.name, Hint(Topic.RETURNED, lane, priority))
-    if gate.kind == keys.RATE:
-        row.check_at = min(row.check_at, keys.next_expiry(cluster, gate, now) or row.check_at)
+def remind(cluster: ClusterConfig, gates: Iterable[Gate]) -> None:
+    """Have a coordinator look at these gates. It takes no lock, so any transaction may do it."""
+    if gates := set(gates):
+        db = cluster.database
+        now = clock.now(db)
+        rows = [Waitlist(cluster=cluster.name, kind=kind, key=key, check_at=now) for kind, key in gates]
+        table(Waitlist, db).bulk_create(rows, batch_size=BATCH)
         notifications.send(db, cluster.name, Hint(Topic.WAITLISTS))
-    table(Waitlist, db).bulk_create(
-        [row], update_conflicts=True, unique_fields=["cluster", "kind", "key"], update_fields=["check_at"]
-    )
 
 
-def advance(cluster: ClusterConfig, gates: Collection[Gate]) -> None:
-    """Lock the gates and admit. The caller's own transaction may last, so then it is done after the commit."""
+def advance_after_commit(cluster: ClusterConfig, gates: Collection[Gate]) -> None:
+    """For a transaction that may last. The reminder covers a crash just after its commit."""
 
-    def lock_and_admit() -> None:
-        keys.lock(cluster, gates)
-        now = clock.now(cluster.database)
-        for gate in gates:
-            admit(cluster, gate, now)
+    def advance() -> None:
+        _advance(cluster, gates)
 
-    def on_its_own() -> None:
-        with atomic(cluster.database):
-            lock_and_admit()
-
-    if gates and is_own_transaction(cluster.database):
-        lock_and_admit()
-    elif gates:
-        transaction.on_commit(on_its_own, using=cluster.database, robust=True)
+    if gates:
+        remind(cluster, gates)
+        transaction.on_commit(advance, using=cluster.database, robust=True)
 
 
-def _advance_now(cluster: ClusterConfig, gate: Gate) -> None:
-    """A coordinator must hear of a failure, to report it and to wait before it tries again."""
-    with atomic(cluster.database):
-        advance(cluster, [gate])
+def pass_on(cluster: ClusterConfig, claims: Sequence[Claim]) -> Buckets:
+    """Give others the room that these claims have left. Call it last in the transaction that has ended them."""
+    db, gates = cluster.database, {gate for claim in claims if claim.permit for gate in claim.permit.gates}
+    if not gates:
+        return set()
+    is_own, before = is_own_transaction(db), time.monotonic()
+    now = keep_to_indexes(db, is_own_transaction=is_own)
+    rates.count_from_real_starts(db, claims, now, before)
+    if not is_own:
+        advance_after_commit(cluster, gates)
+        return set()
+    keys.lock(cluster, gates)
+    return admit(cluster, gates, now)
 
 
-def advance_due(cluster: ClusterConfig, *, every_one: bool = False) -> float | None:
+def admit(
+    cluster: ClusterConfig,
+    gates: Collection[Gate],
+    now: datetime,
+    *,
+    new: Collection[Gate] = (),
+    lead: timedelta = _NO_LEAD,
+) -> Buckets:
+    """Queue as many as there is room for. The caller holds the locks, and has just blocked jobs at the `new` gates."""
+    db = cluster.database
+    query = keyed_jobs.query(db, cluster.name, now, lead=lead)
+    watches: dict[Gate, list[Watch]] = {gate: [] for gate in new} | gate_sql.watches(query, list(gates))
+    if not watches:
+        return set()
+    served = {gate: _last_served(own) for gate, own in watches.items()}
+    fronts: dict[Gate, Front] = {}
+    admitted: dict[Gate, list[Candidate]] = {}
+    # If nobody can run any of a gate's jobs, the first go to their buckets all the same, where health sees them.
+    for condition in (*_runnable(cluster, query, now), "true"):
+        found = gate_sql.fronts(query, [gate for gate in watches if gate not in fronts], condition)
+        fronts |= found
+        admitted |= _with_room(query, found, served, condition)
+    for passed, kind in enumerate(keys.KINDS, 1):
+        if ids := [job.id for gate, jobs in admitted.items() if gate.kind == kind for job in jobs]:
+            among(table(Job, db), ids).update(
+                status=Job.Status.QUEUED, blocked_on=None, blocked_key="", gates_passed=passed
+            )
+    rows = [_next_look(cluster, gate, front, watches[gate], admitted.get(gate), now) for gate, front in fronts.items()]
+    for row in rows:
+        # Openings that come thick and fast are dealt with together.
+        row.check_at = max(row.check_at, now + lead / 2) if row.check_at != now else now
+    among(table(Waitlist, db), [watch.id for own in watches.values() for watch in own]).delete()
+    table(Waitlist, db).bulk_create(rows, batch_size=BATCH)
+    if any(row.check_at == now or (row.kind == keys.RATE and row.check_at < now + _WORTH_A_HINT) for row in rows):
+        notifications.send(db, cluster.name, Hint(Topic.WAITLISTS))
+    buckets = {(job.lane, job.priority) for jobs in admitted.values() for job in jobs}
+    for lane, priority in buckets:
+        notifications.send(db, cluster.name, Hint(Topic.KEYED, lane, priority))
+    return buckets
+
+
+def _last_served(watches: list[Watch]) -> str:
+    return next((watch.last_served for watch in watches if watch.still_since), "")
+
+
+def _runnable(cluster: ClusterConfig, query: Query, now: datetime) -> list[str]:
+    """The condition that somebody could run a job now, if there is anybody."""
+    workers = live_workers(cluster, now).filter(runs_jobs=True).values_list("lanes", "job_names")
+    kinds = {(tuple(lanes), tuple(names)) for lanes, names in workers}
+    return [keyed_jobs.served(query, kinds)] if kinds else []
+
+
+def _with_room(
+    query: Query, fronts: Mapping[Gate, Front], served: Mapping[Gate, str], condition: str
+) -> dict[Gate, list[Candidate]]:
+    """Each job is held to its own limit, and those behind it wait with it."""
+    taken = {gate: front.used + front.on_their_way for gate, front in fronts.items()}
+    roomy = [gate for gate, front in fronts.items() if taken[gate] < front.limit]
+    share = max(1, _MOST_ADMITTED_AT_ONCE // (len(roomy) or 1))
+    # One more than there is room for, whose limit may be higher.
+    most = {gate: min(fronts[gate].limit - taken[gate] + 1, share) for gate in roomy}
+    searches = [{**g._asdict(), "priority": fronts[g].priority, "after": served[g], "most": most[g]} for g in roomy]
+    admitted: dict[Gate, list[Candidate]] = {}
+    for gate, turns in zip(roomy, keyed_jobs.take_turns(query, keyed_jobs.blocked(condition), searches), strict=True):
+        for used, job in enumerate(turns.jobs, taken[gate]):
+            if used >= keys.limit_at(gate, job):
+                break
+            admitted.setdefault(gate, []).append(job)
+    return admitted
+
+
+def _next_look(
+    cluster: ClusterConfig, gate: Gate, front: Front, old: list[Watch], admitted: list[Candidate] | None, now: datetime
+) -> Waitlist:
+    row = Waitlist(cluster=cluster.name, kind=gate.kind, key=gate.key, last_served=_last_served(old))
+    if admitted:
+        row.last_served = admitted[-1].fair_key
+    row.still_since = now if admitted else next((watch.still_since for watch in old if watch.still_since), now)
+    if admitted and front.used + front.on_their_way + len(admitted) < keys.limit_at(gate, admitted[-1]):
+        # There is room for the next priority, or the next batch.
+        row.check_at = now
+    elif front.opens_at and front.used >= front.limit:
+        row.check_at = front.opens_at - LEAD
+    else:
+        pause = min(max((now - row.still_since) * _SHARE_OF_THE_WAIT, _SOONEST_LOOK), _LATEST_LOOK)
+        row.check_at = min(now + pause, front.opens_at - LEAD) if front.opens_at else now + pause
+    return row
+
+
+def next_in_line(
+    cluster: ClusterConfig, query: Query, priorities: Mapping[Gate, int], most: int, wanted: str
+) -> dict[Gate, list[Candidate]]:
+    """The jobs that each gate would admit next, for as long as they are `wanted` and have the given priority."""
+    gates = list(priorities)
+    watches, (_, heads) = gate_sql.watches(query, gates), gate_sql.use_and_heads(query, gates)
+    gates = [gate for gate in gates if gate in heads and heads[gate].priority == priorities[gate]]
+    served = {gate: _last_served(watches.get(gate, [])) for gate in gates}
+    searches = [{**g._asdict(), "priority": priorities[g], "after": served[g], "most": most} for g in gates]
+    turns = keyed_jobs.take_turns(query, keyed_jobs.blocked("true"), searches, wanted)
+    found = {g: list(takewhile(lambda job: job.is_wanted, own.jobs)) for g, own in zip(gates, turns, strict=True)}
+    for gate, jobs in found.items():
+        if jobs and jobs[-1].fair_key != served[gate]:
+            own = [watch.id for watch in watches.get(gate, [])]
+            table(Waitlist, cluster.database).filter(pk__in=own).update(last_served=jobs[-1].fair_key)
+    return found
+
+
+def advance_due(cluster: ClusterConfig, *, every_one: bool = False, lead: timedelta = _NO_LEAD) -> float | None:
     """Look at the waitlists whose time has come. Returns the seconds until the next one's."""
     db = cluster.database
     waitlists = table(Waitlist, db).filter(cluster=cluster.name).order_by("check_at")
@@ -138,25 +207,13 @@ def advance_due(cluster: ClusterConfig, *, every_one: bool = False) -> float | N
     if first > now and not every_one:
         return (first - now).total_seconds()
     due = waitlists if every_one else waitlists.filter(check_at__lte=now)[:_WAITLISTS_AT_ONCE]
-    for kind, key in due.values_list("kind", "key"):
-        _advance_now(cluster, Gate(kind, key))
+    _advance(cluster, {Gate(*row) for row in due.values_list("kind", "key")}, lead)
     return 0
 
 
-def find_unwatched(cluster: ClusterConfig, after: Gate | None) -> Gate | None:
-    """Advance those that have no row, as when a process died just after its commit. Returns where to go on."""
+def _advance(cluster: ClusterConfig, gates: Collection[Gate], lead: timedelta = _NO_LEAD) -> None:
     db = cluster.database
-    blocked = table(Job, db).filter(status=Job.Status.BLOCKED, cluster=cluster.name).order_by("blocked_key")
-    kinds = iter(keys.KINDS[keys.KINDS.index(after.kind) if after else 0 :])
-    gate = Gate(next(kinds), after.key if after else "")
-    for _ in range(_WAITLISTS_AT_ONCE):
-        later = blocked.filter(blocked_on=gate.kind, blocked_key__gt=gate.key)
-        if key := later.values_list("blocked_key", flat=True).first():
-            gate = Gate(gate.kind, key)
-            if not table(Waitlist, db).filter(cluster=cluster.name, **gate._asdict()).exists():
-                _advance_now(cluster, gate)
-        elif kind := next(kinds, None):
-            gate = Gate(kind, "")
-        else:
-            return None
-    return gate
+    for some in batches(gates, _WAITLISTS_AT_ONCE):
+        with atomic(db):
+            keys.lock(cluster, some)
+            admit(cluster, some, keep_to_indexes(db, is_own_transaction=is_own_transaction(db)), lead=lead)

@@ -17,15 +17,17 @@ from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.paging import batches
 from jobmaster.store.db.transactions import skipping_locked, table
 from jobmaster.store.jobs import finish, waiting
+from jobmaster.store.jobs.claim_keyed import KEY_IS_HELD
 from jobmaster.store.jobs.recipes import NO_DELAY, Recipe, announced, hint_for
-from jobmaster.store.jobs.start import KEY_IS_HELD
 from jobmaster.store.limits import waitlist
-from jobmaster.store.limits.keys import SINGLETON, Gate
+from jobmaster.store.limits.keys import SINGLETON
 from jobmaster.store.schedules.timings import zone_of
 from jobmaster.values import payload
+from jobmaster.values.attempts import Gate
 from jobmaster.values.ids import new_id_block
 from jobmaster.values.options import KEY_OPTIONS, Options, clean_job_options, merge, refuse_endless_hold
 from jobmaster.values.spec import ANY_ARGUMENTS, JobSpec
+from jobmaster.values.turns import turn_of
 
 CRON_LANE = "cron"
 _OWN_OPTIONS = ("priority", "timeout", "max_retries", "retry_delay")
@@ -54,7 +56,8 @@ def template(cluster: ClusterConfig, schedule: Schedule, spec: JobSpec) -> Colum
     if schedule.monitor:
         timing = {"cron": schedule.cron, "every": schedule.every, "retries": recipe.shared["max_retries"]}
         row["telemetry"] = json.dumps({"monitor": {"name": schedule.name, **timing}})
-    return recipe.shared | row | {"schedule_id": schedule.pk.hex, "singleton_key": key, "scheduled_zone": zone}
+    columns = recipe.shared | row | {"schedule_id": schedule.pk.hex, "singleton_key": key, "scheduled_zone": zone}
+    return columns | {"turn": turn_of(columns)}
 
 
 class _Due(NamedTuple):
@@ -121,13 +124,13 @@ class Occurrences:
         self._insert(self._records + rows)
 
     def _keys_in_use(self) -> tuple[set[str], set[str]]:
-        """The singleton keys that unfinished jobs have, and those that running jobs hold."""
+        """The singleton keys that unfinished jobs have, and those that are held."""
         keys = {due.rows[0]["singleton_key"] for due in self._due} - {None}
         unfinished = table(Job, self._cluster.database).filter(
             cluster=self._cluster.name, singleton_key__in=keys, finished_at__isnull=True
         )
         found = list(unfinished.values_list("singleton_key", "status").distinct())
-        return {str(key) for key, _ in found}, {str(key) for key, status in found if status == Job.Status.RUNNING}
+        return {str(key) for key, _ in found}, {str(key) for key, status in found if status in Job.ACTIVE}
 
     def _supersede(self, series: list[list[Columns]]) -> None:
         """The newest occurrence of each schedule takes the place of those that have never started."""
@@ -139,7 +142,7 @@ class Occurrences:
         unstarted = table(Job, db).filter(
             schedule_id__in=newest, overlap__isnull=False, finished_at__isnull=True, attempts=0, status__in=Job.WAITING
         )
-        # A recovered job may have begun unrecorded, unless it has a key.
+        # A recovered job may have begun unrecorded, unless it has a singleton key.
         unstarted = unstarted.exclude(recovered=True, singleton_key__isnull=True)
         reasons = {}
         for job in skipping_locked(unstarted).only("schedule", *waiting.FIELDS):
@@ -153,7 +156,13 @@ class Occurrences:
         """Jobs that must all run go through their key's waitlist, which holds for any number of workers."""
         for row in rows:
             if row["overlap"] is None and row["singleton_key"] in in_use:
-                row |= Gate(SINGLETON, row["singleton_key"]).blocks
+                row |= {
+                    "status": Job.Status.BLOCKED.value,
+                    "blocked_on": SINGLETON,
+                    "blocked_key": row["singleton_key"],
+                }
+            elif row["overlap"] is None:
+                row["gates_passed"] = 1
             in_use.add(row["singleton_key"])
 
     def _insert(self, rows: list[Columns]) -> None:
@@ -170,9 +179,9 @@ class Occurrences:
             if row["id"] in self._skipped
         }
         finish.without_running(db, skipped, Job.Status.SKIPPED, self._now)
-        waitlist.advance(cluster, {Gate(SINGLETON, row["blocked_key"]) for row in rows if "blocked_key" in row})
-        for lane, priority in {(row["lane"], row["priority"]) for row in rows}:
-            notifications.send(db, cluster.name, hint_for(cluster, lane, priority, NO_DELAY))
+        waitlist.remind(cluster, {Gate(SINGLETON, row["blocked_key"]) for row in rows if "blocked_key" in row})
+        for lane, priority, is_keyed in {(row["lane"], row["priority"], bool(row["turn"])) for row in rows}:
+            notifications.send(db, cluster.name, hint_for(cluster, lane, priority, NO_DELAY, is_keyed=is_keyed))
 
 
 def _superseded_by(row: Columns) -> str:

@@ -22,10 +22,11 @@ from jobmaster.store.db.paging import Walk, by_id
 from jobmaster.store.db.transactions import BATCH, atomic, lock_names, skipping_locked, table
 from jobmaster.store.jobs import uniqueness
 from jobmaster.store.limits import keys
-from jobmaster.store.limits.keys import KINDS, RATE, SINGLETON, Gate, gates_of
+from jobmaster.store.limits.keys import KINDS, RATE, SINGLETON, gates_of
 from jobmaster.store.moves import deletion, protocol
 from jobmaster.store.moves.protocol import MOVE_BATCH, MoveFailed
 from jobmaster.store.schedules import from_code, occurrences
+from jobmaster.values.attempts import Gate
 
 _MOST_COUNTED = 100_000
 # Jobs due within this time are forwarded beside the later ones, and not behind them.

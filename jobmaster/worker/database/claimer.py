@@ -6,13 +6,13 @@ a backlog, or while the bucket is slow to search. A job may turn up before that 
 within a share of the time.
 """
 
-import math
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from uuid import UUID
 
-from jobmaster.values.attempts import Batch, Place
+from jobmaster.values.attempts import Batch, KeyedBatch, Place
+from jobmaster.worker.database.keyed_claimer import KeyedClaimer
 from jobmaster.worker.database.poller import ClockReading
 from jobmaster.worker.database.shares import Shares
 
@@ -45,6 +45,7 @@ class Claimer:
     def __init__(self) -> None:
         # The priorities that are worth a search now.
         self.due: set[int] = set()
+        self.keyed = KeyedClaimer()
         self.is_claiming = False
         self._buckets: defaultdict[int, _Bucket] = defaultdict(_Bucket)
         self._shares = Shares()
@@ -53,6 +54,10 @@ class Claimer:
         # Priorities that were heard of while a claim was under way, which that claim may not have seen.
         self._heard: set[int] = set()
         self._began_at = 0.0
+
+    @property
+    def has_due_work(self) -> bool:
+        return bool(self.due or self.keyed.due)
 
     def hear(self, priority: int, *, from_the_start: bool) -> None:
         self.due.add(priority)
@@ -63,17 +68,21 @@ class Claimer:
         """Make due each bucket that has waited long enough to be rewound. Returns when the next will have."""
         waiting = {key: one for key, one in self._buckets.items() if one.needs_rewinding and key not in self.due}
         self.due.update(key for key, bucket in waiting.items() if now >= bucket.may_rewind_at)
-        return min((one.may_rewind_at for one in waiting.values() if now < one.may_rewind_at), default=math.inf)
+        return min([self.keyed.wake(now), *(one.may_rewind_at for one in waiting.values() if now < one.may_rewind_at)])
 
     def hurry(self) -> None:
         """Let each bucket be rewound at once."""
         for bucket in self._buckets.values():
             bucket.may_rewind_at = 0
+        self.keyed.hurry()
 
     def begin_claim(self, count: int) -> tuple[dict[int, int], dict[int, Place]]:
-        """The quotas, and where each search may start."""
+        """The quotas of jobs with no key, and where each search may start. `keyed` has the rest."""
         self.is_claiming, self._began_at = True, time.monotonic()
-        self._quotas, self._after = self._shares.divide(self.due, count), {}
+        self._quotas, self._after = (
+            self.keyed.take_share(self._shares.divide(self.due | self.keyed.due, count), self.due),
+            {},
+        )
         self._heard.clear()
         for priority in self._quotas:
             bucket = self._buckets[priority]
@@ -87,6 +96,12 @@ class Claimer:
         self.is_claiming = False
         for priority in self._quotas:
             self._buckets[priority].needs_rewinding = True
+
+    def end_keyed_claim(self, batch: KeyedBatch, took: float, reading: ClockReading | None) -> None:
+        counts = Counter([claim.priority for claim in batch.claims])
+        for priority, quota in self.keyed.quotas.items():
+            self._shares.refund(priority, quota - counts[priority])
+        self.keyed.end_claim(batch, took, reading.round_trip if reading else 0)
 
     def end_claim(self, batch: Batch, took: float, reading: ClockReading | None) -> None:
         self.is_claiming, now = False, time.monotonic()

@@ -36,6 +36,8 @@ class News:
 
     def step(self, now: float, running: list[Claim]) -> float:
         """Returns when to call again."""
+        if any(_holds_up_a_rate(c) and c not in self._told_at and c not in self._waiting for c in running):
+            self._look_at = now
         if now >= self._look_at and (running or self._waiting or self._told_at):
             self._look_at = now + _LOOK_INTERVAL
             if claims := self._take_due(now, running):
@@ -49,7 +51,8 @@ class News:
         self._waiting = dict.fromkeys([claim for claim in (*self._waiting, *unannounced) if not claim.ending])
         due, weight = [], 0
         for claim in self._waiting:
-            if now >= (told_at[claim] + _NEWS_INTERVAL if claim in told_at else claim.started_at + _RUNNING_AFTER):
+            announce_at = 0 if _holds_up_a_rate(claim) else claim.started_at + _RUNNING_AFTER
+            if now >= (told_at[claim] + _NEWS_INTERVAL if claim in told_at else announce_at):
                 if weight >= _HEAVIEST_BATCH:
                     self._look_at = now
                     break
@@ -83,8 +86,14 @@ class News:
         self._thread.ask("store logs and progress", work, on_done, lambda: on_done(([], [])))
 
 
+def _holds_up_a_rate(claim: Claim) -> bool:
+    """Until the database hears that it has begun, its start counts from the latest possible time."""
+    return bool(claim.permit and claim.permit.rate_use and not claim.ending)
+
+
 def _snapshot(claim: Claim, *, is_muted: bool) -> Claim:
     snapshot = Claim(claim.job, claim.token, claim.lane, claim.priority, claim.claimed_at, claim.started_at)
+    snapshot.permit = claim.permit
     if not is_muted:
         snapshot.logs, snapshot.progress = list(claim.logs), claim.progress
     return snapshot

@@ -57,7 +57,8 @@ class Outbox:
         self._weight += _weight(claims)
         last = claims[-1]
         gathered_at = last.finished_at + _LINGER_IN_A_BACKLOG if more_to_come else self._sent_at + _BETWEEN_BATCHES
-        self._send_at = min(self._send_at, last.finished_at if last.job.limited else gathered_at)
+        is_awaited = any(claim.permit for claim in claims)
+        self._send_at = min(self._send_at, last.finished_at if is_awaited else gathered_at)
 
     def add_news(self, claim: Claim) -> None:
         self._news.add(claim)

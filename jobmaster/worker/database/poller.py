@@ -44,6 +44,7 @@ class Findings:
     # None if the buckets were not surveyed.
     reading: ClockReading | None = None
     due: list[tuple[str, int]] = field(default_factory=list)
+    keyed_due: list[tuple[str, int]] = field(default_factory=list)
     # When the next job that is not yet due will be, on the monotonic clock.
     next_due_at: float = math.inf
     # The claims that were looked for, or None for all of ours, and the rows that were found.
@@ -106,10 +107,12 @@ class Poller:
             asked_at, now, here = time.monotonic(), clock.now(cluster.database), time.monotonic()
             findings.reading = ClockReading(now, here, here - asked_at)
             buckets = lanes.survey(cluster, now, any_due_job=True)
-            due = [(bucket.lane, bucket.priority) for bucket in buckets if bucket.first_at <= now]
+            due = [bucket for bucket in buckets if bucket.first_at <= now]
             # A paused lane would take a turn for nothing.
             paused = set(lanes.paused(cluster)) if due else ()
-            findings.due = [(lane, priority) for lane, priority in due if lane not in paused]
+            for bucket in due:
+                if bucket.lane not in paused:
+                    (findings.keyed_due if bucket.is_keyed else findings.due).append((bucket.lane, bucket.priority))
             waits = [(bucket.next_at - now).total_seconds() for bucket in buckets if bucket.next_at]
             findings.next_due_at = here + min(waits, default=math.inf)
         if to_check != []:

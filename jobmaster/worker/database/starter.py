@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 from jobmaster.process.database_errors import first_line
 from jobmaster.store.cluster.clusters import ClusterConfig
-from jobmaster.store.jobs.start import slot_margin, start
+from jobmaster.store.jobs.start import start
 from jobmaster.values.attempts import Claim, Ending
 from jobmaster.worker.database import refusals
 from jobmaster.worker.database.thread import DatabaseThread
 from jobmaster.worker.pool.interface import Seat
-from jobmaster.worker.runner.protocol import BACKSTOP
 
 Reservations = list[tuple[Claim, Seat]]
 
@@ -33,10 +32,8 @@ _LONGEST_GATHERING = 0.001
 
 
 class Starter:
-    def __init__(
-        self, threads: list[DatabaseThread], on_recorded: Callable[[Reservations, Starts, float], None]
-    ) -> None:
-        """`on_recorded` is told what was asked for, what came of it, and by when the jobs must begin."""
+    def __init__(self, threads: list[DatabaseThread], on_recorded: Callable[[Reservations, Starts], None]) -> None:
+        """`on_recorded` is told what was asked for, and what came of it."""
         self._threads = threads
         self._on_recorded = on_recorded
         self._waiting: Reservations = []
@@ -49,10 +46,10 @@ class Starter:
         self._waiting += reserved
 
     def give_up(self) -> None:
-        """A start that will not follow is not recorded: it would count against a rate limit."""
+        """A start that will not follow is not recorded."""
         if self._waiting:
             reserved, self._waiting = self._waiting, []
-            self._on_recorded(reserved, _NONE, 0)
+            self._on_recorded(reserved, _NONE)
 
     def gathers_for(self, now: float) -> float:
         """How much longer to put off the next step, for jobs that are about to end. Zero if there are none."""
@@ -65,13 +62,11 @@ class Starter:
             return
         asked_at = time.monotonic()
         reserved, self._waiting, self._is_recording = self._waiting, [], True
-        # Fixed before the commit: a job that begins by then is dead before anybody else may take its slot.
-        start_by = time.monotonic() + slot_margin().total_seconds() - BACKSTOP - 0.25
 
         def on_done(starts: Starts) -> None:
             self._is_recording = False
             self._expect(starts.recorded, asked_at)
-            self._on_recorded(reserved, starts, start_by)
+            self._on_recorded(reserved, starts)
 
         work = partial(_record, cluster, [claim for claim, _ in reserved])
         # The first, unless another is free while it is busy.

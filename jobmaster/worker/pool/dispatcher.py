@@ -131,6 +131,9 @@ class Dispatcher:
         # Top up in large steps.
         return min(room, batch_size) if room > 0 and (room * 2 >= ahead or room >= batch_size) else 0
 
+    def time_claim(self, took: float) -> None:
+        self._prefetch.claim_took = took
+
     def take(self, claims: list[Claim], now: float) -> None:
         self.buffer += claims
         self.has_found_work = bool(claims) and self.has_due_work

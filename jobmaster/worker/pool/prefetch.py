@@ -6,6 +6,7 @@ from jobmaster.values.attempts import Claim
 
 _HORIZON = 0.06
 _RUNNER_HORIZON = 0.015
+_SLOWEST_CLAIM = 0.5
 _DEEPEST_QUEUE = 250
 # What a runner spends around each job.
 _OVERHEAD = 10e-6
@@ -19,6 +20,8 @@ class Prefetch:
         self._recent = 0.0
         self._recent_at = 0.0
         self._growth = 2
+        # What finished before a slow claim was sent must still count when it is answered.
+        self.claim_took = 0.0
 
     def record(self, claims: list[Claim]) -> None:
         mean = sum([claim.finished_at - claim.started_at for claim in claims]) / len(claims) + _OVERHEAD
@@ -32,7 +35,9 @@ class Prefetch:
         self._recent, self._recent_at = self._recently_finished(now) + len(claims), max(now, self._recent_at)
 
     def _recently_finished(self, now: float) -> float:
-        return self._recent * math.exp(min(self._recent_at - now, 0) / _HORIZON)
+        return self._recent * math.exp(
+            min(self._recent_at - now, 0) / max(_HORIZON, 2 * min(self.claim_took, _SLOWEST_CLAIM))
+        )
 
     def look_ahead(self, runners: int, now: float) -> int:
         """How many jobs to hold beyond one for each free runner."""

@@ -13,7 +13,7 @@ from jobmaster.values.sharing import RunnerKind
 from jobmaster.worker.event_loop import EventLoop
 from jobmaster.worker.pool.runner_process import UNRESPONSIVE, RunnerOwner, RunnerProcess, died, timed_out
 from jobmaster.worker.runner.forkserver import ForkServer
-from jobmaster.worker.runner.protocol import STOP_SIGNAL, TICKET, TIMEOUT_SIGNAL, Message
+from jobmaster.worker.runner.protocol import STOP_SIGNAL, TICKET, TIMEOUT_SIGNAL, Message, start_by
 
 # A job that has run this long is slow: what waits behind it is taken back.
 SLOW = 0.02
@@ -36,14 +36,14 @@ class RunnerHandle(RunnerProcess):
         is_on_slow_job = self.jobs and (not self._tickets_are_out or self._waiting_since)
         return bool(self._pid) and not (self._stop or self.is_reserved or self._gone_at or is_on_slow_job)
 
-    def give(self, claims: list[Claim], max_result_bytes: int, start_by: float = math.inf) -> None:
+    def give(self, claims: list[Claim], max_result_bytes: int) -> None:
         # Until its outcome says better, a job is taken to begin when it is given, or when the one before it ends.
         now = time.monotonic()
         for claim in claims:
             claim.started_at = now
         self.jobs += claims
         first = self._next_ticket
-        self._send((first, [tuple(claim.job) for claim in claims], max_result_bytes, start_by))
+        self._send((first, [tuple(claim.job) for claim in claims], max_result_bytes, start_by(claims)))
         self._next_ticket += len(claims)
         self._issue(range(first, self._next_ticket))
 

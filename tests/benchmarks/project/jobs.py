@@ -48,3 +48,8 @@ def talk(number):
     record_start(number)
     logger.info("Working on %d", number)
     return {"number": number, "sent": True}
+
+
+@job
+def keyed(number, key):
+    record_start(number)

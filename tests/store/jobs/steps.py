@@ -9,6 +9,7 @@ from django.db import connections
 from jobmaster import Priority
 from jobmaster.store.cluster import clusters
 from jobmaster.store.jobs import claim
+from jobmaster.store.jobs.claim_keyed import claim_keyed
 from jobmaster.store.jobs.settle import settle
 from jobmaster.values.attempts import Claimant, Ending
 from tests.lab import jobs
@@ -19,8 +20,15 @@ def take_batch(count, after=None):
     return claim.claim(clusters.get(), claimant, "default", {Priority.MEDIUM: count}, after or {})
 
 
+def take_keyed(count=10, after=None, followers=0, names=(jobs.echo.name,), lane="default", can_wait=False):
+    quotas = dict.fromkeys(Priority.values, count)
+    return claim_keyed(
+        clusters.get(), Claimant(uuid4(), frozenset(names)), lane, quotas, after or {}, followers, can_wait=can_wait
+    )
+
+
 def take(count=10):
-    return take_batch(count).claims
+    return take_batch(count).claims + take_keyed(count).claims
 
 
 def succeed(claims):

@@ -178,8 +178,9 @@ def test_a_name_stays_text_in_a_claim(name):
 @pytest.mark.parametrize("how", [claim.claim, claim.claim_portably])
 def test_both_ways_of_claiming_agree(how):
     plain = jobs.echo.enqueue_many([(1,), (2,), (3,)])
-    urgent = jobs.echo.using(priority="high", max_retries=0, timeout="1.5s", concurrency_limit=1).enqueue(value="é")
+    urgent = jobs.echo.using(priority="high", max_retries=0, timeout="1.5s").enqueue(value="é")
     jobs.echo.using(run_after="1m").enqueue()
+    jobs.echo.using(concurrency_limit=1).enqueue()
     jobs.nothing.enqueue()
     first = take(how, count=2)
     assert [taken.job.id for taken in first.claims] == [str(pk) for pk in (urgent.pk, *plain[:2])]
@@ -188,7 +189,7 @@ def test_both_ways_of_claiming_agree(how):
         1,
         True,
         1.5,
-        True,
+        False,
     )
     assert not first.claims[1].job.needs_recorded_start
     table(Job, "default").filter(pk=plain[0]).update(status="queued")

@@ -9,6 +9,7 @@ from datetime import timedelta
 
 import psutil
 import pytest
+import time_machine
 from django.db import connection, transaction
 from django.utils import timezone
 
@@ -251,6 +252,7 @@ def test_a_rate_holds_across_workers(processes, ledger):
 
 
 @pytest.mark.django_db
+@time_machine.travel(timezone.now(), tick=False)
 def test_a_rate_counts_retries_and_combines_with_a_concurrency_limit():
     jobs.fail.using(rate_limit="2 / Minute", concurrency_limit=1, max_retries=9).enqueue(times=4)
     assert [len(drain(advance, raise_errors=False)) for advance in (0, "59s", "2s", "1m")] == [2, 0, 2, 1]

@@ -2,7 +2,6 @@ import pytest
 
 from jobmaster.models import Job
 from jobmaster.store.cluster import clusters
-from jobmaster.store.jobs.start import slot_margin
 from jobmaster.values.attempts import Ending
 from jobmaster.worker.database.starter import Starter
 from tests.lab import jobs
@@ -16,7 +15,7 @@ def told():
 
 @pytest.fixture
 def starter(thread, clock, told):
-    return Starter([thread], lambda reserved, starts, start_by: told.append((starts, start_by)))
+    return Starter([thread], lambda reserved, starts: told.append(starts))
 
 
 def reserve(starter, *values):
@@ -32,23 +31,15 @@ def test_starts_that_come_up_during_a_commit_share_the_next(starter, thread, tol
     thread.run()
     starter.step(clusters.get())
     thread.run()
-    assert [starts.recorded for starts, _ in told] == [first, second + third]
+    assert [starts.recorded for starts in told] == [first, second + third]
     assert Job.objects.filter(status="running").count() == 3
-
-
-def test_the_time_to_begin_is_counted_from_before_the_commit(starter, thread, told, clock):
-    reserve(starter, 1)
-    asked_at = clock.now
-    clock.advance(100)
-    thread.run()
-    assert asked_at < told[0][1] < asked_at + slot_margin().total_seconds()
 
 
 def test_nothing_may_start_after_a_failure_or_once_it_has_given_up(starter, thread, told):
     reserve(starter, 1), reserve(starter, 2)
     starter.give_up()
     thread.fail()
-    assert [starts for starts, _ in told] == [([], {}), ([], {})]
+    assert told == [([], {}), ([], {})]
     assert not Job.objects.filter(status="running").exists()
 
 
@@ -56,7 +47,7 @@ def test_a_start_that_the_database_refuses_holds_up_no_other(starter, thread, to
     triggers.refuse("UPDATE", "jobmaster_job", "NEW.status = 'running' AND CAST(NEW.args AS text) = '[2]'")
     one, two, three = reserve(starter, 1, 2, 3)
     thread.run()
-    ((starts, _),) = told
+    (starts,) = told
     assert (starts.recorded, list(starts.refused)) == ([one, three], [two])
     assert "not that one" in starts.refused[two]
 
@@ -65,7 +56,7 @@ def test_a_database_that_refuses_every_write_fails_no_job(starter, thread, told,
     reserve(starter, 1, 2)
     triggers.refuse("UPDATE", "jobmaster_job", "true")
     thread.run()
-    assert (told[0][0], len(thread.errors)) == (([], {}), 1)
+    assert (told[0], len(thread.errors)) == (([], {}), 1)
 
 
 @pytest.mark.parametrize(("each_takes", "gathers"), [(0.0001, True), (0.01, False)])

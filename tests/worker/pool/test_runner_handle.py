@@ -12,12 +12,12 @@ from functools import partial
 import psutil
 import pytest
 
-from jobmaster.values.attempts import Assignment, Claim, Ending, Outcome
+from jobmaster.values.attempts import Assignment, Claim, Ending, Outcome, Permit
 from jobmaster.values.options import NEVER
 from jobmaster.worker.event_loop import EventLoop
 from jobmaster.worker.pool.runner_handle import SLOW, RunnerHandle
 from jobmaster.worker.runner.forkserver import FORK_FAILED
-from jobmaster.worker.runner.protocol import STOP_SIGNAL, TICKET, TIMEOUT_SIGNAL, Message, frame
+from jobmaster.worker.runner.protocol import BACKSTOP, STOP_SIGNAL, TICKET, TIMEOUT_SIGNAL, FrameReader, Message, frame
 
 # The database makes no difference.
 pytestmark = pytest.mark.direct
@@ -303,3 +303,11 @@ def test_a_stopped_job_keeps_its_own_bare_success_and_takes_no_others(rig, heard
     assert len(rig.outcomes) == 1
     rig.handle.ended(0)
     assert stopped.ending == ending
+
+
+def test_the_runner_is_told_to_begin_early_enough_to_be_dead_before_a_slot_is_given_away(rig):
+    job = BLANK._replace(timeout=60.0, stop_grace=1.0)
+    claims = [Claim(job, "token", "default", 0, 0, permit=permit) for permit in (None, Permit([], 9), Permit([], 7))]
+    rig.handle.give(claims, 1000)
+    ((*_, start_by),) = FrameReader().feed(rig.messages.recv(65536))
+    assert 0 < start_by < 7 - BACKSTOP

@@ -3,7 +3,8 @@
 `base`, `postgresql` and `sqlite` say how a session behaves, and `sessions` and `postgresql_sessions` look after those
 that jobs use. `portable_sql` has the statements that both databases take, and `postgresql_jobs` and
 `postgresql_attempts` the few hot ones, for each of which the store has a portable path that passes the same
-tests. `postgresql_prepared` saves planning one of them anew each time.
+tests. `postgresql_prepared` saves planning one of them anew each time. `keyed_jobs` and `gates` ask about many keys at
+once, on both databases, through `for_each`.
 """
 
 from django.db import connections

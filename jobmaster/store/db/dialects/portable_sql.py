@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -104,6 +105,13 @@ MOST_LANES = 1000
 # the entries of finished jobs, which an old snapshot keeps from being cleaned up, are at the front.
 _QUEUED = "FROM jobmaster_job WHERE status = 'queued' AND cluster = %(cluster)s"
 _IN_BUCKET = f"SELECT run_after {_QUEUED} AND lane = lanes.name AND priority = priorities.column1"
+
+
+def _ends(turn: str) -> str:
+    return f"""({_IN_BUCKET} AND {turn} AND run_after <= %(now)s ORDER BY run_after {{direction}} LIMIT 1),
+        ({_IN_BUCKET} AND {turn} AND run_after > %(now)s ORDER BY run_after LIMIT 1)"""
+
+
 _SURVEY = f"""
     WITH RECURSIVE lanes(name, position) AS (
         SELECT (SELECT lane {_QUEUED} ORDER BY lane DESC LIMIT 1), 1
@@ -111,28 +119,32 @@ _SURVEY = f"""
         SELECT (SELECT lane {_QUEUED} AND lane < lanes.name ORDER BY lane DESC LIMIT 1), position + 1
         FROM lanes WHERE name IS NOT NULL AND position < {MOST_LANES}
     )
-    SELECT name, column1,
-        ({_IN_BUCKET} AND run_after <= %(now)s ORDER BY run_after {{direction}} LIMIT 1),
-        ({_IN_BUCKET} AND run_after > %(now)s ORDER BY run_after LIMIT 1)
+    SELECT name, column1, {_ends("turn = 0")}, {_ends("turn > 0")}
     FROM lanes, (VALUES {", ".join(f"({value})" for value in Priority.values)}) AS priorities
     WHERE name IS NOT NULL
 """
 
 
+def as_moment(connection: BaseDatabaseWrapper, value: datetime | str) -> datetime:
+    """SQLite gives text, or a time with no zone."""
+    parsed = datetime.fromisoformat(value) if isinstance(value, str) else value
+    return (parsed if parsed.tzinfo else parsed.replace(tzinfo=connection.timezone)).astimezone(UTC)
+
+
 def survey_buckets(
     db: str, cluster: str, now: datetime, *, newest_first: bool
-) -> list[tuple[str, int, datetime | None, datetime | None]]:
-    """For each lane with a queued job, and each priority: the `run_after` of a due job, and of the next to fall due."""
+) -> list[tuple[str, int, bool, datetime | None, datetime | None]]:
+    """The `run_after` of a due job, and of the next to fall due, by lane, priority and whether the jobs have keys."""
     connection = connections[db]
-
-    def moment(value: datetime | str) -> datetime:
-        parsed = datetime.fromisoformat(value) if isinstance(value, str) else value
-        return (parsed if parsed.tzinfo else parsed.replace(tzinfo=connection.timezone)).astimezone(UTC)
-
+    moment = partial(as_moment, connection)
     with connection.cursor() as cursor:
         cursor.execute(
             _SURVEY.format(direction="DESC" if newest_first else "ASC"),
             {"cluster": cluster, "now": connection.ops.adapt_datetimefield_value(now)},
         )
         rows = sorted(cursor.fetchall())
-    return [(lane, priority, due and moment(due), later and moment(later)) for lane, priority, due, later in rows]
+    return [
+        (lane, priority, is_keyed, due and moment(due), later and moment(later))
+        for lane, priority, *ends in rows
+        for is_keyed, (due, later) in ((False, ends[:2]), (True, ends[2:]))
+    ]

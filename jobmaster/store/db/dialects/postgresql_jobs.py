@@ -99,6 +99,7 @@ _WORKED_OUT = {
     "is_last_attempt": "retries_used >= max_retries",
     "waited": "extract(epoch FROM {now} - greatest(run_after, created_at))",
     "limited": "coalesce(singleton_key, concurrency_key, rate_key) IS NOT NULL",
+    "has_singleton_key": "singleton_key IS NOT NULL",
     "may_share": "max_retries > 0 AND NOT runs_alone",
 }
 
@@ -114,7 +115,7 @@ def _as_assigned(name: str) -> str:
 _CLAIMED = ", ".join(_WORKED_OUT.get(n) or _as_assigned(n) for n in (*Assignment._fields, "priority", "run_after"))
 
 # A job that has stopped absorbing duplicates, and is still pinned by those that it absorbed, could not start.
-_IS_NOT_LEFT_TO_ITS_CALLERS = """(unique_key IS NULL OR absorbs_duplicates
+IS_NOT_LEFT_TO_ITS_CALLERS = """(unique_key IS NULL OR absorbs_duplicates
     OR (SELECT true FROM jobmaster_job AS same WHERE same.ctid = jobmaster_job.ctid AND same.id = jobmaster_job.id
         FOR UPDATE SKIP LOCKED))"""
 
@@ -151,8 +152,8 @@ def claim(
             moment, last_id = after[priority]
             beyond = f"AND (run_after, id) > ('{moment.isoformat()}', '{UUID(last_id)}')"
         buckets.append(
-            f"status = '{Status.QUEUED}' AND {fits} AND priority = {priority:d} AND run_after <= {now} {beyond} "
-            f"AND {_IS_NOT_LEFT_TO_ITS_CALLERS} ORDER BY run_after, id LIMIT {quota:d}"
+            f"status = '{Status.QUEUED}' AND {fits} AND priority = {priority:d} AND turn = 0 AND run_after <= {now} "
+            f"{beyond} AND {IS_NOT_LEFT_TO_ITS_CALLERS} ORDER BY run_after, id LIMIT {quota:d}"
         )
     with connections[db].cursor() as cursor:
         cursor.adapters.register_loader("numeric", FloatLoader)
@@ -168,3 +169,25 @@ def claim(
     claims = [Claim(new(Assignment, row[:-2]), text, lane, row[-2], here) for row in rows]
     last = {row[-2]: row for row in rows}
     return Batch(claims, {priority: (datetime.fromtimestamp(row[-1], UTC), row[0]) for priority, row in last.items()})
+
+
+def claim_locked(
+    db: str, ids: Sequence[str], worker_id: UUID, lane: str, token: UUID, margin: timedelta, shortest_hold: timedelta
+) -> list[Claim]:
+    """For jobs that have passed their gates, and whose rows the caller holds."""
+    now = current_time()
+    with connections[db].cursor() as cursor:
+        cursor.adapters.register_loader("numeric", FloatLoader)
+        cursor.execute(
+            f"""UPDATE jobmaster_job
+            SET status = '{Status.CLAIMED}', claim = '{token}', worker_id = '{worker_id}',
+                blocked_on = NULL, blocked_key = '', gates_passed = 3,
+                slot_held_until = CASE WHEN coalesce(singleton_key, concurrency_key) IS NOT NULL THEN
+                    {now} + greatest(extract(epoch FROM timeout + stop_grace) + %s, %s) * interval '1 second' END
+            WHERE id = ANY((SELECT %s::uuid[])::uuid[])
+            RETURNING {_CLAIMED.format(now=now)}""",
+            [margin.total_seconds(), shortest_hold.total_seconds(), "{" + ",".join(ids) + "}"],
+        )
+        rows = cursor.fetchall()
+    here, new, text = time.monotonic(), tuple.__new__, str(token)
+    return [Claim(new(Assignment, row[:-2]), text, lane, row[-2], here) for row in rows]
