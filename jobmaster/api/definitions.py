@@ -12,6 +12,7 @@ from django.utils.module_loading import import_string
 
 from jobmaster.api import registry, sharing
 from jobmaster.api.context import JobContext
+from jobmaster.api.frames import hiding_arguments
 from jobmaster.api.secret_parameters import clean_secret_args
 from jobmaster.api.signatures import signature_of
 from jobmaster.exceptions import InvalidOption
@@ -104,15 +105,18 @@ class JobDefinition(Generic[Called, Enqueued, Result]):
         variant._call_options = merge(self._call_options, clean_call_options(options))
         return variant
 
+    @hiding_arguments
     def enqueue(self, /, *args: Enqueued.args, **kwargs: Enqueued.kwargs) -> "Job":
         from jobmaster.store.jobs.enqueue import enqueue_one
 
         return enqueue_one(self.spec, self._call_options, args, kwargs)
 
+    @hiding_arguments
     async def aenqueue(self, /, *args: Enqueued.args, **kwargs: Enqueued.kwargs) -> "Job":
-        # Not through sync_to_async, which has keywords of its own, such as "self".
-        return await sync_to_async(functools.partial(self.enqueue, *args, **kwargs))()
+        # Not through sync_to_async, which has keywords of its own, such as "self". A partial would show them.
+        return await sync_to_async(lambda: self.enqueue(*args, **kwargs))()
 
+    @hiding_arguments
     def enqueue_many(self, items: Items) -> list[UUID]:
         """One job for each dict of keyword arguments or tuple of positional ones; all or nothing."""
         from jobmaster.store.jobs.enqueue import enqueue_many
