@@ -62,6 +62,12 @@ def endless_and_deaf():
     _run()
 
 
+@job(max_retries=0)
+def endless_after_a_set():
+    Ledger().write("start")
+    connections["default"].cursor().execute(f"SET LOCAL statement_timeout = 0; {ENDLESS['postgresql']}")
+
+
 @job(retry_delay=0, max_retries=2, timeout="400ms", stop_grace=0, concurrency_limit=1)
 def endless_in_turn():
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())

@@ -73,6 +73,16 @@ def test_statements_have_ended_by_the_time_a_killed_job_shows_as_finished(proces
 
 
 @pytest.mark.postgresql
+def test_a_statement_that_begins_with_set_is_not_taken_for_a_poolers_own(processes, ledger):
+    killed = statements.endless_after_a_set.enqueue()
+    processes.worker("--processes", 1)
+    wait_for(sleeping)
+    os.kill(ledger.entries()[-1]["pid"], signal.SIGKILL)
+    wait_for_status(killed, "failed")
+    assert not sleeping()
+
+
+@pytest.mark.postgresql
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_statements_end_without_the_supervisor(processes, number):
     worker = processes.worker("--processes", 1)

@@ -34,7 +34,7 @@ _RESET = """
 _END_STATEMENTS = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE usename = session_user AND (
-        strpos(application_name, %s) > 0 AND state = 'active' AND query NOT LIKE 'SET %%'
+        strpos(application_name, %s) > 0 AND state = 'active' AND query NOT LIKE 'SET %%application_name%%'
         OR EXISTS (
             SELECT FROM unnest(%s::bigint[], %s::bigint[], %s::bigint[]) AS known (id, server_started_at, seen_at)
             WHERE id = pid AND server_started_at = (extract(epoch FROM pg_postmaster_start_time()) * 1e6)::bigint
