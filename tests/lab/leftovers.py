@@ -142,9 +142,10 @@ def count_on_the_pool():
 
 @job(max_retries=0)
 def import_and_look():
-    import tests.lab.sets_a_variable  # noqa: F401
+    import tests.lab.sets_up_on_import  # noqa: F401
 
-    return os.environ["LAB_SET_ON_IMPORT"]
+    handled = [callable(signal.getsignal(number)) for number in (signal.SIGALRM, signal.SIGUSR1)]
+    return os.environ["LAB_SET_ON_IMPORT"], sys.getrecursionlimit(), socket.getdefaulttimeout(), *handled
 
 
 @job(max_retries=0)
@@ -195,6 +196,15 @@ async def use_a_kept_client(text):
     (_, writer), (reader, _) = kept["streams"]
     asyncio.get_running_loop().call_later(0.01, writer.write, f"{text}\n".encode())
     return (await reader.readline()).decode().strip(), await Note.objects.acount(), os.getpid()
+
+
+@job(max_retries=0)
+async def fetch_with_a_kept_client(url):
+    import httpx
+
+    if "client" not in kept:
+        kept["client"] = httpx.AsyncClient(trust_env=False)
+    return (await kept["client"].get(url)).text
 
 
 @job(max_retries=0, stop_grace="200ms")

@@ -10,7 +10,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from itertools import takewhile
 from types import ModuleType
 from typing import Any
@@ -32,6 +32,8 @@ _SETTERS = {
 # C code makes them unheard. So all is read after a job of this many seconds, beside which that costs little.
 _WORTH_A_FULL_LOOK = 100e-6
 _heard: set[str] = set()
+# Calls that modules have made as they were imported, and that later jobs will need as much as this one.
+_lasting: list[Callable[[], object]] = []
 
 
 def listen_for_changes() -> None:
@@ -50,9 +52,19 @@ def _noisy(setter: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(setter)
     def call(*args: Any, **kwargs: Any) -> Any:
         _heard.add(setter.__name__)
-        return setter(*args, **kwargs)
+        answer = setter(*args, **kwargs)
+        if _may_last(setter.__name__, args) and _is_importing():
+            _lasting.append(partial(setter, *args, **kwargs))
+        return answer
 
     return call
+
+
+def _may_last(setter: str, args: tuple[Any, ...]) -> bool:
+    """Not the handlers of the signals that stop a job or a runner, or that tell of its children."""
+    if setter == "signal":
+        return args[0] in (signal.SIGALRM, signal.SIGPIPE)
+    return setter in ("setdefaulttimeout", "setrecursionlimit")
 
 
 class ProcessState:
@@ -64,6 +76,7 @@ class ProcessState:
         self._umask = os.umask(0o077)
         os.umask(self._umask)
         self._settings = _read_settings()
+        _lasting.clear()
 
     def restore(self, seconds_run: float) -> bool:
         """Returns whether that worked. If not, the next job needs a new process."""
@@ -117,6 +130,10 @@ class ProcessState:
             if directory:
                 os.chdir(directory)
             is_clean = _read_settings() == self._settings
+        if _lasting:
+            while _lasting:
+                _lasting.pop(0)()
+            self._settings = _read_settings()
         _heard.clear()
         return is_clean
 

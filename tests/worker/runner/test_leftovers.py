@@ -1,6 +1,8 @@
 """What a job leaves in its process, its session, its threads and its event loop does not reach the next."""
 
 import logging
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
@@ -49,7 +51,7 @@ def test_the_process_is_put_back_or_replaced(run):
         assert (what, result(look)[1], lines(look)) == (what, clean, ["It can log."])
     assert clean["wrappers"] == 1
     assert {look.result[0] for look in put_back.values()} == {pid}
-    assert [result(job) for job in imports] == ["yes", "yes"]
+    assert [result(job) for job in imports] == [["yes", 4321, 77, True, False], ["yes", 4321, 77, True, True]]
     assert set(Job.objects.values_list("status", "attempts")) == {("succeeded", 1)}
 
 
@@ -117,6 +119,21 @@ def test_async_jobs_share_a_loop_and_leave_no_task_on_it(run):
     assert result(own_loops) == ["slept", 0]
     assert (lines(untidy), result(count), lines(count)) == (["cancelled"], [0, pid], [])
     assert result(stubborn) == pid != result(recount)[1]
+
+
+class TellsTheClientsPort(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n%05d" % self.client_address[1])
+
+
+def test_async_jobs_share_an_httpx_client_and_its_connection(run):
+    with ThreadingHTTPServer(("127.0.0.1", 0), TellsTheClientsPort) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        fetches = [run(leftovers.fetch_with_a_kept_client, f"http://127.0.0.1:{server.server_port}") for _ in range(3)]
+        server.shutdown()
+    assert len(set(map(result, fetches))) == 1
 
 
 def test_drain_shares_the_loop_too_and_keeps_to_the_tests_transaction(db):

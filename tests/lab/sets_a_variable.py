@@ -1,3 +1,0 @@
-import os
-
-os.environ["LAB_SET_ON_IMPORT"] = "yes"
