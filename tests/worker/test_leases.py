@@ -33,6 +33,19 @@ def test_a_dead_workers_jobs_are_recovered(processes, short_lease, ledger):
     wait_for(lambda: f"ERROR   tests.lab.jobs.mark {once.pk} failed for good" in survivor.output)
 
 
+@pytest.mark.slow
+@pytest.mark.postgresql
+@pytest.mark.direct
+def test_a_coordinator_recovers_jobs_though_the_server_closes_its_idle_connections(processes, configure):
+    # Its connection is closed between any two heartbeats, which must not count as a break in its contact.
+    configure(WORKER={"CLAIM_LEASE": "3s", "HEARTBEAT_INTERVAL": "1s"})
+    doomed = processes.worker("--no-coordinator")
+    orphan = wait_for_status(jobs.mark.using(max_retries=0).enqueue(gate="go"), "running")
+    doomed.signal_all(signal.SIGKILL)
+    processes.coordinator(env={"PGOPTIONS": "-c idle_session_timeout=700"})
+    assert wait_for_status(orphan, "failed").error == "Its worker vanished."
+
+
 def test_recovery_needs_neither_the_dead_workers_row_nor_its_name(processes, ledger):
     doomed = processes.worker()
     orphan = wait_for_status(jobs.mark.using(retry_delay=0).enqueue(gate="go"), "running")

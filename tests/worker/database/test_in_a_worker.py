@@ -85,3 +85,20 @@ def test_claims_do_not_read_another_workers_backlog_each_time(processes):
     assert worker.stop() == 0
     assert wait_for(lambda: (rows_read() - before) // backlog) < count / 3
     processes.burst("--no-coordinator")
+
+
+@pytest.mark.slow
+@pytest.mark.postgresql
+@pytest.mark.direct
+def test_an_idle_worker_leaves_no_backend_waiting_behind_an_open_alter_table(processes, postgres, configure):
+    def waiting():
+        with connection.cursor() as cursor:
+            return set(cursor.execute("SELECT pid FROM pg_locks WHERE NOT granted").fetchall())
+
+    configure(WORKER={"CLAIM_LEASE": "20s"})
+    processes.worker()
+    with postgres.connect(connection.settings_dict["NAME"]) as admin, admin.transaction(force_rollback=True):
+        admin.execute("ALTER TABLE jobmaster_job ADD COLUMN extra integer")
+        first = wait_for(waiting)
+        wait_for(lambda: (now := waiting()) and now.isdisjoint(first))
+    wait_for_status(jobs.echo.enqueue(), "succeeded")
