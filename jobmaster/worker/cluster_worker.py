@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
-from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from jobmaster.api import registry, sharing
@@ -18,11 +17,10 @@ from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import dialects
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.jobs import claim as claiming
-from jobmaster.store.jobs.claim_keyed import claim_keyed
 from jobmaster.store.jobs.settle import Settlement
 from jobmaster.store.schedules.occurrences import CRON_LANE
 from jobmaster.telemetry.failures import tell_failure
-from jobmaster.values.attempts import Batch, Claim, Claimant, Ending, KeyedBatch, Outcome
+from jobmaster.values.attempts import Claim, Claimant, Ending, Outcome
 from jobmaster.values.sharing import RunnerKind
 from jobmaster.values.text import one_line
 from jobmaster.worker.console import ConsoleThread
@@ -31,6 +29,7 @@ from jobmaster.worker.database.claimer import Claimer
 from jobmaster.worker.database.followers import Followers
 from jobmaster.worker.database.outbox import Outbox
 from jobmaster.worker.database.poller import ClockReading, Findings, Poller
+from jobmaster.worker.database.search import Found, search
 from jobmaster.worker.database.starter import Reservations, Starter, Starts
 from jobmaster.worker.database.thread import DatabaseThread
 from jobmaster.worker.event_loop import EventLoop
@@ -49,12 +48,6 @@ _RUNNERS_TROUBLE_SHOWN_FOR = 60.0
 class _Lane(NamedTuple):
     dispatcher: Dispatcher
     claimer: Claimer
-
-
-def _interleaved(plain: list[Claim], keyed: list[Claim]) -> list[Claim]:
-    """So that neither kind is always the one that waits, or is handed back."""
-    in_turn = filter(None, chain.from_iterable(zip_longest(plain, keyed)))
-    return sorted(in_turn, key=lambda claim: -claim.priority) if plain else keyed
 
 
 class ClusterWorker:
@@ -267,35 +260,23 @@ class ClusterWorker:
         batch_size = (self._settings.cron if name == CRON_LANE else self._settings.worker).claim_batch_size
         if not (room := lane.room(now, batch_size)):
             return
-        claimant, (quotas, after), keyed = self._claimant_for(lane), claimer.begin_claim(room), claimer.keyed
-        search = partial(claiming.claim, self._cluster, claimant, name, quotas, after)
+        plain, keyed = claimer.begin_claim(room), (claimer.keyed.quotas, claimer.keyed.served)
         followers = min(self._followers.worth_claiming, batch_size)
-        keyed_search = partial(
-            claim_keyed, self._cluster, claimant, name, keyed.quotas, keyed.served, followers, can_wait=True
-        )
-
-        def work() -> tuple[Batch, float, KeyedBatch | None, float]:
-            began = time.monotonic()
-            batch = search() if quotas else Batch([], {})
-            between = time.monotonic()
-            return batch, between - began, keyed_search() if keyed.quotas else None, time.monotonic() - between
+        work = partial(search, self._cluster, self._claimant_for(lane), name, plain, keyed, followers)
 
         def take(claims: list[Claim], now: float) -> None:
             lane.take(self._pass_on_shared(lane, claims), now)
 
-        def on_done(answer: tuple[Batch, float, KeyedBatch | None, float]) -> None:
-            batch, took, keyed_batch, keyed_took = answer
+        def on_done(found: Found) -> None:
             self._claims_under_way -= 1
-            claimer.end_claim(batch, took, self._reading)
-            lane.time_claim(keyed_took)
-            claims = batch.claims
-            if keyed_batch:
-                claimer.end_keyed_claim(keyed_batch, keyed_took, self._reading)
-                self._followers.add(keyed_batch.followers, take)
-                self.claims.update(*keyed_batch.followers)
-                claims = _interleaved(claims, keyed_batch.claims)
+            claimer.end_claim(found.plain, found.plain_took, self._reading)
+            lane.time_claim(found.keyed_took)
+            if found.keyed:
+                claimer.end_keyed_claim(found.keyed, found.keyed_took, self._reading)
+                self._followers.add(found.keyed.followers, take)
+                self.claims.update(*found.keyed.followers)
             self._resting.add((name, lane.kind))
-            self.claims.update(claims)
+            self.claims.update(claims := found.claims)
             take(claims, time.monotonic())
 
         def on_failure() -> None:

@@ -170,7 +170,7 @@ QUERIES = {
     "cluster": 5,
     "purge": 5,
     "health": 12,
-    "metrics": 28,
+    "metrics": 29,
 }
 
 

@@ -25,6 +25,7 @@ from jobmaster.values.attempts import Claim, Claimant, Gate, KeyedBatch, Permit
 KEY_IS_HELD = "Skipped: a running job holds its singleton key."
 _SHORTEST_MARGIN = timedelta(seconds=3)
 _MOST_BLOCKED_AT_ONCE = 4 * BATCH
+_MOST_SLOTS_FOLLOWED = 4
 
 
 def margin() -> timedelta:
@@ -143,6 +144,11 @@ def _block_with_their_backlog(db: str, query: Query, rota: Rota, verdicts: check
     waitlist.block(db, backlog | {job.id: gate for job, gate in turned_away.items()})
 
 
+def _take_every_slot(jobs: list[Candidate]) -> bool:
+    """Followers keep any other slot from being filled again, and keep all the slots in one worker."""
+    return max(job.concurrency_limit for job in jobs) <= len(jobs) <= _MOST_SLOTS_FOLLOWED
+
+
 def _take_followers(
     cluster: ClusterConfig,
     claimant: Claimant,
@@ -160,7 +166,8 @@ def _take_followers(
     for job in verdicts.passed if most and verdicts.awaited else ():
         if job.concurrency_key and not (job.singleton_key or job.rate_key):
             leaders.setdefault(Gate(keys.CONCURRENCY, job.concurrency_key), []).append(job)
-    leaders = dict([(gate, jobs) for gate, jobs in leaders.items() if gate in verdicts.awaited][:most])
+    filled = [gate for gate, jobs in leaders.items() if gate in verdicts.awaited and _take_every_slot(jobs)]
+    leaders = {gate: leaders[gate] for gate in filled[:most]}
     if not leaders:
         return []
     each = most // len(leaders)

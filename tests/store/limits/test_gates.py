@@ -215,3 +215,13 @@ def test_followers_are_the_next_in_line_and_hold_the_slot_too():
     succeed(list(first.followers[0]))
     second = take_keyed(followers=10)
     assert (values(second.claims), second.followers) == ([3], [])
+
+
+def test_only_a_claim_that_takes_all_of_a_few_slots_has_followers():
+    jobs.echo.using(concurrency_limit=2).enqueue_many([()] * 9)
+    succeed(take()[:1])
+    beside_another = take_keyed(followers=5)
+    assert (len(beside_another.claims), beside_another.followers) == (1, [])
+    jobs.echo.using(concurrency_limit=8, concurrency_key="wide").enqueue_many([()] * 30)
+    wide = take_keyed(99, followers=5)
+    assert (len(wide.claims), wide.followers) == (8, [])
