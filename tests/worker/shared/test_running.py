@@ -104,6 +104,18 @@ def test_limits_and_unique_keys_hold_among_shared_jobs(processes, lab, ledger):
         assert running["limited"] <= 30
 
 
+@pytest.mark.slow
+def test_a_rate_counts_from_the_very_start_of_each_shared_job(processes, lab, ledger):
+    """The first two jobs block the loop, and so hold up the start of those that came with them."""
+    rated = lab.bad_coroutine.using(rate_limit="4/s", rate_key="key")
+    rated.enqueue_many([("block a while",)] * 2 + [("nothing",)] * 8)
+    processes.worker("--processes", 2)
+    wait_until_finished(Job.objects)
+    starts = sorted(entry["at"] for entry in ledger.entries("start"))
+    assert len(starts) == 10
+    assert all(later - earlier > 0.9 for earlier, later in zip(starts, starts[4:], strict=False))
+
+
 @pytest.mark.parametrize(("setting", "most"), [({"MAX_JOBS_PER_PROCESS": 5}, 5), ({"MAX_MEMORY_MB": 1}, 6)])
 def test_a_shared_process_is_replaced_once_it_has_drained(processes, configure, lab, ledger, setting, most):
     configure(WORKER=setting | {"COROUTINES": 3, "THREADS": 3})
