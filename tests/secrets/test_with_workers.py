@@ -10,11 +10,11 @@ from django.utils import timezone
 
 import jobmaster
 from jobmaster.api import registry
-from jobmaster.models import Declaration, Job, Schedule
+from jobmaster.models import Cluster, Declaration, Job, Schedule
 from jobmaster.monitoring import health
 from jobmaster.store.db.transactions import table
 from jobmaster.values.redaction import MASK
-from tests.secrets.stored import CARD, NEW, OLD
+from tests.secrets.stored import CARD, NEW, OLD, is_stored
 from tests.support.waiting import wait_for
 
 PAY, COMPLAIN = "tests.lab.secret_jobs.pay", "tests.lab.secret_jobs.complain"
@@ -106,3 +106,30 @@ def test_a_key_is_rotated_with_jobs_and_schedules_waiting(start, ledger, setting
     finished(7)
     assert sorted(ledger.labels()) == ["early", "in code", "later", "new", "new", "new", schedule.name]
     assert {entry["card"] for entry in ledger.entries()} == {CARD}
+
+
+@pytest.mark.slow
+@pytest.mark.django_db(transaction=True, databases=["default", "other"])
+def test_jobs_and_schedules_stay_encrypted_through_a_live_migration(processes, configure, ledger):
+    configure(IMPORTS=["tests.lab.secret_jobs"], CLUSTERS={"default": {}, "new": {"DATABASE": "other"}})
+    processes.worker()
+    held = jobmaster.enqueue(PAY, ["held", CARD], run_after="1d", unique_key="{label}")
+    failing = jobmaster.enqueue(PAY, ["failing", CARD, True], run_after="1d", on_failure=COMPLAIN)
+    Schedule.objects.create(name="stored", job_name=PAY, every="1d", kwargs={"label": "stored", "card": CARD})
+
+    source = Cluster.objects.get(name="default")
+    source.migrate_to = "new"
+    source.save()
+    moved = Job.objects.in_cluster("new")
+    wait_for(lambda: moved.filter(move_id=None).count() == 2 and not Job.objects.using("default").exists())
+    jobmaster.enqueue(PAY, ["meanwhile"], {"card": CARD})
+    wait_for(Schedule.objects.in_cluster("new").filter(move_id=None, status="active").first).trigger()
+    held.run_now()
+    failing.run_now()
+    wait_for(lambda: moved.filter(finished_at__isnull=False).count() == 5)
+
+    assert sorted(ledger.labels()) == ["failing", "held", "meanwhile", "stored"]
+    assert {entry["card"] for entry in ledger.entries()} == {CARD}
+    assert MASK in moved.get(name=COMPLAIN).error
+    assert is_stored("YW5uOm")
+    assert not is_stored()
