@@ -116,6 +116,8 @@ class Claim:
     logs: list[LogLine] = field(default_factory=list)
     # Its next attempt is to have a process of its own.
     runs_alone: bool = False
+    # The database refuses its row among the job's failures.
+    skips_failure_row: bool = False
     permit: Permit | None = None
 
     def end(self, ending: str, at: float, error: str = "") -> "Claim":

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 from uuid import UUID
 
-from django.db import transaction
+from django.db import DatabaseError, OperationalError, transaction
 from django.db.models import F, Q, QuerySet
 
 from jobmaster.models import Job
@@ -21,7 +21,7 @@ from jobmaster.store.jobs.progress import Timeline
 from jobmaster.store.jobs.settle import settle_portably
 from jobmaster.store.limits import waitlist
 from jobmaster.telemetry.failures import tell_failure
-from jobmaster.values.attempts import Ending, Outcome
+from jobmaster.values.attempts import Claim, Ending, Outcome
 
 # These would have been recorded as running first.
 _NOT_BEGUN = Q(status=Job.Status.CLAIMED) & (
@@ -65,8 +65,24 @@ def take_back(cluster: ClusterConfig, locked: Sequence[UUID], why: str) -> None:
             claim.end(Ending.LOST, timeline.monotonic, why)
         else:
             claim.end(Ending.UNSTARTED, timeline.monotonic)
-    for claim, (status, _) in settle_portably(cluster, claims, timeline, recovered=True).items():
+    for claim, (status, _) in _settle(cluster, claims, timeline).items():
         if claim.ending == Ending.LOST:
             tell = partial(tell_failure, claim.job, Outcome(Ending.LOST, error=why))
             transaction.on_commit(partial(tell, is_final=status == Job.Status.FAILED), using=db)
     waitlist.pass_on(cluster, claims)
+
+
+def _settle(
+    cluster: ClusterConfig, claims: list[Claim], timeline: Timeline
+) -> dict[Claim, tuple[str, datetime | None]]:
+    """A `Failure` row that the database refuses is left out, or it would keep the whole batch from being recovered."""
+    try:
+        with transaction.atomic(using=cluster.database):
+            return settle_portably(cluster, claims, timeline, recovered=True)
+    except DatabaseError as error:
+        if isinstance(error, OperationalError) or not claims or claims[0].skips_failure_row:
+            raise
+    if half := len(claims) // 2:
+        return _settle(cluster, claims[:half], timeline) | _settle(cluster, claims[half:], timeline)
+    claims[0].skips_failure_row = True
+    return _settle(cluster, claims, timeline)

@@ -90,7 +90,7 @@ def settle_portably(
     table(Failure, db).bulk_create(
         _failure(claim, job, timeline)
         for claim, job in current
-        if claim.ending not in (Ending.SUCCEEDED, *Ending.NEVER_STARTED)
+        if claim.ending not in (Ending.SUCCEEDED, *Ending.NEVER_STARTED) and not claim.skips_failure_row
     )
     finish.end_attempts(cluster, [_ended(claim, job, changes[job.pk]) for claim, job in current], timeline.now)
     if any(columns["status"] == Job.Status.QUEUED for columns in changes.values()):

@@ -100,12 +100,19 @@ def mend(cluster: ClusterConfig, claim: Claim) -> Mended:
 
 def _most_of(claim: Claim, accepts: Callable[[Claim], bool]) -> tuple[Claim | None, list[str]]:
     """Start from the bare ending and put back each part that is accepted. Also says what had to change."""
-    kept, changes = replace(claim, result=None, error="", traceback="", delay=None, progress=None, logs=[]), []
-    if not accepts(kept):
-        kept = replace(kept, ending=Ending.FATAL)
+    bare = replace(claim, result=None, error="", traceback="", delay=None, progress=None, logs=[])
+    endings = (
+        replace(bare, ending=ending, skips_failure_row=skips)
+        for ending in (claim.ending, Ending.FATAL)
+        for skips in (False, True)
+    )
+    if not (kept := next(filter(accepts, endings), None)):
+        return None, []
+    changes = []
+    if kept.ending != claim.ending:
         changes.append(f"the job is marked as failed, though its attempt ended as '{claim.ending}'")
-        if not accepts(kept):
-            return None, []
+    if kept.skips_failure_row:
+        changes.append("the attempt is missing from its failures")
     for field, label in _PARTS.items():
         if (whole := getattr(claim, field)) != getattr(kept, field):
             fits = partial(_fits, accepts, kept, field)

@@ -5,6 +5,9 @@ from django.db import connection
 
 from jobmaster.models import Failure, Job, Log
 from jobmaster.process.troubles import Troubles
+from jobmaster.store.cluster import clusters
+from jobmaster.store.jobs.recover import recover
+from jobmaster.store.jobs.start import start
 from jobmaster.values.attempts import Ending, LogLine
 from jobmaster.worker.database import refusals
 from jobmaster.worker.database.outbox import Outbox
@@ -188,6 +191,25 @@ def test_a_failure_whose_traceback_is_refused_is_still_retried(site, triggers):
     assert (job.status, job.retries_used) == ("queued", 1)
     assert Failure.objects.get().error.startswith("ValueError: boom The database refused")
     assert job.error.endswith("its traceback was dropped.")
+
+
+@pytest.mark.parametrize(("ending", "status"), [(Ending.ERROR, "queued"), (Ending.FATAL, "failed")])
+def test_an_attempt_ends_though_every_failure_row_is_refused(site, triggers, ending, status):
+    triggers.refuse("INSERT", "jobmaster_failure", "true")
+    job = site.store_among_others(ending, error="ValueError: boom", logs=site.lines("kept"))
+    assert (job.status, job.attempts, messages(), Failure.objects.count()) == (status, 1, ["kept"], 0)
+    assert job.error.startswith("ValueError: boom The database refused")
+    assert job.error.endswith("so the attempt is missing from its failures.")
+
+
+def test_a_vanished_workers_jobs_are_recovered_though_a_failure_row_is_refused(triggers):
+    jobs.nothing.using(max_retries=0).enqueue_many([()] * 3)
+    start(clusters.get(), claim_all())
+    culprit = Job.objects.order_by("pk")[1]
+    triggers.refuse("INSERT", "jobmaster_failure", f"NEW.job_id = '{culprit.pk.hex}'")
+    assert recover(clusters.get()) == 3
+    assert set(Job.objects.values_list("status", "error")) == {("failed", "Its worker vanished.")}
+    assert [job.failures.count() for job in Job.objects.order_by("pk")] == [1, 0, 1]
 
 
 def test_a_delay_past_the_end_of_time_is_dropped(site):
