@@ -162,3 +162,5 @@ class KeyedBatch(NamedTuple):
     has_more: set[int]
     # When the rate of a job that was left queued opens, on the host's monotonic clock.
     opens_at: float
+    # How many keys it found full.
+    turned_away: int = 0

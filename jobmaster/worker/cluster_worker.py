@@ -262,7 +262,9 @@ class ClusterWorker:
             return
         plain, keyed = claimer.begin_claim(room), (claimer.keyed.quotas, claimer.keyed.served)
         followers = min(self._followers.worth_claiming, batch_size)
-        work = partial(search, self._cluster, self._claimant_for(lane), name, plain, keyed, followers)
+        work = partial(
+            search, self._cluster, self._claimant_for(lane), name, plain, keyed, followers, claimer.keyed.extra
+        )
 
         def take(claims: list[Claim], now: float) -> None:
             lane.take(self._pass_on_shared(lane, claims), now)

@@ -42,10 +42,12 @@ def claim_keyed(
     most_followers: int = 0,
     *,
     can_wait: bool = False,
+    extra: int = 0,
 ) -> KeyedBatch:
-    """Look at up to a quota of due jobs in each of a lane's buckets, from the keys that come `after` a turn.
+    """Claim up to a quota of due jobs in each of a lane's buckets, from the keys that come `after` a turn.
 
-    Those that their gates turn away are blocked. More may be claimed to follow a job in its slot.
+    It looks at `extra` jobs beyond each quota, in case some are turned away. Those are blocked.
+    More may be claimed to follow a job in its slot.
     For a claimant that `can_wait`, a job whose rate is about to open is left as it is.
     """
     db = cluster.database
@@ -56,13 +58,14 @@ def claim_keyed(
         here, query = time.monotonic(), keyed_jobs.query(db, cluster.name, now, lane)
         rota = keyed_jobs.queued(query, claimant)
         searches = [
-            {"priority": int(p), "after": after.get(p, 0), "most": quotas[p]} for p in sorted(quotas, reverse=True)
+            {"priority": int(p), "after": after.get(p, 0), "most": quotas[p] + extra}
+            for p in sorted(quotas, reverse=True)
         ]
         turns = [one for one in keyed_jobs.take_turns(query, rota, searches) if one.jobs]
         jobs = [job for one in turns for job in one.jobs]
         gates = {job.id: keys.gates_of(job) for job in jobs}
         keys.lock(cluster, (gate for own in gates.values() for gate in own))
-        verdicts = checking.check(query, jobs, gates)
+        verdicts = checking.check(query, jobs, gates, quotas)
         early = checking.spare_the_early(query, verdicts, now + waitlist.LEAD) if can_wait else {}
         claims = _take(db, claimant, lane, verdicts.passed, now)
         _give_permits(cluster, claims, verdicts.passed, gates, expires_at, now)
@@ -74,9 +77,12 @@ def claim_keyed(
         admitted = waitlist.admit(cluster, left, now, new=set(verdicts.turned_away.values()))
     has_more = {priority for name, priority in admitted if name == lane}
     has_more.update(one.jobs[0].priority for one in turns if one.has_more and not _are_all_early(one.jobs, early))
-    reached = {one.jobs[-1].priority: one.jobs[-1].turn for one in turns}
+    has_more.update(one.jobs[0].priority for one in turns if one.jobs[-1] not in verdicts.last.values())
+    reached = {priority: job.turn for priority, job in verdicts.last.items()}
     opens_at = here + (min(early.values()) - now).total_seconds() if early else math.inf
-    return KeyedBatch(list(claims.values()), followers, reached, has_more, opens_at)
+    return KeyedBatch(
+        list(claims.values()), followers, reached, has_more, opens_at, len({job.turn for job in verdicts.turned_away})
+    )
 
 
 def _are_all_early(jobs: list[Candidate], early: Collection[Candidate]) -> bool:

@@ -20,14 +20,23 @@ class Verdicts:
     turned_away: dict[Candidate, Gate] = field(default_factory=dict)
     # Occurrences whose singleton key is held, and that are not to wait for it.
     skipped: list[Candidate] = field(default_factory=list)
+    # The last job of each priority that was looked at.
+    last: dict[int, Candidate] = field(default_factory=dict)
     # The gates that have a waitlist, or are about to.
     awaited: set[Gate] = field(default_factory=set)
 
 
-def check(query: Query, jobs: list[Candidate], gates_by_id: Mapping[str, list[Gate]]) -> Verdicts:
+def check(
+    query: Query, jobs: list[Candidate], gates_by_id: Mapping[str, list[Gate]], quotas: Mapping[int, int]
+) -> Verdicts:
+    """In order, until each priority's quota has passed."""
     used, heads = gate_sql.use_and_heads(query, list({gate for gates in gates_by_id.values() for gate in gates}))
     verdicts = Verdicts(used, awaited=set(heads))
+    wanted = dict(quotas)
     for job in jobs:
+        if not wanted[job.priority]:
+            continue
+        verdicts.last[job.priority] = job
         for gate in (gates := gates_by_id[job.id]):
             if gate.kind == keys.SINGLETON and job.may_be_skipped and used[gate]:
                 verdicts.skipped.append(job)
@@ -38,6 +47,7 @@ def check(query: Query, jobs: list[Candidate], gates_by_id: Mapping[str, list[Ga
                 break
         else:
             verdicts.passed.append(job)
+            wanted[job.priority] -= 1
             for gate in gates:
                 used[gate] += 1
     return verdicts

@@ -9,6 +9,7 @@ from jobmaster.values.attempts import KeyedBatch
 
 # A search reads every job that this worker cannot run. If it keeps taking long to find nothing, it is made less often.
 _SLOW, _SLOW_SEARCHES, _ROUND_TRIPS = 0.05, 2, 6
+_MOST_EXTRA = 500
 _TIME_SHARE, _LONGEST_REST = 0.1, 5.0
 
 
@@ -19,6 +20,8 @@ class KeyedClaimer:
         # For the claim that is under way.
         self.quotas: dict[int, int] = {}
         self.served: dict[int, int] = {}
+        # How many jobs to look at beyond a quota. Keys that are full would otherwise be passed a few at a time.
+        self.extra = 0
         self._heard: set[int] = set()
         self._has_the_odd_job: defaultdict[int, bool] = defaultdict(bool)
         self._slow_searches = 0
@@ -61,6 +64,7 @@ class KeyedClaimer:
 
     def end_claim(self, batch: KeyedBatch, took: float, round_trip: float) -> None:
         self.served |= batch.reached
+        self.extra = min(2 * batch.turned_away, _MOST_EXTRA) if batch.has_more else 0
         self.due = (self.due - (self.quotas.keys() - self._heard)) | batch.has_more
         for priority in batch.reached if batch.opens_at < math.inf else ():
             self._put_off(priority, batch.opens_at)

@@ -32,10 +32,13 @@ def search(
     plain: tuple[dict[int, int], dict[int, Place]],
     keyed: tuple[dict[int, int], dict[int, int]],
     most_followers: int,
+    extra: int,
 ) -> Found:
     """Each kind is given as its quotas, and where its searches start."""
     began = time.monotonic()
     batch = claim.claim(cluster, claimant, lane, *plain) if plain[0] else Batch([], {})
     between = time.monotonic()
-    keyed_batch = claim_keyed(cluster, claimant, lane, *keyed, most_followers, can_wait=True) if keyed[0] else None
+    keyed_batch = (
+        claim_keyed(cluster, claimant, lane, *keyed, most_followers, can_wait=True, extra=extra) if keyed[0] else None
+    )
     return Found(batch, between - began, keyed_batch, time.monotonic() - between)

@@ -41,7 +41,7 @@ def fill_the_rates(site, keys):
     with site.workers():
         site.wait_until_stored()
         site.call(enqueue_waiting, keys=keys)
-        wait_for(lambda: not site.sql("SELECT true FROM jobmaster_job WHERE status = 'queued' LIMIT 1"), patience=300)
+        wait_for(lambda: time.sleep(1) or site.sql("SELECT count(*) FROM jobmaster_waitlist") == keys, patience=300)
     site.sql("VACUUM ANALYZE")
 
 

@@ -20,11 +20,9 @@ def take_batch(count, after=None):
     return claim.claim(clusters.get(), claimant, "default", {Priority.MEDIUM: count}, after or {})
 
 
-def take_keyed(count=10, after=None, followers=0, names=(jobs.echo.name,), lane="default", can_wait=False):
+def take_keyed(count=10, after=None, followers=0, names=(jobs.echo.name,), lane="default", **how):
     quotas = dict.fromkeys(Priority.values, count)
-    return claim_keyed(
-        clusters.get(), Claimant(uuid4(), frozenset(names)), lane, quotas, after or {}, followers, can_wait=can_wait
-    )
+    return claim_keyed(clusters.get(), Claimant(uuid4(), frozenset(names)), lane, quotas, after or {}, followers, **how)
 
 
 def take(count=10):

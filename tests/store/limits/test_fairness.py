@@ -109,3 +109,16 @@ def test_short_jobs_follow_each_other_in_a_slot_and_a_slow_one_sends_the_rest_ba
     ledger.open("go")
     wait_for_status(Job.objects.get(pk=last), "succeeded")
     assert (ledger.most_at_once(), ledger.labels()) == (1, list(range(400)))
+
+
+def test_a_search_passes_many_full_keys_at_once_and_claims_only_its_quota():
+    rated = jobs.echo.using(rate_limit="1/h", rate_key="{value}")
+    rated.enqueue_many((key,) for key in range(40))
+    succeed(take_keyed(40).claims)
+    rated.enqueue_many((key,) for key in range(43))
+    after, claimed = {}, []
+    for _ in range(4):
+        batch = take_keyed(1, after, extra=50)
+        after |= batch.reached
+        claimed.append(len(batch.claims))
+    assert (claimed, batch.has_more, Job.objects.filter(status="blocked").count()) == ([1, 1, 1, 0], set(), 40)

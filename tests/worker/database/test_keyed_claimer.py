@@ -49,3 +49,12 @@ def test_searches_that_take_long_to_find_nothing_are_put_off(clock):
     assert not claimer.has_due_work
     claimer.wake(clock.advance(3.1))
     assert claimer.has_due_work
+
+
+def test_it_looks_further_only_while_it_finds_keys_full():
+    claimer, extras = Claimer(), []
+    claimer.keyed.hear(MEDIUM)
+    for full in (4, 400, 0):
+        search(claimer, NOTHING._replace(has_more={MEDIUM}, turned_away=full))
+        extras.append(claimer.keyed.extra)
+    assert extras == [8, 500, 0]
