@@ -19,6 +19,7 @@ from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.paging import values_by_id
 from jobmaster.store.db.transactions import BATCH, atomic, table
 from jobmaster.store.jobs import dependencies, finish, recover, transitions, waiting
+from jobmaster.store.limits import keys, waitlist
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Operation:
             rows = among(table(Job, db), statuses).filter(
                 unindexed(self.applies_to & ~Q(cluster__in=clusters.archived_names()))
             )
-            jobs = list(rows.order_by("pk").select_for_update(no_key=True).only(*waiting.FIELDS))
+            jobs = list(rows.order_by("pk").select_for_update(no_key=True).only(*waiting.FIELDS, *keys.FIELDS))
             gone_on = {job.pk for job in jobs if job.status != statuses[job.pk]}
             left = gone_on.difference(among(selected, gone_on).values_list("pk", flat=True))
             jobs = [job for job in jobs if job.pk not in left]
@@ -110,6 +111,7 @@ def _cancel(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
     db = cluster.database
     unclaimed = [job for job in jobs if job.status in Job.WAITING]
     finish.without_running(db, dict.fromkeys(unclaimed, transitions.CANCELLED), Job.Status.CANCELLED, now)
+    waitlist.advance_after_commit(cluster, {gate for job in unclaimed for gate in keys.gates_of(job)})
     # These keep their slots until their worker has stopped them.
     if claimed := [job for job in jobs if job.status in Job.ACTIVE]:
         _update(cluster, claimed, cancel_requested=True, absorbs_duplicates=False)

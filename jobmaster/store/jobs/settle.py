@@ -40,14 +40,15 @@ def settle(cluster: ClusterConfig, claims: Sequence[Claim]) -> Settlement:
         if dialects.of(db).has_job_statements and (plain := [claim for claim in claims if _is_plain_success(claim)]):
             stored = finish.succeed_plainly(cluster, plain, timeline)
             settlement.stored = dict.fromkeys(stored, (Job.Status.SUCCEEDED, None))
-        if unstarted := [claim for claim in claims if claim.ending == Ending.UNSTARTED]:
-            settlement.stored |= dict.fromkeys(_give_back(cluster, unstarted), (Job.Status.QUEUED, None))
+        unstarted = [claim for claim in claims if claim.ending == Ending.UNSTARTED]
+        given_back = _give_back(cluster, unstarted) if unstarted else []
+        settlement.stored |= dict.fromkeys(given_back, (Job.Status.QUEUED, None))
         if rest := [claim for claim in claims if claim not in settlement.stored]:
             settlement.stored |= settle_portably(cluster, rest, timeline)
         if rest := [claim for claim in rest if claim not in settlement.stored]:
             ours = {(str(pk), str(token)) for pk, token in still_claimed(db, rest).values_list("pk", "claim")}
             settlement.locked = [claim for claim in rest if (claim.job.id, claim.token) in ours]
-        settlement.admitted = waitlist.pass_on(cluster, claims)
+        settlement.admitted = waitlist.pass_on(cluster, claims, given_back)
     return settlement
 
 

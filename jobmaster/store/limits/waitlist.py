@@ -74,8 +74,11 @@ def advance_after_commit(cluster: ClusterConfig, gates: Collection[Gate]) -> Non
         transaction.on_commit(advance, using=cluster.database, robust=True)
 
 
-def pass_on(cluster: ClusterConfig, claims: Sequence[Claim]) -> Buckets:
-    """Give others the room that these claims have left. Call it last in the transaction that has ended them."""
+def pass_on(cluster: ClusterConfig, claims: Sequence[Claim], given_back: Iterable[Claim] = ()) -> Buckets:
+    """Give others the room that these claims have left. Call it last in the transaction that has ended them.
+
+    Followers that it has `given_back` return to their waitlist. Workers would race for them in a bucket.
+    """
     db, gates = cluster.database, {gate for claim in claims if claim.permit for gate in claim.permit.gates}
     if not gates:
         return set()
@@ -86,7 +89,9 @@ def pass_on(cluster: ClusterConfig, claims: Sequence[Claim]) -> Buckets:
         advance_after_commit(cluster, gates)
         return set()
     keys.lock(cluster, gates)
-    return admit(cluster, gates, now)
+    followers = {c.job.id: c.permit.gates[0] for c in given_back if c.permit and c.permit.followers is not None}
+    block(db, followers)
+    return admit(cluster, gates, now, new=set(followers.values()))
 
 
 def admit(

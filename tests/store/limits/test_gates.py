@@ -183,6 +183,15 @@ def test_a_callers_open_transaction_holds_up_no_gate():
         assert [claim.job.id for claim in elsewhere(take)] == [str(last)]
 
 
+def test_a_waitlist_goes_on_when_the_job_that_it_admitted_is_put_off(later):
+    one_at_a_time.enqueue_many([(1,), (2,), (3,)])
+    succeed(take())
+    Job.objects.filter(status="queued").update(run_after=clock.now("default") + timedelta(days=1))
+    later(seconds=3)
+    waitlist.advance_due(clusters.get())
+    assert run_all() == [[3]]
+
+
 def test_a_waitlist_goes_on_when_the_job_that_it_admitted_is_cancelled(later):
     one_at_a_time.enqueue_many([(1,), (2,), (3,)])
     succeed(take())

@@ -64,7 +64,9 @@ class Turns(NamedTuple):
 def fitting(query: Query, claimant: Claimant) -> str:
     fits = query.is_among("name", claimant.names)
     if claimant.unfit_shapes:
-        fits += f" AND NOT {query.is_among(sql_names('shape'), claimant.unfit_shapes)}"
+        # One that a gate has let through keeps its room there until a claim has marked it as unfit.
+        is_unfit = query.is_among(sql_names("shape"), claimant.unfit_shapes)
+        fits += f" AND NOT ({is_unfit} AND (unfit OR gates_passed = 0))"
     if claimant.shared_names:
         is_shared = f"({query.is_among('name', claimant.shared_names)} AND max_retries > 0 AND NOT runs_alone)"
         fits += f" AND {'' if claimant.takes_shared else 'NOT '}{is_shared}"
