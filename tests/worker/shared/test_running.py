@@ -34,6 +34,13 @@ def test_each_job_keeps_its_own_context_logs_progress_and_secrets(processes, con
         assert job.progress["done"] == number
 
 
+def test_a_call_in_the_loops_executor_leaves_nothing_on_its_thread(processes, configure, lab, ledger):
+    configure(WORKER={"THREADS": 1})
+    lab.mark_in_executor.enqueue_many([(1,), (2,), (3,)])
+    processes.burst()
+    assert [job.result for job in Job.objects.all()] == [[None, settings.TIME_ZONE]] * 3
+
+
 def test_a_burst_ends_each_job_in_its_own_way_and_in_one_process_a_kind(processes, lab, ledger):
     ways = {"raise": ["error"] * 2, "exit": ["error"] * 2, "snooze": ["snoozed"]}
     made = {kind.enqueue(how): ways[how] for kind in (lab.bad_coroutine, lab.bad_thread) for how in ways}
