@@ -164,3 +164,5 @@ class KeyedBatch(NamedTuple):
     opens_at: float
     # How many keys it found full.
     turned_away: int = 0
+    # The turn of each of the claims.
+    turns: tuple[int, ...] = ()

@@ -80,9 +80,8 @@ def claim_keyed(
     has_more.update(one.jobs[0].priority for one in turns if one.jobs[-1] not in verdicts.last.values())
     reached = {priority: job.turn for priority, job in verdicts.last.items()}
     opens_at = here + (min(early.values()) - now).total_seconds() if early else math.inf
-    return KeyedBatch(
-        list(claims.values()), followers, reached, has_more, opens_at, len({job.turn for job in verdicts.turned_away})
-    )
+    full_keys, taken = len({job.turn for job in verdicts.turned_away}), tuple([job.turn for job in verdicts.passed])
+    return KeyedBatch(list(claims.values()), followers, reached, has_more, opens_at, full_keys, taken)
 
 
 def _are_all_early(jobs: list[Candidate], early: Collection[Candidate]) -> bool:

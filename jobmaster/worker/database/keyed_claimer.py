@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection
 
-from jobmaster.values.attempts import KeyedBatch
+from jobmaster.values.attempts import Claim, Ending, KeyedBatch
 
 # A search reads every job that this worker cannot run. If it keeps taking long to find nothing, it is made less often.
 _SLOW, _SLOW_SEARCHES, _ROUND_TRIPS = 0.05, 2, 6
@@ -22,6 +22,8 @@ class KeyedClaimer:
         self.served: dict[int, int] = {}
         # How many jobs to look at beyond a quota. Keys that are full would otherwise be passed a few at a time.
         self.extra = 0
+        # The claims that may yet be handed back, in order, each with its turn.
+        self._unended: list[tuple[Claim, int]] = []
         self._heard: set[int] = set()
         self._has_the_odd_job: defaultdict[int, bool] = defaultdict(bool)
         self._slow_searches = 0
@@ -52,6 +54,7 @@ class KeyedClaimer:
     def take_share(self, quotas: dict[int, int], plain_due: Collection[int]) -> dict[int, int]:
         """Begins a claim with half of each quota, or all if nothing else is due. Returns what is left."""
         self._heard.clear()
+        self._return_to_lost_turns()
         self.quotas = {}
         for priority in self.due.intersection(quotas):
             share = quotas[priority]
@@ -62,8 +65,16 @@ class KeyedClaimer:
                 self.quotas[priority] = share
         return {priority: rest for priority, quota in quotas.items() if (rest := quota - self.quotas.get(priority, 0))}
 
+    def _return_to_lost_turns(self) -> None:
+        """Or the keys that come just after a slow one would be claimed ahead, and handed back, in every round."""
+        for claim, turn in reversed(self._unended):
+            if claim.ending == Ending.UNSTARTED:
+                self.served[claim.priority] = turn - 1
+        self._unended = [one for one in self._unended if not one[0].ending]
+
     def end_claim(self, batch: KeyedBatch, took: float, round_trip: float) -> None:
         self.served |= batch.reached
+        self._unended += zip(batch.claims, batch.turns, strict=True)
         self.extra = min(2 * batch.turned_away, _MOST_EXTRA) if batch.has_more else 0
         self.due = (self.due - (self.quotas.keys() - self._heard)) | batch.has_more
         for priority in batch.reached if batch.opens_at < math.inf else ():

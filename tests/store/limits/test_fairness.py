@@ -6,6 +6,7 @@ import jobmaster
 from jobmaster.exceptions import InvalidOption, InvalidTransition
 from jobmaster.models import Job
 from jobmaster.testing import drain
+from jobmaster.values.turns import turn_of
 from tests.lab import jobs
 from tests.store.jobs.steps import succeed, take_keyed
 from tests.store.rows import both_databases, coordinate
@@ -96,6 +97,17 @@ def test_a_worker_gives_jobs_with_no_key_half_the_starts(processes, ledger):
     first = ledger.labels()[:60]
     assert 20 <= first.count("plain") <= 40
     assert 1 <= first.count("big") <= 8
+
+
+def test_keys_that_are_handed_back_behind_a_slow_job_keep_their_turns(processes, ledger):
+    *quick, slow, last = keys = sorted(map(str, range(30)), key=lambda key: turn_of({"fair_key": key}))
+    for key in (*quick, last):
+        jobs.mark.using(fair_key=key).enqueue_many([(key,)] * 12)
+    jobs.mark.using(fair_key=slow).enqueue_many([(slow, None, 0.2)] * 12)
+    processes.worker("--lane", "default:1")
+    wait_for(lambda: ledger.labels().count(slow) >= 6)
+    labels = ledger.labels()
+    assert min(map(labels.count, keys)) >= 4
 
 
 def test_short_jobs_follow_each_other_in_a_slot_and_a_slow_one_sends_the_rest_back(processes, ledger):
