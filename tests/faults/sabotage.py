@@ -35,6 +35,7 @@ def _remove_the_fence_from_the_statements():
         ("_START", postgresql_attempts._HAS_ITS_TOKEN, "true"),
         ("_NEWS", postgresql_attempts._IS_OWN, "job.id = given.id"),
         ("_SUCCEED", postgresql_attempts._IS_OWN, "job.id = given.id"),
+        ("_SUCCEED_UNTOUCHED", postgresql_attempts._IS_OWN, "job.id = given.id"),
     ]:
         statement = getattr(postgresql_attempts, name)
         assert fence in statement

@@ -1,7 +1,8 @@
 """What a worker says of its claims, each in one statement for a whole batch: starts, news, successes and log lines.
 
 An update locks its rows first, passing over those that others hold, and then finds them by `ctid`, which saves a second
-search of the index. A `ctid` is unique only within one partition, so it checks each row's id and token again.
+search of the index. A `ctid` is unique only within one partition, so it checks each row's id and token again. Most
+successes take a shorter way, `_SUCCEED_UNTOUCHED`.
 """
 
 from collections.abc import Iterable, Sequence
@@ -57,23 +58,27 @@ def _array(values: Iterable[str]) -> str:
 _IS_OWN = "job.id = given.id AND job.claim = given.token"
 
 
-def _update_own(columns: dict[str, str], changes: str) -> str:
-    """`columns` are the types of what is given for each claim. It returns each one's position, and its lines so far."""
+def _given(columns: dict[str, str]) -> str:
+    """A row for each claim, with its position. `columns` are the types of what is given beside its id and token."""
     # One delimited text for each column is far cheaper to send than an array. JSON escapes the delimiter.
     types = {"id": "uuid", "token_number": "int", **columns}
     arrays = ", ".join(f"(SELECT string_to_array(%({name})s, E'\\x1f', '')::{types[name]}[])" for name in types)
-    # The planner cannot count these rows, and the last condition has it expect one. So it looks each job up by its key,
+    # The planner cannot count these rows, and the condition has it expect one. So it looks each job up by its key,
     # whatever the table's statistics say.
+    return f"""(
+        SELECT *, (SELECT %(tokens)s::uuid[])[token_number] AS token
+        FROM unnest({arrays}) WITH ORDINALITY AS given({", ".join(types)}, position) WHERE position + 0 = position
+    ) AS given"""
+
+
+def _update_own(columns: dict[str, str], changes: str) -> str:
+    """It returns each claim's position, and its job's lines so far."""
     return f"""
         WITH locked AS MATERIALIZED (
             SELECT given.*, own.ctid AS place, own.log_lines AS had
-            FROM (
-                SELECT *, (SELECT %(tokens)s::uuid[])[token_number] AS token
-                FROM unnest({arrays}) WITH ORDINALITY AS given({", ".join(types)}, position)
-            ) AS given, LATERAL (
+            FROM {_given(columns)}, LATERAL (
                 SELECT ctid, log_lines FROM jobmaster_job AS job WHERE {_IS_OWN} FOR NO KEY UPDATE SKIP LOCKED
             ) AS own
-            WHERE position + 0 = position
         )
         UPDATE jobmaster_job AS job SET {changes}
         FROM locked AS given WHERE job.ctid = given.place AND ({_IS_OWN}) IS TRUE
@@ -90,12 +95,19 @@ _NEWS_CHANGES = f"""
     attempts = attempts + (status = '{Status.CLAIMED}')::int, started_at = {_at("started")},
     log_lines = greatest(log_lines, lines), progress = given.progress"""
 _NEWS = _update_own(_NEWS_COLUMNS, f"{_NEWS_CHANGES}, status = '{Status.RUNNING}'")
-_SUCCEED = _update_own(
-    _NEWS_COLUMNS | {"finished": "bigint", "result": "jsonb"},
-    f"""{_NEWS_CHANGES}, status = '{Status.SUCCEEDED}', finished_at = {_at("finished")}, result = given.result,
+_SUCCESS_COLUMNS = _NEWS_COLUMNS | {"finished": "bigint", "result": "jsonb"}
+_SUCCESS_CHANGES = f"""
+    {_NEWS_CHANGES}, status = '{Status.SUCCEEDED}', finished_at = {_at("finished")}, result = given.result,
     claim = NULL, slot_held_until = NULL, cancel_requested = false, error = '', unfit = false,
-    absorbs_duplicates = false""",
-)
+    absorbs_duplicates = false"""
+_SUCCEED = _update_own(_SUCCESS_COLUMNS, _SUCCESS_CHANGES)
+# Locking first is a tenth of the cost, and is left out for a row that no other transaction has locked since it was
+# written. One that is locked in the microsecond before its update is waited for, but no longer than `lock_timeout`.
+_SUCCEED_UNTOUCHED = f"""
+    UPDATE jobmaster_job AS job SET {_SUCCESS_CHANGES}
+    FROM {_given(_SUCCESS_COLUMNS)} WHERE {_IS_OWN} AND (job.xmax = job.xmin OR job.xmax = 0)
+    RETURNING position, job.log_lines
+"""
 
 
 def _column(values: Iterable[str]) -> str:
@@ -133,8 +145,17 @@ def store_news(db: str, claims: Sequence[Claim], now: datetime, here: float) -> 
 
 def succeed(db: str, claims: Sequence[Claim], now: datetime, here: float) -> dict[Claim, int]:
     """As `store_news`."""
+    stored = _succeed(db, _SUCCEED_UNTOUCHED, [claim for claim in claims if not claim.logs], now, here)
+    if len(stored) < len(claims):
+        stored |= _succeed(db, _SUCCEED, [claim for claim in claims if claim not in stored], now, here)
+    return stored
+
+
+def _succeed(db: str, sql: str, claims: Sequence[Claim], now: datetime, here: float) -> dict[Claim, int]:
+    if not claims:
+        return {}
     finished = _ago(here, [claim.finished_at for claim in claims])
-    return _tell(db, _SUCCEED, claims, now, here, finished=finished, result=_column([c.result or "" for c in claims]))
+    return _tell(db, sql, claims, now, here, finished=finished, result=_column([c.result or "" for c in claims]))
 
 
 _INSERT_LINES = f"""

@@ -8,12 +8,12 @@ import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
 from django.db import connections
 from django.db.models import DateTimeField, DurationField, JSONField, UUIDField
-from psycopg.types.numeric import FloatLoader
 
 from jobmaster.models import Job
 from jobmaster.models.django_internals import quoted
@@ -25,8 +25,9 @@ from jobmaster.values.attempts import Assignment, Batch, Claim, Claimant, Place
 Status = Job.Status
 
 _LOCK = "SELECT ctid, id FROM jobmaster_job WHERE {} FOR NO KEY UPDATE SKIP LOCKED"
-# IS TRUE keeps the planner from making a join of it, whose plan would hang on the table's statistics.
-_IS_LOCKED = "ctid = ANY(ARRAY(SELECT ctid FROM locked)) AND (id IN (SELECT id FROM locked)) IS TRUE"
+# A row that lies in the table itself, and in no partition, is spared the second check.
+_IS_LOCKED = """ctid = ANY(ARRAY(SELECT ctid FROM locked))
+    AND (tableoid = 'jobmaster_job'::regclass OR id IN (SELECT id FROM locked))"""
 
 
 def current_time() -> str:
@@ -97,7 +98,7 @@ def _single_insert(db: str, constants: tuple[tuple[str, Any], ...], own: tuple[s
 _WORKED_OUT = {
     "attempt": "attempts + 1",
     "is_last_attempt": "retries_used >= max_retries",
-    "waited": "extract(epoch FROM {now} - greatest(run_after, created_at))",
+    "waited": "date_part('epoch', {now} - greatest(run_after, created_at))",
     "limited": "coalesce(singleton_key, concurrency_key, rate_key) IS NOT NULL",
     "has_singleton_key": "singleton_key IS NOT NULL",
     "may_share": "max_retries > 0 AND NOT runs_alone",
@@ -105,19 +106,16 @@ _WORKED_OUT = {
 
 
 def _as_assigned(name: str) -> str:
-    """Times are numbers, which load many times faster. Numeric ones: a session may be set to round floats."""
+    """Times are numbers, which load many times faster."""
     if isinstance(FIELDS[name], DateTimeField | DurationField):
-        return f"extract(epoch FROM {sql_names(name)})"
+        return f"date_part('epoch', {sql_names(name)})"
     return sql_names(name) + "::text" * isinstance(FIELDS[name], JSONField | UUIDField)
 
 
 # An Assignment, then what orders the jobs.
 _CLAIMED = ", ".join(_WORKED_OUT.get(n) or _as_assigned(n) for n in (*Assignment._fields, "priority", "run_after"))
-
-# A job that has stopped absorbing duplicates, and is still pinned by those that it absorbed, could not start.
-IS_NOT_LEFT_TO_ITS_CALLERS = """(unique_key IS NULL OR absorbs_duplicates
-    OR (SELECT true FROM jobmaster_job AS same WHERE same.ctid = jobmaster_job.ctid AND same.id = jobmaster_job.id
-        FOR UPDATE SKIP LOCKED))"""
+# A condition that always holds. A session may be set to round floats, and this undoes that until the transaction ends.
+_FLOATS_ARE_EXACT = "(SELECT set_config('extra_float_digits', '3', true)) IS NOT NULL"
 
 
 @lru_cache(maxsize=256)
@@ -156,19 +154,20 @@ def claim(
             f"{beyond} AND {IS_NOT_LEFT_TO_ITS_CALLERS} ORDER BY run_after, id LIMIT {quota:d}"
         )
     with connections[db].cursor() as cursor:
-        cursor.adapters.register_loader("numeric", FloatLoader)
         cursor.execute(
             f"""{_with_locked(buckets)} UPDATE jobmaster_job
             SET status = '{Status.CLAIMED}', claim = '{token}', worker_id = '{claimant.worker_id}'
-            WHERE {_IS_LOCKED} AND {lane_is_open}
+            WHERE {_IS_LOCKED} AND {lane_is_open} AND {_FLOATS_ARE_EXACT}
             RETURNING {_CLAIMED.format(now=now)}"""
         )
         rows = cursor.fetchall()
-    rows.sort(key=lambda row: (-row[-2], row[-1], row[0]))
+    rows.sort(key=itemgetter(-1, 0))
+    rows.sort(key=itemgetter(-2), reverse=True)
     here, new, text = time.monotonic(), tuple.__new__, str(token)
     claims = [Claim(new(Assignment, row[:-2]), text, lane, row[-2], here) for row in rows]
     last = {row[-2]: row for row in rows}
-    return Batch(claims, {priority: (datetime.fromtimestamp(row[-1], UTC), row[0]) for priority, row in last.items()})
+    reached = {priority: (datetime.fromtimestamp(row[-1], UTC), row[0]) for priority, row in last.items()}
+    return Batch(claims, reached)
 
 
 def claim_locked(
@@ -177,14 +176,13 @@ def claim_locked(
     """For jobs that have passed their gates, and whose rows the caller holds."""
     now = current_time()
     with connections[db].cursor() as cursor:
-        cursor.adapters.register_loader("numeric", FloatLoader)
         cursor.execute(
             f"""UPDATE jobmaster_job
             SET status = '{Status.CLAIMED}', claim = '{token}', worker_id = '{worker_id}',
                 blocked_on = NULL, blocked_key = '', gates_passed = 3,
                 slot_held_until = CASE WHEN coalesce(singleton_key, concurrency_key) IS NOT NULL THEN
                     {now} + greatest(extract(epoch FROM timeout + stop_grace) + %s, %s) * interval '1 second' END
-            WHERE id = ANY((SELECT %s::uuid[])::uuid[])
+            WHERE id = ANY((SELECT %s::uuid[])::uuid[]) AND {_FLOATS_ARE_EXACT}
             RETURNING {_CLAIMED.format(now=now)}""",
             [margin.total_seconds(), shortest_hold.total_seconds(), "{" + ",".join(ids) + "}"],
         )
