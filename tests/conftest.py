@@ -8,7 +8,7 @@ from django.db.models.signals import post_migrate
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from jobmaster.api import registry
+from jobmaster.api import registry, sharing
 from jobmaster.store.cluster import clusters
 from tests.lab.ledger import Ledger
 from tests.support.pgbouncer import PgBouncer
@@ -97,6 +97,13 @@ def _isolated_registry():
     registry.definitions.update(definitions)
     registry.schedules.clear()
     registry.schedules.update(schedules)
+
+
+@pytest.fixture
+def nothing_shared():
+    """For a test with sync middleware, which could not wrap the shared coroutines that other tests have imported."""
+    for name in sharing.shared_kinds():
+        del registry.definitions[name]
 
 
 @pytest.fixture

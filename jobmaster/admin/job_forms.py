@@ -52,7 +52,9 @@ class PayloadField(forms.JSONField):
         try:
             value = super().to_python(value)
             payload.to_json(value)
-        except (InvalidPayload, RecursionError, ValueError) as error:
+        except RecursionError:
+            raise ValidationError(f"It is nested more than {bounds.NESTING} deep.") from None
+        except (InvalidPayload, ValueError) as error:
             raise ValidationError(str(error)) from None
         if value is not None and not isinstance(value, self._kind):
             example = '[42, "text"]' if self._kind is list else '{"order_id": 42}'

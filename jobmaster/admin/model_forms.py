@@ -21,7 +21,9 @@ class PartialModelForm(_ModelForm):
         super().__init__(*args, **kwargs)
         stored = sorted(forms.model_to_dict(self.instance, list(self.fields)).items())
         # Keyed, because the values may be secrets.
-        self._as_stored = self.initial["as_opened"] = salted_hmac(__name__, repr(stored)).hexdigest()
+        self._as_stored = self.initial["as_opened"] = salted_hmac(
+            __name__, repr(stored), algorithm="sha256"
+        ).hexdigest()
 
     def clean(self) -> None:
         """The form posts every field, and so would put back what it showed over somebody else's change."""

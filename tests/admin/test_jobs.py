@@ -102,7 +102,7 @@ def test_enqueueing_with_options(admin_client):
         ({"args": '{"a": 1}'}, "Enter JSON such as"),
         ({"args": "[NaN]"}, "NaN"),
         ({"args": "[" * 60 + "]" * 60}, "nested more than"),
-        ({"args": "[" * 500_000}, "recursion"),
+        ({"args": "[" * 500_000}, "nested more than"),
         ({"run_after": "soon"}, "is not a duration"),
     ],
 )

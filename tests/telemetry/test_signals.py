@@ -92,6 +92,7 @@ def by_path(context, call_next):
     return ["second", *call_next()]
 
 
+@pytest.mark.usefixtures("nothing_shared")
 def test_a_job_s_middleware_runs_inside_the_project_s_and_for_that_job_alone(db, configure):
     configure(MIDDLEWARE=[f"{__name__}.outermost"])
 

@@ -38,6 +38,7 @@ def test_jobs_run_by_priority_then_in_order_and_so_do_those_they_enqueue(run):
     assert results(drain()) == ["critical", "first", "parent", "child", "low"]
 
 
+@pytest.mark.usefixtures("nothing_shared")
 def test_middleware_wraps_each_attempt(configure):
     configure(MIDDLEWARE=[lambda context, call_next: [context.name, call_next()]])
     jobs.echo.enqueue(1)

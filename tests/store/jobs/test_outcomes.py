@@ -98,6 +98,7 @@ def test_an_error_with_unstorable_text_is_escaped_and_cut():
     assert len(ran.failures.get().traceback) < 21_000
 
 
+@pytest.mark.usefixtures("nothing_shared")
 def test_the_context_and_middleware(configure):
     seen = []
 
