@@ -117,6 +117,11 @@ _CLAIMED = ", ".join(_WORKED_OUT.get(n) or _as_assigned(n) for n in (*Assignment
 # A condition that always holds. A session may be set to round floats, and this undoes that until the transaction ends.
 _FLOATS_ARE_EXACT = "(SELECT set_config('extra_float_digits', '3', true)) IS NOT NULL"
 
+# A job that has stopped absorbing duplicates, and is still pinned by those that it absorbed, could not start.
+IS_NOT_LEFT_TO_ITS_CALLERS = """(unique_key IS NULL OR absorbs_duplicates
+    OR (SELECT true FROM jobmaster_job AS same WHERE same.ctid = jobmaster_job.ctid AND same.id = jobmaster_job.id
+        FOR UPDATE SKIP LOCKED))"""
+
 
 @lru_cache(maxsize=256)
 def _conditions(db: str, cluster: str, lane: str, claimant: Claimant) -> tuple[str, str]:
