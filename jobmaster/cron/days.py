@@ -49,7 +49,7 @@ def parse_days(day_field: str, weekday_field: str) -> Days:
 
 @lru_cache(maxsize=2048)
 def days_in_month(days: Days, first_weekday: int, length: int) -> tuple[int, ...]:
-    """The selected days of a month with this shape, which is given as `calendar.monthrange` gives it."""
+    """The selected days of a month, which is given as `calendar.monthrange` gives it."""
     weekday_of = {day: (first_weekday + day) % 7 for day in range(1, length + 1)}
     by_date = set()
     by_weekday = set()

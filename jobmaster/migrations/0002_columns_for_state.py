@@ -51,6 +51,13 @@ class Migration(migrations.Migration):
         migrations.AddField("publishedjob", "seen_at", models.DateTimeField(null=True)),
         migrations.AddField("worker", "max_processes", models.IntegerField(blank=True, null=True)),
         migrations.AddField("worker", "troubles", models.JSONField(blank=True, default=list)),
+        # Only the field is renamed. Its column keeps the name that old web processes insert into.
+        migrations.SeparateDatabaseAndState(
+            state_operations=[
+                migrations.RenameField("job", "shape", "call_form"),
+                migrations.AlterField("job", "call_form", models.BigIntegerField(db_column="shape", default=0)),
+            ]
+        ),
         *marks_of_a_move("schedule"),
         # Last, so that the job table is locked for as short a time as can be.
         *marks_of_a_move("job"),

@@ -96,7 +96,7 @@ class Job(Movable):
     kwargs = payload_field(default=dict)
     metadata = payload_field(default=dict)
     # Equal for calls that bind alike, so that a worker can leave alone those that do not fit its code.
-    shape = models.BigIntegerField(default=0)
+    call_form = models.BigIntegerField(default=0, db_column="shape")
     # Its arguments have fitted no worker that has tried it.
     unfit = models.BooleanField(default=False, db_default=False)
 

@@ -41,7 +41,7 @@ class Assignment(NamedTuple):
     scheduled_for: float | None
     scheduled_zone: str | None
     log_lines: int
-    shape: int
+    call_form: int
     waited: float
     limited: bool
     recovered: bool
@@ -140,7 +140,7 @@ class Claimant:
     worker_id: UUID
     names: frozenset[str]
     runs_occurrences: bool = True
-    unfit_shapes: frozenset[int] = frozenset()
+    unfit_call_forms: frozenset[int] = frozenset()
     # Those of these jobs that may share a process are all that it takes, or else are what it leaves.
     shared_names: frozenset[str] = frozenset()
     takes_shared: bool = False

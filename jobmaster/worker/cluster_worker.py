@@ -360,8 +360,8 @@ class ClusterWorker:
     def finished(self, claims: list[Claim], *, more_to_come: bool = False) -> None:
         endings = {claim.ending for claim in claims}
         if Ending.UNFIT in endings:
-            shapes = self._claimant.unfit_shapes | {c.job.shape for c in claims if c.ending == Ending.UNFIT}
-            self._claimant = replace(self._claimant, unfit_shapes=shapes)
+            call_forms = self._claimant.unfit_call_forms | {c.job.call_form for c in claims if c.ending == Ending.UNFIT}
+            self._claimant = replace(self._claimant, unfit_call_forms=call_forms)
         self.jobs_run += not endings.issubset(Ending.NEVER_STARTED)
         more_to_come = self._followers.finished(claims) or more_to_come
         self._outbox.add(claims, more_to_come=more_to_come)

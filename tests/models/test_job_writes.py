@@ -148,7 +148,7 @@ def test_new_arguments_are_checked_and_get_their_call_form(write):
         write(fresh(job), args=[1, 2])
     force(job, unfit=True)
     write(job, args=[date(2027, 1, 2)])
-    assert (fresh(job).shape, fresh(job).unfit) == (twin.shape, False)
+    assert (fresh(job).call_form, fresh(job).unfit) == (twin.call_form, False)
     assert [one.result for one in drain()] == [date(2027, 1, 2)] * 2
 
 
@@ -201,7 +201,7 @@ def test_plain_and_finished_jobs_can_be_created():
     (old,) = Job.objects.bulk_create([Job(name="long.gone", status="failed")])
     assert fresh(old).finished_at is not None
     assert drain() == [made]
-    assert made.shape == echo.enqueue(2).shape
+    assert made.call_form == echo.enqueue(2).call_form
 
 
 def test_a_schedules_related_manager_cannot_take_its_waiting_jobs():

@@ -169,7 +169,7 @@ def test_writes_through_the_model_encrypt(charge, got):
     Job.objects.create(name="charge", args=[3, CARD])
     Job.objects.bulk_create([Job(name="charge", args=[4, CARD])])
     assert not is_stored()
-    assert len({one.shape for one in Job.objects.exclude(pk=saved.pk)} | {charge.enqueue(5, CARD).shape}) == 1
+    assert len({one.call_form for one in Job.objects.exclude(pk=saved.pk)} | {charge.enqueue(5, CARD).call_form}) == 1
     drain()
     assert sorted(got) == [(order, CARD) for order in range(1, 6)]
 

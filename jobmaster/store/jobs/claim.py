@@ -76,7 +76,7 @@ def claim_portably(
 
 def fitting(claimant: Claimant) -> Q:
     """That a job is one for this worker."""
-    fits = Q(name__in=claimant.names) & ~Q(shape__in=claimant.unfit_shapes)
+    fits = Q(name__in=claimant.names) & ~Q(call_form__in=claimant.unfit_call_forms)
     if claimant.shared_names:
         is_shared = Q(name__in=claimant.shared_names, max_retries__gt=0, runs_alone=False)
         fits &= is_shared if claimant.takes_shared else ~is_shared

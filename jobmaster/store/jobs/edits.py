@@ -127,7 +127,7 @@ def checked(job: Job, changes: Values, now: datetime) -> Values:
         spec = catalog.find_or_assume(name)
         if name != job.name:
             _refuse_keyed(spec)
-        columns |= {"shape": secret_args.call_form(spec, args, kwargs), "unfit": False}
+        columns |= {"call_form": secret_args.call_form(spec, args, kwargs), "unfit": False}
     return columns
 
 
@@ -225,11 +225,11 @@ def check_new(job: Job) -> ClusterConfig:
     if job.is_finished:
         job.finished_at = job.finished_at or now
         with suppress(InvalidPayload):
-            job.shape = secret_args.call_form(spec, job.args, job.kwargs)
+            job.call_form = secret_args.call_form(spec, job.args, job.kwargs)
     elif job.status in (Job.Status.HELD, Job.Status.QUEUED) and not job.finished_at:
         _refuse_keyed(spec)
         cluster.require_priority(job.priority, f"The job {job.name}")
-        job.shape = secret_args.call_form(spec, job.args, job.kwargs)
+        job.call_form = secret_args.call_form(spec, job.args, job.kwargs)
         job.status = waiting_status(cluster, job.run_after - now)
     else:
         raise InvalidTransition("A new job is either queued with no finished_at, or finished. Use enqueue().")

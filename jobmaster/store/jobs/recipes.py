@@ -93,11 +93,13 @@ class Recipe:
             "id": f"{job_id:032x}",
             "args": payload.dumps(args, "args") if args else "[]",
             "kwargs": payload.dumps(kwargs, "kwargs") if kwargs else "{}",
-            "shape": self.spec.call_form(len(args), tuple(kwargs)),
+            "call_form": self.spec.call_form(len(args), tuple(kwargs)),
         }
         text = row["args"] + row["kwargs"] + self.shared["metadata"]
         if payload.ENCRYPTED in text:
-            row["shape"] = secret_args.call_form(self.spec, payload.loads(row["args"]), payload.loads(row["kwargs"]))
+            row["call_form"] = secret_args.call_form(
+                self.spec, payload.loads(row["args"]), payload.loads(row["kwargs"])
+            )
         payload.check_size(text, self.cluster.max_message_bytes, "the arguments and metadata")
         for name, template in self._templates.items():
             key = one_line(self.spec.fill_key(name, template, args, kwargs, self.shared["metadata"]))

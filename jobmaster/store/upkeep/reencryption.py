@@ -73,7 +73,7 @@ def _changes(row: Job | Schedule, specs: _Specs) -> dict[str, Any]:
     if isinstance(row, Job):
         # Workers that left it alone for want of its key must try it again.
         with suppress(InvalidPayload):
-            changes |= {"shape": secret_args.call_form(spec, args, kwargs), "unfit": False}
+            changes |= {"call_form": secret_args.call_form(spec, args, kwargs), "unfit": False}
     return changes
 
 

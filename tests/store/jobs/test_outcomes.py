@@ -155,6 +155,7 @@ def test_a_void_claim_cannot_borrow_the_token_of_another_in_its_batch(current_to
     assert results == {first: "current" if current_too else None, second: "current"}
 
 
+@pytest.mark.slow
 def test_the_largest_batch_may_have_a_token_and_a_name_for_each_job():
     """As after an outage, when jobs were claimed one by one."""
     jobs.echo.enqueue_many([()] * 1000)
@@ -171,7 +172,7 @@ def test_the_largest_batch_may_have_a_token_and_a_name_for_each_job():
 def test_a_name_stays_text_in_a_claim(name):
     wanted = job(name=name)(lambda: None).using(lane=name).enqueue()
     jobs.echo.using(lane=name).enqueue()
-    claimant = claim.Claimant(uuid4(), frozenset([name, "another"]), unfit_shapes=frozenset([1]))
+    claimant = claim.Claimant(uuid4(), frozenset([name, "another"]), unfit_call_forms=frozenset([1]))
     batch = claim.claim(clusters.get(), claimant, name, {Priority.MEDIUM: 9}, {})
     assert [taken.job.id for taken in batch.claims] == [str(wanted.pk)]
 

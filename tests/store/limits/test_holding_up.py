@@ -37,8 +37,8 @@ def test_jobs_whose_arguments_a_worker_has_learnt_to_leave_hold_up_no_other(limi
     for _ in range(6):
         for claim in claim_keyed(clusters.get(), claimant, "default", {Priority.MEDIUM: 9}, {}).claims:
             claimed.append(claim.job.id)
-            if claim.job.shape != good.shape:
-                claimant = replace(claimant, unfit_shapes=frozenset([claim.job.shape]))
+            if claim.job.call_form != good.call_form:
+                claimant = replace(claimant, unfit_call_forms=frozenset([claim.job.call_form]))
                 end([claim], Ending.UNFIT)
     assert claimed[-1] == str(good.pk)
     assert len(claimed) == len(set(claimed))

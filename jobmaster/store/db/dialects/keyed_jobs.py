@@ -63,9 +63,9 @@ class Turns(NamedTuple):
 
 def fitting(query: Query, claimant: Claimant) -> str:
     fits = query.is_among("name", claimant.names)
-    if claimant.unfit_shapes:
+    if claimant.unfit_call_forms:
         # One that a gate has let through keeps its room there until a claim has marked it as unfit.
-        is_unfit = query.is_among(sql_names("shape"), claimant.unfit_shapes)
+        is_unfit = query.is_among(sql_names("call_form"), claimant.unfit_call_forms)
         fits += f" AND NOT ({is_unfit} AND (unfit OR gates_passed = 0))"
     if claimant.shared_names:
         is_shared = f"({query.is_among('name', claimant.shared_names)} AND max_retries > 0 AND NOT runs_alone)"

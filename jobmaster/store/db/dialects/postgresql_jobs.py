@@ -127,8 +127,8 @@ IS_NOT_LEFT_TO_ITS_CALLERS = """(unique_key IS NULL OR absorbs_duplicates
 def _conditions(db: str, cluster: str, lane: str, claimant: Claimant) -> tuple[str, str]:
     """That a job is one for this worker, and that its lane is not paused. Quoted once, as there may be many names."""
     fits = quoted(db, "cluster = %s AND lane = %s AND name = ANY(%s::text[])", [cluster, lane, list(claimant.names)])
-    if claimant.unfit_shapes:
-        fits += quoted(db, f" AND {sql_names('shape')} <> ALL(%s::bigint[])", [list(claimant.unfit_shapes)])
+    if claimant.unfit_call_forms:
+        fits += quoted(db, f" AND {sql_names('call_form')} <> ALL(%s::bigint[])", [list(claimant.unfit_call_forms)])
     if claimant.shared_names:
         is_shared = quoted(db, f"name = ANY(%s::text[]) AND {_WORKED_OUT['may_share']}", [list(claimant.shared_names)])
         # A CASE has no statistics, which could make the planner think such jobs rare and sort the whole bucket.
