@@ -30,6 +30,7 @@ def text_of(page):
 
 
 # Once is enough, and the tutorial's project is on SQLite.
+@pytest.mark.slow
 @pytest.mark.sqlite
 def test_the_tutorial_works_word_for_word(tmp_path):
     assert tutorial.follow(tmp_path, Path(sys.executable).parent) == 6

@@ -174,6 +174,7 @@ QUERIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 def test_queries_are_few_bounded_and_do_not_grow_with_the_rows(admin_client):
     def statements(path):

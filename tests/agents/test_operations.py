@@ -82,6 +82,7 @@ def everything_read(agent, job, schedule, payloads):
     return json.dumps([one.data for one in readings])
 
 
+@pytest.mark.slow
 def test_payloads_leave_only_if_the_agent_shares_and_the_user_may_see(dial, hub, processes):
     with Proxy(hub.port) as wire:
         leaked = wire.drop_reply_to(b"private")
@@ -102,6 +103,7 @@ def test_payloads_leave_only_if_the_agent_shares_and_the_user_may_see(dial, hub,
     assert SECRET not in shared
 
 
+@pytest.mark.slow
 def test_each_sides_rules_alone_and_together(dial, configure):
     dial(NAME="default")
     dial(NAME="read-only", IS_JOB_TYPE_ALLOWED=LAB, READ_ONLY=True)
@@ -167,6 +169,7 @@ def test_a_request_that_timed_out_is_not_carried_out_later(dial, configure):
     assert [job.name for job in remote_jobs.all()] == [NOTHING]
 
 
+@pytest.mark.slow
 def test_a_change_that_is_held_up_past_its_time_is_taken_back(dial, configure):
     dial(IS_JOB_TYPE_ALLOWED=LAB)
     job = failed_job()
@@ -199,6 +202,7 @@ def test_an_enqueue_whose_reply_is_lost_is_sent_again_and_makes_one_job(processe
     assert (outcome(asked), json.loads(asked.answer)) == ("done", answer)
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 def test_an_agent_survives_its_database_and_a_commit_that_goes_unanswered(hub, processes):
     with Proxy(settings.DATABASES["other"]["PORT"]) as database:

@@ -61,6 +61,7 @@ def test_a_signal_that_lands_on_another_thread_still_ends_the_agent(dial):
     assert process.finish() == 0
 
 
+@pytest.mark.slow
 def test_a_live_name_is_refused_and_is_free_once_its_holder_has_crashed(dial, configure):
     first = dial()
     agent = online()
@@ -74,6 +75,7 @@ def test_a_live_name_is_refused_and_is_free_once_its_holder_has_crashed(dial, co
     assert Agent.objects.get().read_only
 
 
+@pytest.mark.slow
 def test_an_agent_outlasts_its_hub_under_wsgi_and_then_asgi(processes, tmp_path):
     port = free_port()
     process = start_agent(processes, hub_url(port), IS_JOB_TYPE_ALLOWED=LAB)

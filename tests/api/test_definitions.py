@@ -98,6 +98,7 @@ def test_ids_are_ordered_by_time():
     assert {pk.version for pk in ids} == {7}
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite
 def test_mypy_checks_the_arguments_of_enqueue(tmp_path):
     pytest.importorskip("mypy")

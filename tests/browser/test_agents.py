@@ -5,7 +5,7 @@ from jobmaster.models import Job
 from tests.agents.fleet import FAIL, HUB_SETTINGS, LAB, failed_job, online, start_agent
 from tests.lab import jobs
 
-pytestmark = pytest.mark.django_db(transaction=True, databases=["default", "other"])
+pytestmark = [pytest.mark.slow, pytest.mark.django_db(transaction=True, databases=["default", "other"])]
 
 
 def test_a_failed_remote_job_is_found_and_retried(visit, admin_user, live_server, processes, configure):

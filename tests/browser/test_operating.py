@@ -9,6 +9,8 @@ from tests.lab import jobs
 from tests.monitoring.states import ago, finished
 from tests.support.waiting import wait_for, wait_for_status
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def page(visit, admin_user):

@@ -84,6 +84,7 @@ def with_pages_read(work):
     return result, connection.cursor().execute(fetched).fetchone()[0] - before
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 @pytest.mark.direct
 def test_ten_due_jobs_among_a_million_are_found_and_claimed_in_a_few_pages(db):
@@ -113,6 +114,7 @@ def test_ten_due_jobs_among_a_million_are_found_and_claimed_in_a_few_pages(db):
     assert max(pages.values()) < FEW_PAGES, pages
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite
 def test_a_web_server_and_two_workers_write_to_sqlite_at_once(processes):
     Customer.objects.create(name="A customer", email="customer@example.com")

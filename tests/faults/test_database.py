@@ -64,6 +64,7 @@ class CountingProxy(Proxy):
         self._port = port
 
 
+@pytest.mark.slow
 def test_outcomes_are_kept_through_an_outage_longer_than_the_lease(
     processes, short_lease, ledger, postgres, set_outage
 ):
@@ -92,6 +93,7 @@ def test_outcomes_are_kept_through_an_outage_longer_than_the_lease(
         assert worker.stop() == 0
 
 
+@pytest.mark.slow
 def test_timeouts_hold_while_the_network_is_silent_and_the_silence_is_noticed(processes, configure, ledger, proxy):
     # The job's timeout comes well before the end of the lease, which would stop it too.
     configure(WORKER={"CLAIM_LEASE": "12s", "HEARTBEAT_INTERVAL": "300ms"})
@@ -106,6 +108,7 @@ def test_timeouts_hold_while_the_network_is_silent_and_the_silence_is_noticed(pr
     wait_for_status(jobs.echo.enqueue(), "succeeded")
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_cut_off_stops_its_job_before_another_takes_it(processes, short_lease, ledger, proxy):
     processes.worker(port=proxy.port)
     job = wait_for_status(jobs.mark.using(retry_delay=0).enqueue(gate="go"), "running")
@@ -128,6 +131,7 @@ def test_jobs_run_though_the_reply_to_their_claim_is_lost(processes, ledger, pro
     assert set(Job.objects.values_list("status", "attempts")) == {("succeeded", 1)}
 
 
+@pytest.mark.slow
 def test_jobs_run_once_whichever_commits_lose_their_replies(processes, ledger, proxy):
     """Those of starts, of outcomes and of admissions to a limit."""
     processes.worker("--no-coordinator", port=proxy.port)
@@ -145,6 +149,7 @@ def test_jobs_run_once_whichever_commits_lose_their_replies(processes, ledger, p
     assert not Failure.objects.exists()
 
 
+@pytest.mark.slow
 def test_a_locked_row_holds_up_neither_other_jobs_nor_the_lease(processes, short_lease, ledger, postgres):
     worker = processes.worker()
     processes.coordinator()
@@ -162,6 +167,7 @@ def test_a_locked_row_holds_up_neither_other_jobs_nor_the_lease(processes, short
     assert "will keep trying" not in worker.output
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_pgbouncer(), reason="pgbouncer is not installed")
 def test_behind_pgbouncer_all_works_by_polling(processes, short_lease, ledger, postgres):
     with PgBouncer(postgres) as bouncer:

@@ -32,6 +32,7 @@ sentry_sdk.capture_message("Starting")
 """
 
 
+@pytest.mark.slow
 def test_a_project_s_own_set_up_is_kept_and_gives_no_second_event(processes, observed, collector, project):
     failing = [
         observed.charge.using(max_retries=0).enqueue("ann", "hunter2"),
@@ -60,6 +61,7 @@ def test_a_project_s_own_set_up_is_kept_and_gives_no_second_event(processes, obs
     assert ours and not any("vars" in frame for frame in ours)
 
 
+@pytest.mark.slow
 def test_jobs_that_share_a_process_share_no_scope(processes, observed, collector, project):
     ids = [
         str(pk)
@@ -77,6 +79,7 @@ def test_jobs_that_share_a_process_share_no_scope(processes, observed, collector
     assert not any(b"hunter2" in body for _, body in collector.requests)
 
 
+@pytest.mark.slow
 def test_a_monitored_schedule_checks_in_once_for_each_run(processes, configure, observed, collector, project, tmp_path):
     (tmp_path / "reports.py").write_text(example("monitor=True"))
     yearly = {"cron": "@yearly", "monitor": True}

@@ -17,6 +17,7 @@ TRACED_SQL = "from opentelemetry.instrumentation.psycopg import PsycopgInstrumen
 slow = pytest.mark.slow
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("is_burst", "recycling"),
     [

@@ -42,6 +42,7 @@ if sentry_sdk.VERSION.startswith("2."):
     SET_UPS["streaming"] = SET_UPS["documented"].replace("1.0)", '1.0, trace_lifecycle="stream")')
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("set_up", SET_UPS)
 def test_every_way_of_enqueueing_has_its_trace(processes, configure, collector, project, set_up):
     configure(CLUSTERS={"default": {"MAX_MESSAGE_BYTES": 1024}})

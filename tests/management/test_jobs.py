@@ -25,6 +25,7 @@ def test_a_cap_troubles_and_an_endless_timeout_are_shown(run):
     assert re.search(r"timeout +never\nstop grace +7s", run("jobs", "show", job.pk))
 
 
+@pytest.mark.slow
 def test_health_exits_with_its_status(processes):
     degraded = processes.start("jobmaster", "health")
     assert degraded.finish() == 1 and "No coordinator is live" in degraded.output

@@ -47,6 +47,7 @@ def finished(count):
     wait_for(lambda: Job.objects.filter(finished_at__isnull=False).count() >= count)
 
 
+@pytest.mark.slow
 def test_a_dump_holds_no_secret_whatever_the_job_does_with_it(start, dump, ledger, settings):
     settings.SECRET_KEY = OLD
     start(OLD)

@@ -331,6 +331,7 @@ class Store(RuleBasedStateMachine):
         assert set(blocked) <= set(Waitlist.objects.values_list("kind", "key"))
 
 
+@pytest.mark.slow
 def test_the_store_follows_the_model(transactional_db, configure):
     configure(WORKER={"CLAIM_LEASE": f"{LEASE}m"})
     run(Store, settings=settings(max_examples=25, stateful_step_count=40))

@@ -26,6 +26,7 @@ def test_the_first_migration_creates_the_released_schema(new_site):
     assert dumps.schema(current.databases["default"]) == dumps.schema(released.databases["default"])
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 def test_later_migrations_build_the_job_tables_indexes_without_blocking_writes(new_site):
     site = new_site()

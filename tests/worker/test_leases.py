@@ -17,6 +17,7 @@ def short_lease(configure):
     configure(WORKER={"CLAIM_LEASE": "3s", "HEARTBEAT_INTERVAL": "300ms"})
 
 
+@pytest.mark.slow
 def test_a_dead_workers_jobs_are_recovered(processes, short_lease, ledger):
     doomed = processes.worker()
     again = jobs.mark.using(retry_delay=0).enqueue("again", gate="go")
@@ -46,6 +47,7 @@ def test_a_coordinator_recovers_jobs_though_the_server_closes_its_idle_connectio
     assert wait_for_status(orphan, "failed").error == "Its worker vanished."
 
 
+@pytest.mark.slow
 def test_recovery_needs_neither_the_dead_workers_row_nor_its_name(processes, ledger):
     doomed = processes.worker()
     orphan = wait_for_status(jobs.mark.using(retry_delay=0).enqueue(gate="go"), "running")
@@ -59,6 +61,7 @@ def test_recovery_needs_neither_the_dead_workers_row_nor_its_name(processes, led
     assert wait_for_status(orphan, "succeeded").attempts == 2
 
 
+@pytest.mark.slow
 def test_a_job_that_holds_the_gil_for_six_leases_runs_once(processes, configure, ledger):
     configure(WORKER={"CLAIM_LEASE": "2s", "HEARTBEAT_INTERVAL": "200ms"})
     processes.worker()
@@ -67,6 +70,7 @@ def test_a_job_that_holds_the_gil_for_six_leases_runs_once(processes, configure,
     assert ledger.labels() == ["gil"]
 
 
+@pytest.mark.slow
 def test_a_thawed_worker_changes_nothing(processes, short_lease, ledger):
     frozen = processes.worker()
     talker = wait_for_status(jobs.mark.using(retry_delay=0).enqueue("one", gate="go"), "running")
@@ -82,6 +86,7 @@ def test_a_thawed_worker_changes_nothing(processes, short_lease, ledger):
     assert (Job.objects.values().get(), list(talker.failures.values())) == before
 
 
+@pytest.mark.slow
 def test_a_job_that_kills_whole_hosts_is_bounded(processes, ledger):
     killer = jobs.kill_the_host.using(max_retries=1, retry_delay=0).enqueue()
     for _ in range(5):
@@ -92,6 +97,7 @@ def test_a_job_that_kills_whole_hosts_is_bounded(processes, ledger):
     assert len(ledger.labels()) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite
 def test_a_job_that_holds_sqlites_write_lock_for_longer_than_the_lease_runs_once(processes, short_lease):
     processes.worker()

@@ -39,6 +39,7 @@ def test_the_cap_and_the_most_processes_follow_the_flags(configure, flags, worke
     assert (role.max_processes, role.most_runners(clusters)) == (cap, most)
 
 
+@pytest.mark.slow
 def test_lanes_of_all_clusters_share_the_cap_and_health_names_those_left_waiting(
     processes, configure, ledger, problems
 ):
@@ -59,6 +60,7 @@ def test_lanes_of_all_clusters_share_the_cap_and_health_names_those_left_waiting
     wait_for(lambda: len(worker.runners()) == 2 and not problems("lane_waiting"))
 
 
+@pytest.mark.slow
 def test_hundreds_of_lanes_are_served_by_a_few_runners(processes, configure, ledger):
     configure(WORKER={"MAX_PROCESSES": 2})
     for number in range(200):
@@ -68,6 +70,7 @@ def test_hundreds_of_lanes_are_served_by_a_few_runners(processes, configure, led
     assert ledger.most_at_once() <= 4
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
 def test_a_worker_short_of_descriptors_slows_down_and_says_so(processes, ledger, problems):
     worker = processes.worker()
@@ -106,6 +109,7 @@ def twelve_connections(transactional_db):
         cursor.execute("DROP ROLE modest")
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 @pytest.mark.direct
 def test_a_worker_short_of_connections_slows_down_and_says_so(twelve_connections, processes, supervised, problems):

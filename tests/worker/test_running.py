@@ -34,6 +34,7 @@ def test_a_job_runs_and_its_result_comes_back_typed(processes):
     assert not Worker.objects.exists()
 
 
+@pytest.mark.slow
 def test_thousands_of_jobs_each_run_once_on_two_workers(processes, ledger):
     processes.worker()
     processes.worker()
@@ -131,6 +132,7 @@ def test_an_unstorable_result_is_explained_and_not_run_again(processes, ledger, 
     assert ledger.labels() == [kind]
 
 
+@pytest.mark.slow
 def test_urgent_work_goes_first_and_none_starves(processes, ledger):
     for priority in (Priority.VERY_LOW, Priority.CRITICAL):
         jobs.mark.using(priority=priority).enqueue_many([{"label": priority.label.lower(), "seconds": 0.01}] * 64)
@@ -152,6 +154,7 @@ def test_each_lane_has_slots_of_its_own(processes, ledger):
     assert wait_for_status(unserved, "queued").attempts == 0
 
 
+@pytest.mark.slow
 def test_a_paused_lane_waits_until_it_is_resumed(processes):
     lanes.set_paused(clusters.get(), "mail", True)
     waiting = jobs.echo.using(lane="mail").enqueue()
@@ -162,6 +165,7 @@ def test_a_paused_lane_waits_until_it_is_resumed(processes):
     wait_for_status(waiting, "succeeded")
 
 
+@pytest.mark.slow
 def test_short_jobs_do_not_wait_behind_a_slow_one(processes, ledger):
     jobs.mark.enqueue_many({"label": n, "gate": "go" if n in (700, 900) else None} for n in range(1500))
     processes.worker("--processes", 3)
@@ -171,6 +175,7 @@ def test_short_jobs_do_not_wait_behind_a_slow_one(processes, ledger):
     assert sorted(ledger.labels()) == list(range(1500))
 
 
+@pytest.mark.slow
 def test_a_busy_worker_gives_its_buffer_back(processes, ledger):
     jobs.mark.enqueue_many({"label": n, "gate": "go" if n == 500 else None} for n in range(1000))
     processes.worker("--processes", 1)
@@ -180,6 +185,7 @@ def test_a_busy_worker_gives_its_buffer_back(processes, ledger):
     assert sorted(ledger.labels()) == list(range(1000))
 
 
+@pytest.mark.slow
 @pytest.mark.direct
 def test_hints_wake_a_worker_that_hardly_polls(processes, configure):
     configure(WORKER={"POLL_INTERVAL": "1h"}, CRON={"MISFIRE_GRACE": "1h"})
@@ -201,6 +207,7 @@ def test_a_held_job_is_onboarded(processes, configure):
     wait_for_status(held, "succeeded")
 
 
+@pytest.mark.slow
 def test_without_a_coordinator_nothing_is_onboarded_until_one_runs(processes):
     held = jobs.echo.using(run_after="1h").enqueue()
     table(Job, "default").update(run_after=held.created_at)
@@ -245,6 +252,7 @@ def test_the_heartbeat_file_is_kept_fresh(processes, tmp_path):
     wait_for(lambda: path.stat().st_mtime > 0)
 
 
+@pytest.mark.slow
 def test_reload_picks_up_changed_code(processes, configure, tmp_path):
     source = "from jobmaster import job\n\n@job\ndef version():\n    return {!r}\n"
     (tmp_path / "changing.py").write_text(source.format("old"))

@@ -28,6 +28,7 @@ def is_touched(path: Path):
     return wait_for(lambda: path.stat().st_mtime > 0)
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 @pytest.mark.direct
 def test_a_worker_and_a_coordinator_wait_for_a_database_that_is_down(processes, postgres, closed_port, tmp_path):

@@ -16,6 +16,7 @@ from tests.support.processes import is_alive
 from tests.support.waiting import wait_for, wait_for_status, wait_until_finished
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sleeper", [jobs.mark, jobs.mark_async])
 def test_a_timeout_raises_inside_the_job_so_finally_runs(processes, ledger, sleeper):
     slow = sleeper.using(timeout="1s", max_retries=0).enqueue("slow", seconds=600)
@@ -26,6 +27,7 @@ def test_a_timeout_raises_inside_the_job_so_finally_runs(processes, ledger, slee
     assert f"ERROR   {sleeper.name} {slow.pk} failed for good" in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["swallowing", "deaf", "in C"])
 def test_a_job_that_will_not_stop_is_killed_with_its_children(processes, ledger, how):
     stubborn = jobs.hang.using(timeout="700ms", max_retries=1).enqueue(how)
@@ -49,6 +51,7 @@ def test_a_job_that_kills_its_process_harms_no_other(processes, ledger):
     assert Job.objects.filter(status="succeeded", attempts=1).count() == 100
 
 
+@pytest.mark.slow
 def test_runners_killed_while_writing_large_results(processes, configure):
     configure(CLUSTERS={"default": {"MAX_MESSAGE_BYTES": -1}})
     worker, dice, kills = processes.worker(), random.Random(1), 0
@@ -65,6 +68,7 @@ def test_runners_killed_while_writing_large_results(processes, configure):
     assert {len(result) for result in Job.objects.values_list("result", flat=True).iterator(10)} == {1_000_000}
 
 
+@pytest.mark.slow
 def test_a_frozen_idle_runner_is_replaced(processes):
     worker = processes.worker("--processes", 1)
     frozen = wait_for_status(jobs.inspect_surroundings.enqueue(), "succeeded").result["pid"]
@@ -89,6 +93,7 @@ def test_a_deleted_job_is_stopped(processes, ledger):
     wait_for(lambda: ledger.labels("end"))
 
 
+@pytest.mark.slow
 def test_sigterm_to_every_process_at_once(processes, configure, ledger):
     configure(WORKER={"SHUTDOWN_TIMEOUT": "3s"})
     worker = processes.worker()
@@ -124,6 +129,7 @@ def test_a_stop_request_ends_the_worker(processes):
     assert worker.finish() == 0
 
 
+@pytest.mark.slow
 @pytest.mark.direct
 def test_sigterm_at_a_hundred_random_moments_always_ends_the_worker(processes, configure, ledger):
     configure(WORKER={"SHUTDOWN_TIMEOUT": "1h"})
@@ -151,6 +157,7 @@ def test_runners_and_their_children_die_with_their_supervisor(processes, ledger)
     wait_for(lambda: not any(is_alive(process.pid) for process in family))
 
 
+@pytest.mark.slow
 def test_a_timeout_holds_while_the_supervisor_is_frozen(processes, ledger):
     worker = processes.worker()
     stubborn = jobs.hang.using(timeout="2s", max_retries=0).enqueue("deaf")
@@ -161,6 +168,7 @@ def test_a_timeout_holds_while_the_supervisor_is_frozen(processes, ledger):
     assert wait_for_status(stubborn, "failed").error == "Timed out after 2s."
 
 
+@pytest.mark.slow
 def test_a_worker_that_loses_its_fork_server_hands_back_and_exits(processes, ledger):
     worker = processes.worker()
     long = wait_for_status(jobs.mark.enqueue(gate="never"), "running")

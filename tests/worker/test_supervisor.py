@@ -85,6 +85,7 @@ def test_another_signal_cuts_the_grace_short(processes, configure, supervised, l
     assert wait_for_status(job, "queued").retries_used == 0
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 @pytest.mark.direct
 def test_connections_that_the_server_closes_for_being_idle_are_replaced_without_a_word(processes):

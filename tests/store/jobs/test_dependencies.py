@@ -42,6 +42,7 @@ def test_parents_that_have_already_finished():
     assert jobs.echo.using(depends_on=[]).enqueue().status == "queued"
 
 
+@pytest.mark.slow
 def test_a_failure_cancels_a_chain_of_any_length_and_retry_revives_it():
     chain = [jobs.fail.using(max_retries=0).enqueue(times=1)]
     for _ in range(60):
@@ -86,6 +87,7 @@ def test_parents_must_exist_in_the_same_cluster(configure):
     assert Job.objects.count() == 1
 
 
+@pytest.mark.slow
 def test_a_summary_of_many_jobs_runs_once_after_the_last(processes, ledger):
     processes.worker()
     processes.worker()
@@ -112,6 +114,7 @@ def test_a_dependant_that_commits_after_its_parent_finished_and_whose_process_th
     assert not Dependency.objects.filter(pending=True).exists()
 
 
+@pytest.mark.slow
 def test_on_failure_follows_a_final_failure_of_any_cause(processes, ledger):
     options = {"on_failure": jobs.echo, "max_retries": 0}
     doomed = processes.worker()

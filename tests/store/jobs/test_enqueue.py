@@ -169,6 +169,7 @@ class StaleReplica:
         return "default"
 
 
+@pytest.mark.slow
 @pytest.mark.django_db(databases=["default", "other"], transaction=True)
 def test_every_read_that_leads_to_a_write_uses_the_write_alias(settings, processes):
     settings.DATABASE_ROUTERS = [f"{__name__}.StaleReplica"]

@@ -89,6 +89,7 @@ def test_a_migration_leaves_a_job_until_its_callers_have_committed(migrate):
     assert rows_of(pinned.pk) == [("new", "held")]
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 def test_a_hot_key_keeps_running_and_misses_no_change(processes, ledger):
     processes.worker()
@@ -112,6 +113,7 @@ def test_a_hot_key_keeps_running_and_misses_no_change(processes, ledger):
     assert max(len(run["notes"]) for run in ledger.entries("read")) == Note.objects.count() > Job.objects.count()
 
 
+@pytest.mark.slow
 def test_one_job_waits_behind_a_limit_however_often_its_key_is_enqueued(processes, ledger):
     processes.worker()
     limited = jobs.mark.using(unique_key="k", concurrency_limit=1)

@@ -87,6 +87,7 @@ def test_turns_come_through_a_migration(migrate):
     assert ({job.cluster for job in ran}, rounds([job.args[0] for job in ran], 2)) == ({"new"}, ["ab", "aa"])
 
 
+@pytest.mark.slow
 def test_a_worker_gives_jobs_with_no_key_half_the_starts(processes, ledger):
     jobs.mark.using(fair_key="{metadata[n]}", metadata={"n": "big"}).enqueue_many([("big", None, 0.02)] * 500)
     for tenant in range(9):
@@ -110,6 +111,7 @@ def test_keys_that_are_handed_back_behind_a_slow_job_keep_their_turns(processes,
     assert min(map(labels.count, keys)) >= 4
 
 
+@pytest.mark.slow
 def test_short_jobs_follow_each_other_in_a_slot_and_a_slow_one_sends_the_rest_back(processes, ledger):
     limited = jobs.mark.using(concurrency_limit=1)
     limited.enqueue_many((number,) for number in range(300))

@@ -77,6 +77,7 @@ def test_fifty_racing_commits_give_one_job_and_break_no_transaction():
     assert Note.objects.count() == 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fate", ["retried", "recovered"])
 def test_a_key_that_runs_again_beside_its_successor(processes, ledger, fate):
     worker = processes.worker()
@@ -95,6 +96,7 @@ def test_a_key_that_runs_again_beside_its_successor(processes, ledger, fate):
     wait_for_status(second, "succeeded")
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 def test_an_absorbing_job_cannot_start_before_the_caller_commits(processes):
     reindex = jobs.read_notes.using(unique_key="all")
@@ -108,6 +110,7 @@ def test_an_absorbing_job_cannot_start_before_the_caller_commits(processes):
     assert wait_for_status(waiting, "succeeded").result == ["late"]
 
 
+@pytest.mark.slow
 def test_every_save_is_seen_by_some_later_run(processes, ledger):
     processes.worker()
     processes.worker()
@@ -124,6 +127,7 @@ def test_every_save_is_seen_by_some_later_run(processes, ledger):
         assert any(f"second {round_number}" in run["notes"] for run in ledger.entries("read"))
 
 
+@pytest.mark.slow
 def test_limit_one_with_eight_workers_and_mixed_priorities(processes, ledger):
     for worker in [processes.start("jobmaster_worker", "--processes", 2) for _ in range(8)]:
         processes.once_live(worker)
@@ -135,6 +139,7 @@ def test_limit_one_with_eight_workers_and_mixed_priorities(processes, ledger):
     wait_for(lambda: not Waitlist.objects.exists())
 
 
+@pytest.mark.slow
 def test_jobs_of_different_names_share_a_key_and_fill_it(processes, ledger):
     processes.worker()
     processes.worker()
@@ -148,6 +153,7 @@ def test_jobs_of_different_names_share_a_key_and_fill_it(processes, ledger):
     assert ledger.most_at_once() == 3
 
 
+@pytest.mark.slow
 def test_a_full_keys_backlog_is_out_of_the_way(processes, ledger):
     limited = jobs.mark.using(concurrency_limit=1, concurrency_key="{label}")
     limited.enqueue_many([("busy", "never")] * 10_001)
@@ -160,6 +166,7 @@ def test_a_full_keys_backlog_is_out_of_the_way(processes, ledger):
     assert Job.objects.filter(status="blocked", worker_id__isnull=False).count() < 100
 
 
+@pytest.mark.slow
 def test_a_line_moves_by_priority_and_then_in_order(processes, ledger):
     processes.worker()
     limited = jobs.mark.using(concurrency_limit=1)
@@ -171,6 +178,7 @@ def test_a_line_moves_by_priority_and_then_in_order(processes, ledger):
     assert ledger.labels() == ["holder", "high", "first", "second", "low"]
 
 
+@pytest.mark.slow
 def test_a_vanished_workers_slot_is_held_until_its_time_or_a_release(processes, ledger):
     doomed = processes.worker()
     limited = jobs.mark.using(concurrency_limit=1, timeout="1h", retry_delay="1h")
@@ -191,6 +199,7 @@ def test_a_vanished_workers_slot_is_held_until_its_time_or_a_release(processes, 
     wait_for_status(follower, "succeeded")
 
 
+@pytest.mark.slow
 def test_a_job_that_nobody_can_run_holds_up_no_other(processes, ledger):
     processes.worker("--lane", "default")
     shared = {"concurrency_limit": 1, "concurrency_key": "k"}
@@ -215,6 +224,7 @@ def test_cancelling_the_next_in_line_does_not_stall_it():
     assert drain() == [second]
 
 
+@pytest.mark.slow
 def test_a_line_is_found_though_its_process_died_just_after_the_commit(processes):
     schedule = Schedule.objects.create(name="s", job_name=jobs.echo.name, cron="@yearly")
     first = schedule.trigger()
@@ -226,6 +236,7 @@ def test_a_line_is_found_though_its_process_died_just_after_the_commit(processes
     wait_for_status(second, "succeeded")
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 def test_a_trigger_in_a_long_transaction_keeps_no_job_from_settling(processes, ledger):
     processes.worker()
@@ -238,6 +249,7 @@ def test_a_trigger_in_a_long_transaction_keeps_no_job_from_settling(processes, l
     wait_for_status(second, "succeeded")
 
 
+@pytest.mark.slow
 def test_a_rate_holds_across_workers(processes, ledger):
     processes.worker()
     processes.worker()

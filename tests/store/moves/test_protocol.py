@@ -141,6 +141,7 @@ def test_an_instant_that_the_target_already_has_jams_nothing(migrate):
     assert rows_of(job.pk) == [("new", "queued")]
 
 
+@pytest.mark.slow
 def test_coordinators_that_disagree_about_the_migration_lose_and_double_nothing(migrate):
     unaware = clusters.get()
     migrate()
@@ -193,6 +194,7 @@ def test_a_target_that_hung_for_an_hour_is_not_left_alone_for_longer(migrate, mo
     assert rows_of(job.pk) == [("new", "queued")]
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 @pytest.mark.direct
 def test_a_dead_target_freezes_nothing_and_cancelling_thaws_what_was_frozen(migrate, processes):

@@ -82,6 +82,7 @@ def test_nothing_retires_while_no_process_has_been_live_for_a_lease():
     assert Schedule.objects.get().status == "active"
 
 
+@pytest.mark.slow
 def test_a_deploy_that_drops_one_schedule(processes, configure, create, tmp_path):
     configure(WORKER={"CLAIM_LEASE": "2s", "HEARTBEAT_INTERVAL": "200ms"})
 

@@ -13,6 +13,7 @@ from tests.support.waiting import wait_for, wait_for_status, wait_until_finished
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
+@pytest.mark.slow
 def test_four_coordinators_fire_each_instant_once_though_one_is_killed_mid_pass(processes, configure, create):
     unrelated = create("unrelated", cron="@yearly")
     due = [create(str(n), every="1h", misfire="catch_up") for n in range(200)]
@@ -36,6 +37,7 @@ def test_four_coordinators_fire_each_instant_once_though_one_is_killed_mid_pass(
     assert sorted(Job.objects.values_list("schedule", flat=True)) == sorted([one.pk for one in due] * 2)
 
 
+@pytest.mark.slow
 @pytest.mark.direct
 def test_a_coordinator_sleeps_until_the_instant_and_not_for_a_poll(processes, configure, create, ledger):
     configure(WORKER={"POLL_INTERVAL": "1h"}, CRON={"MISFIRE_GRACE": "1h"})
@@ -74,6 +76,7 @@ def test_the_cron_lane_has_its_own_number_of_processes(processes, configure, cre
     assert ledger.most_at_once() == 2
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 def test_a_process_clock_two_days_ahead_fires_nothing_and_ends_no_lease(processes, configure, create, ledger):
     processes.worker("--no-coordinator", "--processes", 1)

@@ -134,6 +134,7 @@ def test_archiving_survives_a_kill_after_each_step(archive, processes, settings,
     assert (total(Job), total(Failure), total(Move)) == (3, 3, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 @pytest.mark.direct
 def test_nothing_is_deleted_while_the_archive_is_down(archive, processes, postgres):
@@ -159,6 +160,7 @@ def test_nothing_is_deleted_while_the_archive_is_down(archive, processes, postgr
     assert (Job.objects.in_cluster("attic").count(), total(Failure)) == (5, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 @pytest.mark.direct
 def test_other_duties_go_on_while_the_archive_is_silent(archive, processes, postgres):

@@ -18,6 +18,7 @@ from tests.support.waiting import wait_for
 pytestmark = both_databases
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["job", "schedule"])
 def test_a_busy_cluster_migrates_though_coordinators_die_after_every_step(
     migrate, configure, settings, processes, ledger, kind

@@ -133,6 +133,7 @@ def test_a_key_in_the_settings_wins_and_is_never_copied_into_the_row(configure):
     assert Cluster.objects.get(name="eu").default_timeout == timedelta(minutes=2)
 
 
+@pytest.mark.slow
 def test_a_running_worker_serves_a_cluster_that_is_added_as_a_row(processes):
     processes.worker("--processes", 1)
     Cluster.objects.create(name="added")

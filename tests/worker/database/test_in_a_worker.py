@@ -31,6 +31,7 @@ def test_refused_writes_harm_only_their_own_jobs_and_health_tells(triggers, proc
     assert worker.stop() == 0
 
 
+@pytest.mark.slow
 def test_claims_that_keep_failing_show_in_health_and_hold_up_no_other_lane(triggers, processes, problems):
     triggers.refuse("UPDATE", "jobmaster_job", "NEW.status = 'claimed' AND NEW.lane = 'cursed'")
     cursed = jobs.echo.using(lane="cursed").enqueue()

@@ -40,6 +40,7 @@ def test_a_connection_is_kept_between_jobs_until_the_server_ends_it(processes):
     assert backend() != first
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 @pytest.mark.direct
 def test_no_backend_is_shared_when_a_pool_was_used_before_start_up(processes, configure, settings, ledger):
@@ -83,6 +84,7 @@ def test_a_stray_signal_to_an_idle_runner_costs_no_job_anything(processes):
     assert set(Job.objects.values_list("status", "attempts")) == {("succeeded", 1)}
 
 
+@pytest.mark.slow
 def test_a_default_socket_timeout_and_a_hanging_log_handler_change_no_outcome(processes, configure):
     configure(IMPORTS=["tests.lab.awkward_project"])
     slow, refused = jobs.mark.enqueue(seconds=0.2), jobs.refuse.using(timeout="1s").enqueue()
@@ -91,6 +93,7 @@ def test_a_default_socket_timeout_and_a_hanging_log_handler_change_no_outcome(pr
     assert (wait_for_status(refused, "failed").error, refused.attempts) == ("refused", 1)
 
 
+@pytest.mark.slow
 def test_a_flood_of_log_lines_is_stored_a_little_at_a_time(processes):
     jobs.talk.enqueue_many([(500,)] * 40)
     processes.burst("--no-coordinator")

@@ -23,6 +23,7 @@ def test_a_job_waits_until_a_fork_works(processes, configure, ledger):
     assert wait_for_status(once, "succeeded", "failed").status == "succeeded"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux can set the limits of another process.")
 def test_the_fork_server_outlives_a_lack_of_descriptors(processes):
     worker = processes.worker("--processes", 1)

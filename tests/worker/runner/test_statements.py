@@ -61,6 +61,7 @@ def test_a_timeout_is_raised_from_inside_the_statement(processes):
     assert Note.objects.get().text == "plain"
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 def test_statements_have_ended_by_the_time_a_killed_job_shows_as_finished(processes, ledger):
     processes.worker("--processes", 1)
@@ -82,6 +83,7 @@ def test_a_statement_that_begins_with_set_is_not_taken_for_a_poolers_own(process
     assert not sleeping()
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_statements_end_without_the_supervisor(processes, number):
@@ -103,6 +105,7 @@ def test_statements_end_when_the_whole_worker_is_killed(processes):
     wait_for(lambda: not sleeping(), patience=20)
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 def test_the_statements_of_attempts_under_one_limit_do_not_overlap(processes, ledger):
     limited = statements.endless_in_turn.enqueue()

@@ -64,6 +64,7 @@ def run_project(postgres, processes, tmp_path):
         admin.execute("DROP DATABASE tenants WITH (FORCE)")
 
 
+@pytest.mark.slow
 def test_the_recipe_carries_the_tenant_to_keys_schedules_and_failure_handlers(run_project, ledger):
     run_project(WITH_THE_RECIPE, LAB_MIDDLEWARE="shop.tenants.tenant_middleware")
     assert Counter(ledger.labels()) == {
@@ -77,6 +78,7 @@ def test_the_recipe_carries_the_tenant_to_keys_schedules_and_failure_handlers(ru
     }
 
 
+@pytest.mark.slow
 def test_a_job_that_sets_a_schema_leaves_the_next_in_the_public_one(run_project, ledger):
     run_project(WITHOUT, LAB_MIDDLEWARE="", LAB_LIMITS_SET_CALLS="1")
     assert Counter(ledger.labels()) == {"next in public": 3, "wandering in acme": 2}
