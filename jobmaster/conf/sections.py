@@ -41,7 +41,7 @@ class WorkerSettings:
     coroutine_connections: int = setting(4, integer(1, 100))
     threads: int = setting(8, integer(1, 200))
     poll_interval: timedelta = setting("1s", duration("100ms"))
-    claim_batch_size: int = setting(500, integer(1, 10_000))
+    claim_batch_size: int = setting(1000, integer(1, 10_000))
     claim_lease: timedelta = setting("60s", duration())
     heartbeat_interval: timedelta = setting("15s", duration())
     shutdown_timeout: timedelta = setting("30s", duration("0s"))
