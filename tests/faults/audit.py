@@ -93,7 +93,8 @@ def starts_are_counted(evidence):
     """Only one start can go unrecorded, and none of a job that may not be repeated unseen."""
     for row in evidence.rows:
         starts = len(evidence.runs_of(row.id))
-        is_limited = row.singleton_key or row.concurrency_key or row.rate_key
+        # A claim takes its room under a limit, so such a job begins like any other, but only a recovery can repeat it.
+        is_limited = row.singleton_key or ((row.concurrency_key or row.rate_key) and not row.recovered)
         if not row.max_retries and starts > 1:
             yield row.id, f"has max_retries=0, and started {starts} times"
         elif starts > row.attempts + (0 if is_limited or not row.max_retries else 1):
