@@ -9,7 +9,7 @@ from jobmaster.monitoring import health
 _SUPERVISORS_PARTS = (
     "jobmaster.worker.pool.",
     "jobmaster.worker.database.",
-    "jobmaster.worker.cluster_worker",
+    "jobmaster.worker.cluster_",
     "jobmaster.process.troubles",
 )
 
