@@ -1,7 +1,8 @@
 from jobmaster.models.agents import Agent, AgentRequest, AppliedChange
 from jobmaster.models.clusters import Cluster, Lane, Move, Problem, PublishedJob, Purge, Worker
 from jobmaster.models.history import Failure, Log, Tally
-from jobmaster.models.jobs import Dependency, Job
+from jobmaster.models.jobs import Dependency, Job, Reprieve
+from jobmaster.models.labels import IdempotencyKey, Tag
 from jobmaster.models.limits import RateUse, Waitlist
 from jobmaster.models.schedules import Declaration, Schedule
 
@@ -13,6 +14,7 @@ __all__ = [
     "Declaration",
     "Dependency",
     "Failure",
+    "IdempotencyKey",
     "Job",
     "Lane",
     "Log",
@@ -21,7 +23,9 @@ __all__ = [
     "PublishedJob",
     "Purge",
     "RateUse",
+    "Reprieve",
     "Schedule",
+    "Tag",
     "Tally",
     "Waitlist",
     "Worker",

@@ -1,4 +1,5 @@
-from typing import Any
+from typing import Any, Self
+from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.db import models, router
@@ -16,10 +17,16 @@ from jobmaster.values import bounds
 from jobmaster.values.ids import new_id
 from jobmaster.values.options import STOP_GRACE
 from jobmaster.values.priority import Priority
+from jobmaster.values.text import one_line
 
 
 class JobQuerySet(ClusteredQuerySet["Job"]):
     """Each action works in batches, passes over the jobs that it does not apply to, and returns how many it changed."""
+
+    def tagged(self, tag: str, *, before: UUID | str | None = None) -> Self:
+        """Newest first. For the next page, give the last job's id as `before`."""
+        older = {"tag_rows__job_id__lt": before} if before else {}
+        return self.filter(tag_rows__text=one_line(tag.strip()), **older).order_by("-tag_rows__job_id")
 
     def retry(self) -> int:
         from jobmaster.store.jobs import operations
@@ -160,8 +167,13 @@ class Job(Movable):
     overlap = models.CharField(max_length=5, null=True, blank=True)
     # JSON text: the enqueuer's trace, or what an occurrence needs for its check-ins.
     telemetry = models.TextField(null=True, blank=True, editable=False)
+    # Each has a `Tag` row too.
+    tag_list = models.JSONField(null=True, blank=True, editable=False)
+    idempotency_key = key_field()
+    # It is skipped unless its first start is before then.
+    expires_at = DateTimeField(null=True, blank=True)
 
-    JSON_FIELDS = ("args", "kwargs", "metadata", "retry_delay", "result", "progress")
+    JSON_FIELDS = ("args", "kwargs", "metadata", "retry_delay", "result", "progress", "tag_list")
     objects = JobQuerySet.as_manager()
 
     class Meta:
@@ -202,6 +214,11 @@ class Job(Movable):
                 fields=["schedule"],
                 condition=Q(overlap__isnull=False, finished_at__isnull=True),
                 name="jobmaster_job_replaceable",
+            ),
+            Index(
+                fields=["cluster", "expires_at"],
+                condition=Q(expires_at__isnull=False, finished_at__isnull=True, started_at__isnull=True),
+                name="jobmaster_job_expiring",
             ),
             _key_index("singleton"),
             _key_index("concurrency"),
@@ -249,6 +266,10 @@ class Job(Movable):
     def is_finished(self) -> bool:
         return self.status in self.FINISHED
 
+    @property
+    def tags(self) -> list[str]:
+        return list(self.tag_list or ())
+
     def retry(self) -> None:
         """Revive a failed, cancelled or skipped job, with a fresh retry budget."""
         from jobmaster.store.jobs import operations
@@ -272,6 +293,19 @@ class Job(Movable):
         from jobmaster.store.jobs import operations
 
         operations.RELEASE.apply_to(self)
+
+
+class Reprieve(models.Model):
+    """The later expiry of a duplicate that a job absorbed, until it is written to the job. None is no expiry."""
+
+    job = models.ForeignKey("jobmaster.Job", models.CASCADE, "+", db_constraint=False)
+    expires_at = DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.job_id} until {self.expires_at}"
 
 
 class Dependency(models.Model):

@@ -3,6 +3,7 @@
 NAME_LENGTH = 200
 SHORT_NAME_LENGTH = 100  # lanes and clusters
 KEY_LENGTH = 255
+TAGS = 20
 NESTING = 50
 INTEGER_BITS = 8192
 COUNT = 1_000_000  # retries, and the N of a concurrency limit

@@ -5,7 +5,7 @@ A definition's clean options are plain JSON, so that workers can publish them.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Annotated, Any, NamedTuple, TypedDict, get_type_hints
@@ -128,6 +128,14 @@ _short_name = partial(clean_name, length=bounds.SHORT_NAME_LENGTH)
 _key = partial(clean_name, length=bounds.KEY_LENGTH)
 
 
+def clean_tags(value: object) -> list[str]:
+    tags = sorted(value, key=str) if isinstance(value, set | frozenset) else value
+    tags = list(dict.fromkeys(map(_key, tags if isinstance(tags, list | tuple) else [tags])))
+    if len(tags) > bounds.TAGS:
+        raise ValueError(f"a job can have at most {bounds.TAGS}, not {len(tags)}")
+    return tags
+
+
 class Option(NamedTuple):
     clean: Callable[[Any], Any]
     # From its name and clean value to a job's columns.
@@ -167,6 +175,7 @@ class JobOptions(TypedDict, total=False):
     rate_limit: Annotated[str | None, Option(_rate, _as_rate)]
     rate_key: Annotated[str | None, Option(_key, _no_columns, is_key=True)]
     fair_key: Annotated[str | None, Option(_key, _no_columns, is_key=True)]
+    tags: Annotated[Collection[str] | None, Option(clean_tags, _no_columns)]
     allow_failed_dependencies: Annotated[bool | None, Option(bool)]
     on_failure: Annotated[Callable[..., Any] | str | None, Option(_job_name)]
 
@@ -182,6 +191,12 @@ def _table(kind: type) -> dict[str, Option]:
 
 _JOB_OPTIONS, _CALL_OPTIONS = _table(JobOptions), _table(CallOptions)
 KEY_OPTIONS = tuple(name for name, option in _CALL_OPTIONS.items() if option.is_key)
+
+
+def templates_in(options: Options) -> list[tuple[str, str]]:
+    """Each text that a call's arguments fill, after the name of its option."""
+    keys = [(name, options[name]) for name in KEY_OPTIONS if name in options]
+    return keys + [("tags", tag) for tag in options.get("tags", ())]
 
 
 def _clean(given: Mapping[str, object], known: Mapping[str, Option]) -> Options:
@@ -218,4 +233,6 @@ def merge(farther: Options, nearer: Options) -> Options:
     merged = farther | nearer
     if "metadata" in farther and "metadata" in nearer:
         merged["metadata"] = farther["metadata"] | nearer["metadata"]
+    if "tags" in farther and "tags" in nearer:
+        merged |= clean_job_options({"tags": farther["tags"] + nearer["tags"]})
     return merged

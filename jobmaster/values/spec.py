@@ -11,7 +11,7 @@ from typing import Any
 
 from jobmaster.exceptions import InvalidOption, InvalidPayload
 from jobmaster.values import payload
-from jobmaster.values.options import KEY_OPTIONS, Options
+from jobmaster.values.options import Options, templates_in
 
 ANY_ARGUMENTS = Signature([Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)])
 # The default of a parameter that a decorator may fill in.
@@ -64,9 +64,9 @@ class JobSpec:
     def check_keys(self, options: Options) -> None:
         """Templates may name arguments and index into them or into the metadata, and do nothing else."""
         open_ended = any(p.kind is Parameter.VAR_KEYWORD for p in self.signature.parameters.values())
-        for option in KEY_OPTIONS:
+        for option, template in templates_in(options):
             try:
-                for _text, field, format_spec, conversion in Formatter().parse(options.get(option, "")):
+                for _text, field, format_spec, conversion in Formatter().parse(template):
                     if field is None:
                         continue
                     match = _FIELD.fullmatch(field)
@@ -106,7 +106,7 @@ class JobSpec:
 
     def published_parameters(self) -> list[dict[str, Any]]:
         """A default may be a secret, so only those that a key template needs are published."""
-        templates = " ".join(self.options.get(option, "") for option in KEY_OPTIONS)
+        templates = " ".join(template for _, template in templates_in(self.options))
         parameters = []
         for name, parameter in self.signature.parameters.items():
             entry: dict[str, Any] = {"name": name, "kind": parameter.kind.name}

@@ -1,32 +1,42 @@
 """Writing many job rows at once. The ORM's bulk_create and bulk_update cost many times as much for each row."""
 
+import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from uuid import UUID
 
-from jobmaster.models import Job
+from jobmaster.models import Job, Tag
 from jobmaster.store.db import clock, dialects
 from jobmaster.store.db.dialects import portable_sql, postgresql_jobs
+from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.job_columns import DEFAULTS, FIELDS, JSON_COLUMNS, Columns
+from jobmaster.store.db.transactions import BATCH, table
 from jobmaster.values import payload
 
 _ALL_DEFAULTS: Columns = dict.fromkeys(FIELDS) | DEFAULTS
 
 
 def insert(db: str, shared: Columns, rows: Sequence[Columns], *, skip_conflicts: bool = False) -> None:
-    """Insert `shared | row` for each row. All rows have the same keys. A shared `run_after` may be a time from now."""
+    """Insert `shared | row` for each row. All rows have the same keys. A shared `run_after` may be a time from now.
+
+    Jobs with tags need a transaction.
+    """
     shared = {name: value for name, value in (DEFAULTS | shared).items() if name not in rows[0]}
     if dialects.of(db).has_job_statements:
         postgresql_jobs.insert(db, shared, rows, skip_conflicts=skip_conflicts)
-        return
-    now = shared.setdefault("created_at", clock.now(db))
-    if isinstance(shared.get("run_after"), timedelta):
-        shared["run_after"] += now
-    portable_sql.insert_jobs(db, shared, rows, skip_conflicts=skip_conflicts)
+    else:
+        now = shared.setdefault("created_at", clock.now(db))
+        if isinstance(shared.get("run_after"), timedelta):
+            shared["run_after"] += now
+        portable_sql.insert_jobs(db, shared, rows, skip_conflicts=skip_conflicts)
+    if "tag_list" in rows[0]:
+        tags = {UUID(row["id"]): json.loads(row["tag_list"]) for row in rows}
+        inserted = among(table(Job, db), tags).values_list("pk", flat=True) if skip_conflicts else tags
+        table(Tag, db).bulk_create((Tag(job_id=pk, text=text) for pk in inserted for text in tags[pk]), BATCH)
 
 
 def insert_one(db: str, shared: Columns, row: Columns) -> datetime:
-    """The same for one job, as cheaply as can be. Returns its `created_at`."""
+    """The same for one job with no tags, as cheaply as can be. Returns its `created_at`."""
     if dialects.of(db).has_job_statements:
         return postgresql_jobs.insert_one(db, shared, row)
     now = clock.now(db)

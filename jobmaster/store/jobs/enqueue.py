@@ -46,7 +46,7 @@ def _enqueue_one(recipe: Recipe, parents: list[UUID], args: Sequence[Any], kwarg
         (job_id,) = _insert_later(recipe, parents, [[row]])
         waiting = table(Job, db).filter(pk=job_id).first() if job_id.hex != row["id"] else None
         return waiting or job_rows.instance(db, recipe.shared | row | {"id": job_id.hex}, timezone.now())
-    if parents or "unique_key" in row:
+    if parents or "unique_key" in row or "tag_list" in row:
         (job_id,) = _insert_all(recipe, parents, [[row]])
         # By now a migration may have taken it away.
         return table(Job, db).filter(pk=job_id).first() or lookup.get_job(job_id)

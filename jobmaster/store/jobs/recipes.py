@@ -13,7 +13,7 @@ from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.values import bounds, payload, redaction, secret_args
-from jobmaster.values.options import KEY_OPTIONS, Options, clean_job_options, columns_of, refuse_endless_hold
+from jobmaster.values.options import Options, clean_job_options, columns_of, refuse_endless_hold, templates_in
 from jobmaster.values.priority import Priority
 from jobmaster.values.spec import JobSpec
 from jobmaster.values.text import one_line
@@ -48,6 +48,12 @@ def announced(name: str, options: Options) -> Options:
     return options | clean_job_options({"metadata": metadata})
 
 
+def _checked(what: str, text: str) -> str:
+    if not 0 < len(text := one_line(text)) <= bounds.KEY_LENGTH:
+        raise InvalidPayload(f"{what} must be 1 to {bounds.KEY_LENGTH} characters long, not {len(text)}")
+    return text
+
+
 class Recipe:
     """What the jobs of one call share, and how to make the rest from each one's arguments."""
 
@@ -74,7 +80,7 @@ class Recipe:
                 self.shared[key] = spec.name
             elif key in options:
                 raise InvalidOption(f"{key}: there is no {limit} for it to be the key of")
-        self._templates: dict[str, str] = {name: options[name] for name in KEY_OPTIONS if name in options}
+        self._templates = templates_in(options)
         if self._templates:
             spec.check_keys(options)
         self._is_keyed = not options.keys().isdisjoint(_TAKING_TURNS)
@@ -101,19 +107,26 @@ class Recipe:
                 self.spec, payload.loads(row["args"]), payload.loads(row["kwargs"])
             )
         payload.check_size(text, self.cluster.max_message_bytes, "the arguments and metadata")
-        for name, template in self._templates.items():
-            key = one_line(self.spec.fill_key(name, template, args, kwargs, self.shared["metadata"]))
-            if not 0 < len(key) <= bounds.KEY_LENGTH:
-                raise InvalidPayload(f"{name}: a key must be 1 to {bounds.KEY_LENGTH} characters long, not {len(key)}")
-            row[name] = key
+        if self._templates:
+            row |= self._keys_and_tags(args, kwargs)
         if self._is_keyed:
             row["turn"] = turn_of(self.shared | row)
         return row
 
+    def _keys_and_tags(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Columns:
+        columns, tags = {}, []
+        for name, template in self._templates:
+            text = self.spec.fill_key(name, template, args, kwargs, self.shared["metadata"])
+            if name == "tags":
+                tags.append(_checked("tags: a tag", text.strip()))
+            else:
+                columns[name] = _checked(f"{name}: a key", text)
+        return columns | {"tag_list": payload.json_text(list(dict.fromkeys(tags)))} if tags else columns
+
     def _refuse_secrets_in_keys(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """A call may have written a secret into its key, where a template could not name it."""
-        for name, template in self._templates.items():
-            if template != self.spec.options.get(name):
+        for name, template in self._templates:
+            if (name, template) not in templates_in(self.spec.options):
                 call = payload.loads(payload.dumps(args, "args")), payload.loads(payload.dumps(kwargs, "kwargs"))
                 secrets = [one for one in secret_args.declared_secrets(self.spec, *call) if len(one) >= _NO_COINCIDENCE]
                 if redaction.quotes(template, secrets):

@@ -48,7 +48,7 @@ def template(cluster: ClusterConfig, schedule: Schedule, spec: JobSpec) -> Colum
         if not schedule.from_code or spec.signature is ANY_ARGUMENTS:
             raise
         # The arguments fit the code that declared them. In a rolling deploy this process may have other code.
-        plain = {name: value for name, value in spec.options.items() if name not in KEY_OPTIONS}
+        plain = {name: value for name, value in spec.options.items() if name not in (*KEY_OPTIONS, "tags")}
         return template(cluster, schedule, JobSpec(spec.name, plain, ANY_ARGUMENTS))
     key = None if schedule.overlap == Schedule.Overlap.ALLOW else schedule.singleton_key or schedule.name
     refuse_endless_hold(options, has_singleton_key=key is not None)
