@@ -82,5 +82,9 @@ class JobInterrupted(BaseException):
     """Raised inside a job that must stop. Not an `Exception`, so that `except Exception` lets it pass."""
 
 
+class ClaimLost(JobInterrupted):
+    """Raised inside a job that is no longer this worker's, when it tries to store something."""
+
+
 class JobTimeout(JobInterrupted):
     """Raised inside a job that is past its timeout."""

@@ -79,6 +79,17 @@ def quoted(db: str, template: str, values: list[Any]) -> str:
     return str(connections[db].ops.compose_sql(template, values))  # type: ignore[attr-defined]
 
 
+def take_commit_callbacks(db: str) -> list[Callable[[], object]]:
+    """Those of the open transaction, which Django then forgets."""
+    connection = connections[db]
+    entries, connection.run_on_commit = connection.run_on_commit, []
+    return [entry[1] for entry in entries]
+
+
+def transaction_depth(db: str) -> int:
+    return len(connections[db].atomic_blocks)
+
+
 def is_inside_a_test_case(db: str) -> bool:
     """Its transaction is never committed, and its rows are rolled back without a word."""
     blocks = connections[db].atomic_blocks

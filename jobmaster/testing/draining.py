@@ -138,7 +138,7 @@ def _attempt(cluster: ClusterConfig, taken: Claim) -> BaseException | None:
         require_intact()
         run_commit_callbacks()
 
-    attempt = Attempt(taken.job, on_progress)
+    attempt = Attempt(taken.job, cluster.origin, taken.token, on_progress)
     taken.started_at = time.monotonic()
     with (
         timezone.override(None),
@@ -147,7 +147,7 @@ def _attempt(cluster: ClusterConfig, taken: Claim) -> BaseException | None:
         lent_to_a_job() as require_intact,
     ):
         context = contextvars.copy_context()
-        outcome = context.run(attempt.run, cluster.max_message_bytes, after_call)
+        outcome = context.run(attempt.run, after_call)
     taken.finished_at = time.monotonic()
     taken.ending, taken.result, taken.error, taken.traceback, taken.delay = outcome
     context.run(attempt.conclude, outcome)

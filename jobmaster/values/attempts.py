@@ -58,6 +58,24 @@ class Assignment(NamedTuple):
         return self.is_last_attempt or self.has_singleton_key or self.recovered or self.absorbs_duplicates
 
 
+class Origin(NamedTuple):
+    """The cluster of some claims, as far as their runner needs to know it."""
+
+    cluster: str
+    database: str
+    max_result_bytes: int
+
+
+class Hold(NamedTuple):
+    """A claim as its runner has it, for writes of its own."""
+
+    cluster: str
+    database: str
+    max_result_bytes: int
+    job_id: str
+    token: str
+
+
 class LogLine(NamedTuple):
     at: float
     level: int

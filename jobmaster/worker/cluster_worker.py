@@ -43,7 +43,7 @@ class ClusterWorker:
         loop: EventLoop,
         console: ConsoleThread,
     ) -> None:
-        self.max_result_bytes = cluster.max_message_bytes
+        self.origin = cluster.origin
         self.jobs_run = 0
         # Every claim from the moment it is heard of until its outcome is stored.
         self.claims: set[Claim] = set()
@@ -162,7 +162,7 @@ class ClusterWorker:
             self._poller.hear(hint.topic)
 
     def _on_findings(self, findings: Findings) -> None:
-        self._cluster, self.max_result_bytes = findings.cluster, findings.cluster.max_message_bytes
+        self._cluster, self.origin = findings.cluster, findings.cluster.origin
         self._is_in_doubt = False
         self._lanes.hear_of_survey(findings)
         if findings.checked != []:
@@ -185,7 +185,7 @@ class ClusterWorker:
         for claim, runner in reserved:
             runner.is_reserved = False
             if claim in starts.recorded and self._is_working and runner.is_available and claim not in self._unwanted:
-                runner.give([claim], self.max_result_bytes)
+                runner.give([claim], self.origin)
             elif error := starts.refused.get(claim):
                 self._fail_unstarted(claim, error)
             else:

@@ -9,11 +9,13 @@ from jobmaster.api import registry
 from jobmaster.store.cluster import clusters
 from jobmaster.store.jobs import claim as claiming
 from jobmaster.store.jobs.claim_keyed import claim_keyed
-from jobmaster.values.attempts import Assignment, Claim, Claimant, Ending
+from jobmaster.values.attempts import Assignment, Claim, Claimant, Ending, Origin
 from jobmaster.values.priority import Priority
 from jobmaster.values.sharing import RunnerKind
 
 WORKER_ID = uuid4()
+
+ORIGIN = Origin("default", "default", 1000)
 
 
 def made_up_claim(now, lane="default", priority=Priority.MEDIUM, **fields):
@@ -78,7 +80,7 @@ class Runner:
     def is_available(self):
         return not (self.is_reserved or self.is_dead or self.is_starting)
 
-    def give(self, claims, max_result_bytes):
+    def give(self, claims, origin):
         self.jobs += claims
 
     def finish(self, each_took=1.0):

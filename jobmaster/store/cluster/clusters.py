@@ -21,6 +21,7 @@ from jobmaster.models import Cluster, Job
 from jobmaster.models.django_internals import chosen_database, is_inside_a_test_case, is_sliced, routing_hints
 from jobmaster.store.db import dialects
 from jobmaster.store.db.transactions import table
+from jobmaster.values.attempts import Origin
 from jobmaster.values.priority import Priority
 
 ROW_FIELDS = tuple(field.name for field in dataclasses.fields(ClusterSettings) if field.name != "database")
@@ -44,6 +45,10 @@ class ClusterConfig(ClusterSettings):
     @property
     def is_migrating(self) -> bool:
         return self.mode == Cluster.Mode.MIGRATING
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.name, self.database, self.max_message_bytes)
 
     def require_writable(self) -> None:
         if self.is_archived:

@@ -6,7 +6,7 @@ from collections import deque
 from itertools import islice, takewhile
 from typing import Protocol
 
-from jobmaster.values.attempts import Claim, Ending
+from jobmaster.values.attempts import Claim, Ending, Origin
 from jobmaster.values.sharing import RunnerKind
 from jobmaster.worker.pool.interface import Handle, Seat, is_busy
 from jobmaster.worker.pool.prefetch import Prefetch
@@ -19,7 +19,7 @@ _VERY_STALE = 3.0
 
 
 class DispatcherOwner(Protocol):
-    max_result_bytes: int
+    origin: Origin
 
     def has_due_work(self, lane: str, kind: RunnerKind) -> bool: ...
     def is_claiming(self, lane: str, kind: RunnerKind) -> bool: ...
@@ -181,7 +181,7 @@ class Dispatcher:
             for _ in claims:
                 buffer.popleft()
             if claims:
-                runner.give(claims, self.owner.max_result_bytes)
+                runner.give(claims, self.owner.origin)
         if reserved:
             self.owner.record_starts(reserved)
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Protocol
 
-from jobmaster.values.attempts import Claim
+from jobmaster.values.attempts import Claim, Origin
 from jobmaster.values.sharing import RunnerKind
 from jobmaster.worker.pool.runner_process import RunnerOwner
 
@@ -17,7 +17,7 @@ class Seat(Protocol):
     @property
     def is_available(self) -> bool: ...
 
-    def give(self, claims: list[Claim], max_result_bytes: int) -> None: ...
+    def give(self, claims: list[Claim], origin: Origin) -> None: ...
 
 
 class Handle(Seat, Protocol):

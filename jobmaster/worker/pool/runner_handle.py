@@ -8,7 +8,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from jobmaster.values.attempts import Claim, Ending, LogLine, Outcome
+from jobmaster.values.attempts import Claim, Ending, LogLine, Origin, Outcome
 from jobmaster.values.sharing import RunnerKind
 from jobmaster.worker.event_loop import EventLoop
 from jobmaster.worker.pool.runner_process import UNRESPONSIVE, RunnerOwner, RunnerProcess, died, timed_out
@@ -36,14 +36,15 @@ class RunnerHandle(RunnerProcess):
         is_on_slow_job = self.jobs and (not self._tickets_are_out or self._waiting_since)
         return bool(self._pid) and not (self._stop or self.is_reserved or self._gone_at or is_on_slow_job)
 
-    def give(self, claims: list[Claim], max_result_bytes: int) -> None:
+    def give(self, claims: list[Claim], origin: Origin) -> None:
         # Until its outcome says better, a job is taken to begin when it is given, or when the one before it ends.
         now = time.monotonic()
         for claim in claims:
             claim.started_at = now
         self.jobs += claims
         first = self._next_ticket
-        self._send((first, [tuple(claim.job) for claim in claims], max_result_bytes, start_by(claims)))
+        jobs, tokens = [tuple(claim.job) for claim in claims], [claim.token for claim in claims]
+        self._send((tuple(origin), first, jobs, tokens, start_by(claims)))
         self._next_ticket += len(claims)
         self._issue(range(first, self._next_ticket))
 

@@ -5,13 +5,13 @@ import pytest
 from jobmaster.process.troubles import Troubles
 from jobmaster.values.attempts import Ending
 from jobmaster.worker.pool.pool import Pool
-from tests.worker.stand_ins import Runner, made_up_claim
+from tests.worker.stand_ins import ORIGIN, Runner, made_up_claim
 
 
 class Site:
     """A pool, and a cluster worker's part around it: lanes with so many due jobs, each claimed at once."""
 
-    max_result_bytes = 1000
+    origin = ORIGIN
 
     def __init__(self, clock, cap):
         self.clock, self.troubles = clock, Troubles()

@@ -18,6 +18,7 @@ from jobmaster.worker.event_loop import EventLoop
 from jobmaster.worker.pool.runner_handle import SLOW, RunnerHandle
 from jobmaster.worker.runner.forkserver import FORK_FAILED
 from jobmaster.worker.runner.protocol import BACKSTOP, STOP_SIGNAL, TICKET, TIMEOUT_SIGNAL, FrameReader, Message, frame
+from tests.worker.stand_ins import ORIGIN
 
 # The database makes no difference.
 pytestmark = pytest.mark.direct
@@ -60,7 +61,7 @@ class Rig:
     def give(self, number=1, timeout=60.0, stop_grace=1.0):
         job = BLANK._replace(timeout=timeout, stop_grace=stop_grace)
         claims = [Claim(job, "token", "default", 0, self.clock.now) for _ in range(number)]
-        self.handle.give(claims, 1000)
+        self.handle.give(claims, ORIGIN)
         return claims
 
     def take_ticket(self):
@@ -308,6 +309,6 @@ def test_a_stopped_job_keeps_its_own_bare_success_and_takes_no_others(rig, heard
 def test_the_runner_is_told_to_begin_early_enough_to_be_dead_before_a_slot_is_given_away(rig):
     job = BLANK._replace(timeout=60.0, stop_grace=1.0)
     claims = [Claim(job, "token", "default", 0, 0, permit=permit) for permit in (None, Permit([], 9), Permit([], 7))]
-    rig.handle.give(claims, 1000)
+    rig.handle.give(claims, ORIGIN)
     ((*_, start_by),) = FrameReader().feed(rig.messages.recv(65536))
     assert 0 < start_by < 7 - BACKSTOP

@@ -13,6 +13,7 @@ from jobmaster.worker.pool import runner_process
 from jobmaster.worker.pool.shared_handle import SharedHandle
 from jobmaster.worker.runner.protocol import TICKET, Message, frame
 from tests.worker.pool.test_runner_handle import BLANK, Owner
+from tests.worker.stand_ins import ORIGIN
 
 # The database makes no difference.
 pytestmark = pytest.mark.direct
@@ -36,7 +37,7 @@ def test_a_job_may_end_between_the_decision_to_kill_for_it_and_the_kill(monkeypa
         loop.turn(0)
         job = BLANK._replace(timeout=60.0, stop_grace=0.0)
         late, neighbour = (Claim(job._replace(id=name), "token", "default", 0, 0) for name in ("late", "neighbour"))
-        handle.give([late, neighbour], 1000)
+        handle.give([late, neighbour], ORIGIN)
         handle.send_given()
         runner.tickets.recv(TICKET.size)
         handle.stop(late, Ending.CANCELLED, "Cancelled.")

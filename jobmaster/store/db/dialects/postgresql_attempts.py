@@ -71,13 +71,13 @@ def _given(columns: dict[str, str]) -> str:
     ) AS given"""
 
 
-def _update_own(columns: dict[str, str], changes: str) -> str:
+def _update_own(columns: dict[str, str], changes: str, lock: str = "NO KEY UPDATE") -> str:
     """It returns each claim's position, and its job's lines so far."""
     return f"""
         WITH locked AS MATERIALIZED (
             SELECT given.*, own.ctid AS place, own.log_lines AS had
             FROM {_given(columns)}, LATERAL (
-                SELECT ctid, log_lines FROM jobmaster_job AS job WHERE {_IS_OWN} FOR NO KEY UPDATE SKIP LOCKED
+                SELECT ctid, log_lines FROM jobmaster_job AS job WHERE {_IS_OWN} FOR {lock} SKIP LOCKED
             ) AS own
         )
         UPDATE jobmaster_job AS job SET {changes}
@@ -94,7 +94,8 @@ _NEWS_COLUMNS = {"started": "bigint", "lines": "int", "progress": "jsonb"}
 _NEWS_CHANGES = f"""
     attempts = attempts + (status = '{Status.CLAIMED}')::int, started_at = {_at("started")},
     log_lines = greatest(log_lines, lines), progress = given.progress"""
-_NEWS = _update_own(_NEWS_COLUMNS, f"{_NEWS_CHANGES}, status = '{Status.RUNNING}'")
+# With the strongest lock, so that `postgresql_fence.keep_news_away` needs only the weakest.
+_NEWS = _update_own(_NEWS_COLUMNS, f"{_NEWS_CHANGES}, status = '{Status.RUNNING}'", lock="UPDATE")
 _SUCCESS_COLUMNS = _NEWS_COLUMNS | {"finished": "bigint", "result": "jsonb"}
 _SUCCESS_CHANGES = f"""
     {_NEWS_CHANGES}, status = '{Status.SUCCEEDED}', finished_at = {_at("finished")}, result = given.result,

@@ -1,0 +1,55 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from django.db import connection, transaction
+
+from jobmaster.exceptions import ClaimLost
+from jobmaster.models import Job
+from jobmaster.store.cluster import clusters
+from jobmaster.store.jobs import recover
+from jobmaster.store.jobs.fence import commit_once, fence
+from jobmaster.values.attempts import Hold
+from tests.lab import jobs
+from tests.store.jobs.steps import on_its_own_connection, take
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+@pytest.fixture
+def hold():
+    jobs.echo.enqueue()
+    (claim,) = take()
+    return Hold(*clusters.get().origin, claim.job.id, claim.token)
+
+
+def test_the_fence_tells_of_a_cancellation(hold):
+    with transaction.atomic():
+        assert fence(hold) is False
+    Job.objects.get().cancel()
+    with transaction.atomic():
+        assert fence(hold) is True
+
+
+def test_the_fence_waits_for_a_takeover_that_has_not_committed(hold):
+    has_begun = threading.Event()
+
+    def write():
+        has_begun.set()
+        commit_once(hold, jobs.echo.enqueue, lambda _: fence(hold), lambda: False)
+
+    with ThreadPoolExecutor(1) as pool:
+        with transaction.atomic():
+            recover.take_back(clusters.get(), [hold.job_id], "Taken.")
+            writing = pool.submit(on_its_own_connection(write))
+            has_begun.wait()
+            while connection.vendor == "postgresql" and not writing.done() and not someone_waits():
+                pass
+        with pytest.raises(ClaimLost):
+            writing.result()
+    assert Job.objects.count() == 1
+
+
+def someone_waits():
+    with connection.cursor() as cursor:
+        return cursor.execute("SELECT FROM pg_locks WHERE NOT granted").fetchall()
