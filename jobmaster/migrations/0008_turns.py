@@ -58,8 +58,15 @@ class Migration(migrations.Migration):
         index("keyed", ["lane", "priority", "run_after"], status="queued", turn__gt=0),
         index("waiting", ["blocked_on", "blocked_key", "-priority", "fair_key", "run_after", "id"], status="blocked"),
         *(
-            index(f"{kind}_use", [key, "status", "gates_passed"], finished_at__isnull=True, **{f"{key}__isnull": False})
-            for kind, key in zip(KINDS, KEYS, strict=True)
+            index(
+                f"{kind}_use",
+                [key, "status", "gates_passed", *more],
+                finished_at__isnull=True,
+                **{f"{key}__isnull": False},
+            )
+            for kind, key, more in zip(
+                KINDS, KEYS, [[], ["blocked_on", "rate_key"], ["blocked_on", "concurrency_key"]], strict=True
+            )
         ),
         *(RemoveIndexWithoutBlocking("job", f"jobmaster_job_{name}") for name in ("queued", "waitlist", *KINDS)),
     ]

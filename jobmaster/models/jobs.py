@@ -18,6 +18,7 @@ from jobmaster.values.ids import new_id
 from jobmaster.values.options import STOP_GRACE
 from jobmaster.values.priority import Priority
 from jobmaster.values.text import one_line
+from jobmaster.values.turns import OTHER_KIND
 
 
 class JobQuerySet(ClusteredQuerySet["Job"]):
@@ -70,6 +71,7 @@ class JobQuerySet(ClusteredQuerySet["Job"]):
 def _key_index(kind: str) -> Index:
     unfinished = Q(**{f"{kind}_key__isnull": False}, finished_at__isnull=True)
     fields = ["cluster", f"{kind}_key", "status", "gates_passed"]
+    fields += ["blocked_on", f"{OTHER_KIND[kind]}_key"] if kind in OTHER_KIND else []
     return Index(fields=fields, condition=unfinished, name=f"jobmaster_job_{kind}_use")
 
 

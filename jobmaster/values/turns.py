@@ -6,6 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 LIMIT_KEYS = ("singleton_key", "concurrency_key", "rate_key")
+# The two kinds of limit that a whole backlog may have at once.
+OTHER_KIND = {"concurrency": "rate", "rate": "concurrency"}
 
 
 def turn_of(columns: Mapping[str, Any]) -> int:

@@ -74,6 +74,10 @@ def claim_keyed(
         followers = _take_followers(cluster, claimant, query, verdicts, claims, most_followers, now)
         # A job that does not go leaves its place at each of its gates to the next.
         left = {gate for job in (*verdicts.turned_away, *verdicts.skipped) for gate in gates[job.id]}
+        # A waitlist may have been resting until this job got past its other gate.
+        left |= {
+            gate for job in verdicts.passed if job.concurrency_key and job.rate_key for gate in gates[job.id]
+        } & verdicts.awaited
         admitted = waitlist.admit(cluster, left, now, new=set(verdicts.turned_away.values()))
     has_more = {priority for name, priority in admitted if name == lane}
     has_more.update(one.jobs[0].priority for one in turns if one.has_more and not _are_all_early(one.jobs, early))

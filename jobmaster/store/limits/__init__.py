@@ -15,6 +15,8 @@ No job is stranded:
    A caller's transaction may last, so it takes no lock and adds a Waitlist row instead, which waits for nobody.
 7. A waitlist is looked at again when its rate opens. It is also looked at now and then while it waits for anything
    else, since an admitted job may be cancelled, or lose the workers that could run it.
+8. A waitlist leaves its room unused only while one of its gate's jobs waits at the other gate that they all need.
+   The claim of that job looks at it again.
 
 Nothing deadlocks, because a transaction takes all its gates' locks in one call, and waits for no job's row after that.
 

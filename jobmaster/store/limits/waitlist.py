@@ -7,9 +7,10 @@ import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import takewhile
+from uuid import UUID
 
 from django.db import transaction
-from django.db.models import F, Value
+from django.db.models import F, Q, Value
 from django.db.models.functions import Least
 
 from jobmaster.models import Job, Waitlist
@@ -18,14 +19,14 @@ from jobmaster.store.cluster.workers import live_workers
 from jobmaster.store.db import clock, notifications
 from jobmaster.store.db.dialects import gates as gate_sql
 from jobmaster.store.db.dialects import keyed_jobs
-from jobmaster.store.db.dialects.by_key import among
+from jobmaster.store.db.dialects.by_key import among, unindexed
 from jobmaster.store.db.dialects.for_each import Query, keep_to_indexes
 from jobmaster.store.db.dialects.gates import Front, Watch
 from jobmaster.store.db.dialects.keyed_jobs import Candidate
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.paging import batches
-from jobmaster.store.db.transactions import BATCH, atomic, is_own_transaction, table
-from jobmaster.store.limits import keys, rates
+from jobmaster.store.db.transactions import BATCH, atomic, is_own_transaction, skipping_locked, table
+from jobmaster.store.limits import keys, rates, two_limits
 from jobmaster.values.attempts import Claim, Gate
 
 _WAITLISTS_AT_ONCE = 200
@@ -111,11 +112,17 @@ def admit(
     served = {gate: _last_served(own) for gate, own in watches.items()}
     fronts: dict[Gate, Front] = {}
     admitted: dict[Gate, list[Candidate]] = {}
+    resting: dict[Gate, datetime | None] = {}
     # If nobody can run any of a gate's jobs, the first go to their buckets all the same, where health sees them.
     for condition in (*_runnable(cluster, query, now), "true"):
         found = gate_sql.fronts(query, [gate for gate in watches if gate not in fronts], condition)
+        held_up = two_limits.held_up(query, found, condition)
+        if held_up.in_the_way:
+            _move(cluster, held_up.in_the_way)
+            found = gate_sql.fronts(query, list(found), condition)
         fronts |= found
-        admitted |= _with_room(query, found, served, condition)
+        resting |= held_up.resting
+        admitted |= _with_room(query, {g: front for g, front in found.items() if g not in resting}, served, condition)
     for passed, kind in enumerate(keys.KINDS, 1):
         if ids := [job.id for gate, jobs in admitted.items() if gate.kind == kind for job in jobs]:
             among(table(Job, db), ids).update(
@@ -123,6 +130,7 @@ def admit(
             )
     rows = [_next_look(cluster, gate, front, watches[gate], admitted.get(gate), now) for gate, front in fronts.items()]
     for row in rows:
+        row.check_at = resting.get(Gate(row.kind, row.key)) or row.check_at
         # Openings that come thick and fast are dealt with together.
         row.check_at = max(row.check_at, now + lead / 2) if row.check_at != now else now
     among(table(Waitlist, db), [watch.id for own in watches.values() for watch in own]).delete()
@@ -133,6 +141,14 @@ def admit(
     for lane, priority in buckets:
         notifications.send(db, cluster.name, Hint(Topic.KEYED, lane, priority))
     return buckets
+
+
+def _move(cluster: ClusterConfig, jobs: Mapping[str, Gate]) -> None:
+    """From one waitlist to others, whose locks the caller need not hold."""
+    waiting = among(table(Job, cluster.database), jobs).filter(unindexed(Q(blocked_on__in=keys.KINDS)))
+    locked = set(skipping_locked(waiting).values_list("pk", flat=True))
+    block(cluster.database, {pk: gate for pk, gate in jobs.items() if UUID(pk) in locked})
+    remind(cluster, jobs.values())
 
 
 def _last_served(watches: list[Watch]) -> str:
@@ -151,7 +167,7 @@ def _with_room(
 ) -> dict[Gate, list[Candidate]]:
     """Each job is held to its own limit, and those behind it wait with it."""
     taken = {gate: front.used + front.on_their_way for gate, front in fronts.items()}
-    roomy = [gate for gate, front in fronts.items() if taken[gate] < front.limit]
+    roomy = [gate for gate, front in fronts.items() if front.has_room]
     share = max(1, _MOST_ADMITTED_AT_ONCE // (len(roomy) or 1))
     # One more than there is room for, whose limit may be higher.
     most = {gate: min(fronts[gate].limit - taken[gate] + 1, share) for gate in roomy}

@@ -26,12 +26,6 @@ pytestmark = pytest.mark.django_db(transaction=True)
 one_at_a_time = jobs.echo.using(concurrency_limit=1)
 
 
-@pytest.fixture
-def later():
-    yield lambda **delay: clock.set_ahead(timedelta(**delay), lambda: True)
-    clock.set_ahead(timedelta(0), lambda: False)
-
-
 def values(claims):
     return [Job.objects.get(pk=claim.job.id).args[0] for claim in claims]
 

@@ -11,8 +11,9 @@ from jobmaster.store.db import dialects
 from jobmaster.store.db.dialects.for_each import Query
 from jobmaster.store.db.dialects.keyed_jobs import BLOCKED
 from jobmaster.values.attempts import Gate
+from jobmaster.values.turns import OTHER_KIND
 
-_IN_ORDER = "ORDER BY priority DESC, fair_key, run_after, jobmaster_job.id LIMIT 1"
+IN_ORDER = "ORDER BY priority DESC, fair_key, run_after, jobmaster_job.id"
 # These two name their keys as ranges, so that the planner has no choice of index, whatever its statistics say.
 _UNEXPIRED = """FROM jobmaster_rateuse
     WHERE cluster = %(cluster)s AND (key, expires_at) > (given.key, %(rates_at)s) AND key <= given.key"""
@@ -52,7 +53,7 @@ _USED["rate"] = f"(SELECT count(*) {_UNEXPIRED})"
 
 def use_and_heads(query: Query, gates: Sequence[Gate]) -> tuple[dict[Gate, int], dict[Gate, Head]]:
     select = f"""SELECT {_by_kind(gates, _USED)}, head.* FROM (SELECT 1) AS always LEFT JOIN (
-        SELECT priority, fair_key, run_after, CAST(id AS text) FROM jobmaster_job WHERE {BLOCKED} {_IN_ORDER}
+        SELECT priority, fair_key, run_after, CAST(id AS text) FROM jobmaster_job WHERE {BLOCKED} {IN_ORDER} LIMIT 1
         ) AS head ON true"""
     rows = _one_for_each(query, gates, select)
     heads = {gate: Head(*row[1:]) for gate, row in rows.items() if row[1] is not None}
@@ -96,6 +97,13 @@ class Front(NamedTuple):
     on_their_way: int
     # When the first of a rate's starts expires.
     opens_at: datetime | None
+    # That job's rate if this is its concurrency limit, and the other way round.
+    other: Gate | None
+    other_limit: int
+
+    @property
+    def has_room(self) -> bool:
+        return self.used + self.on_their_way < self.limit
 
 
 _LIMITS = {"singleton": "1", "concurrency": "concurrency_limit", "rate": "rate_limit"}
@@ -111,14 +119,20 @@ def fronts(query: Query, gates: Sequence[Gate], condition: str) -> dict[Gate, Fr
         "rate": _count_jobs("rate", ["queued"], f"gates_passed > 2 AND {can_go}"),
     }
     opens_at = dict.fromkeys(_LIMITS, "NULL") | {"rate": f"({_OPENING})"}
+    other_key, other_limit = (
+        {"singleton": "NULL"} | {kind: f"{other}_{column}" for kind, other in OTHER_KIND.items()}
+        for column in ("key", "limit")
+    )
+    of_the_head = ", ".join(_by_kind(gates, column) for column in (_LIMITS, other_key, other_limit))
     select = f"""
         SELECT head.*, {_by_kind(gates, _USED)}, {_by_kind(gates, on_their_way)}, {_by_kind(gates, opens_at)} FROM (
-            SELECT priority, {_by_kind(gates, _LIMITS)} FROM jobmaster_job WHERE {BLOCKED} AND {condition} {_IN_ORDER}
+            SELECT priority, {of_the_head} FROM jobmaster_job WHERE {BLOCKED} AND {condition} {IN_ORDER} LIMIT 1
         ) AS head"""
-    return {
-        gate: Front(priority, limit, used, coming, opens and query.moment(opens))
-        for gate, (priority, limit, used, coming, opens) in _one_for_each(query, gates, select).items()
-    }
+    found = {}
+    for gate, (priority, limit, key, its_limit, used, coming, opens) in _one_for_each(query, gates, select).items():
+        other = key and Gate(OTHER_KIND[gate.kind], key)
+        found[gate] = Front(priority, limit, used, coming, opens and query.moment(opens), other, its_limit)
+    return found
 
 
 _AS_ROWS = (
