@@ -7,7 +7,8 @@ from datetime import datetime
 from jobmaster.models import RateUse
 from jobmaster.store.db import clock
 from jobmaster.store.db.dialects import gates as gate_sql
-from jobmaster.store.db.transactions import BATCH, table
+from jobmaster.store.db.dialects.by_key import among
+from jobmaster.store.db.transactions import BATCH, atomic, skipping_locked, table
 from jobmaster.values.attempts import Claim, Ending
 
 # The runner has said when these attempts began. Of the others it is known only that they had by their end.
@@ -27,7 +28,8 @@ def count_from_real_starts(db: str, claims: Iterable[Claim], now: datetime, befo
             use, period = claim.permit.rate_use
             uses.append((use, 0.0 if claim.ending in Ending.NEVER_STARTED else _began_by(claim) - before_now + period))
     if uses:
-        gate_sql.shorten_rate_uses(db, now, uses)
+        # In order, since the news of a batch and its outcomes may be stored at the same time.
+        gate_sql.shorten_rate_uses(db, now, sorted(uses))
 
 
 def _began_by(claim: Claim) -> float:
@@ -37,11 +39,11 @@ def _began_by(claim: Claim) -> float:
 
 
 def forget_expired(db: str) -> bool:
-    """Returns whether there may be more."""
+    """Returns whether there may be more. It waits for no row, or it could deadlock with a worker."""
     uses = table(RateUse, db)
-    expired = list(
-        uses.filter(expires_at__lte=clock.now(db)).order_by("expires_at").values_list("pk", flat=True)[:BATCH]
-    )
-    if expired:
-        uses.filter(pk__in=expired).delete()
-    return len(expired) == BATCH
+    expired = uses.filter(expires_at__lte=clock.now(db)).order_by("expires_at").values_list("pk", flat=True)
+    if not expired[:1]:
+        return False
+    with atomic(db):
+        count, _ = among(uses, list(skipping_locked(expired)[:BATCH])).delete()
+    return count == BATCH

@@ -8,10 +8,13 @@ import pytest
 from django.db import transaction
 
 from jobmaster import JobDefinition, Priority
-from jobmaster.models import Job
+from jobmaster.models import Job, RateUse
 from jobmaster.store.cluster import clusters
+from jobmaster.store.db import clock
+from jobmaster.store.db.transactions import atomic
 from jobmaster.store.jobs.claim_keyed import claim_keyed
 from jobmaster.store.jobs.settle import settle
+from jobmaster.store.limits import rates
 from jobmaster.values.attempts import Claimant, Ending
 from tests.lab import jobs
 from tests.store.jobs.steps import elsewhere, succeed, take, take_keyed
@@ -64,3 +67,20 @@ def test_followers_that_are_handed_back_cannot_overtake_each_other():
         Job.objects.select_for_update().get(pk=second)
         assert elsewhere(take) == []
     assert ids(take()) == [str(second)]
+
+
+@pytest.mark.postgresql
+def test_forgetting_expired_starts_waits_for_none_that_a_worker_is_shortening(later):
+    """It would hold the others meanwhile, and the worker may need them next."""
+    jobs.echo.using(rate_limit="3/s").enqueue_many([()] * 3)
+    _, held, _ = take()
+    later(minutes=1)
+    with transaction.atomic():
+        rates.count_from_real_starts("default", [held], clock.now("default"), time.monotonic())
+        elsewhere(forget_without_waiting)
+    assert [use.pk for use in RateUse.objects.all()] == [held.permit.rate_use[0]]
+
+
+def forget_without_waiting():
+    with atomic("default"):  # which has a time limit for locks
+        rates.forget_expired("default")
