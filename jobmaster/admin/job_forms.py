@@ -8,34 +8,12 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
 from jobmaster.exceptions import InvalidPayload
-from jobmaster.models import Job
 from jobmaster.models.fields import DurationFormField
 from jobmaster.queries import jobs
-from jobmaster.queries.jobs import JobFilter
 from jobmaster.store.cluster import clusters
 from jobmaster.values import bounds, payload
 from jobmaster.values.priority import Priority
 from jobmaster.values.spec import JobSpec
-
-
-class JobFilterForm(forms.Form):
-    q = forms.CharField(required=False, max_length=bounds.NAME_LENGTH)
-    status = forms.ChoiceField(required=False, choices=Job.Status)
-    name = forms.CharField(required=False, max_length=bounds.NAME_LENGTH)
-    lane = forms.CharField(required=False, max_length=bounds.SHORT_NAME_LENGTH)
-    priority = forms.TypedChoiceField(
-        required=False,
-        choices=[("", _("any priority")), *Priority.choices],
-        coerce=int,
-        empty_value=None,
-        widget=forms.Select({"aria-label": _("Priority")}),
-    )
-    schedule = forms.UUIDField(required=False)
-    worker = forms.UUIDField(required=False)
-
-    def wanted(self) -> JobFilter:
-        fields = dict(self.cleaned_data)
-        return JobFilter(search=fields.pop("q"), **fields)
 
 
 class PayloadField(forms.JSONField):

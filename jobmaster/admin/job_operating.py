@@ -15,11 +15,12 @@ from django.views.decorators.http import require_POST
 import jobmaster
 from jobmaster.admin import job_actions
 from jobmaster.admin.job_actions import ACTIONS, Action
-from jobmaster.admin.job_forms import EnqueueForm, JobFilterForm
+from jobmaster.admin.job_filters import JobFilterForm
+from jobmaster.admin.job_forms import EnqueueForm
 from jobmaster.admin.pages import ReadOnlyPages, can, chosen_cluster, errors_as_messages, require
 from jobmaster.exceptions import JobMasterError
 from jobmaster.models import Job
-from jobmaster.queries import jobs
+from jobmaster.queries import selection
 from jobmaster.queries.reading import MOST_TAKEN, SearchTooSlow
 from jobmaster.store.cluster import lanes
 from jobmaster.store.cluster.clusters import ClusterConfig
@@ -85,7 +86,7 @@ class JobOperating(ReadOnlyPages):
 
     def act(self, request: HttpRequest) -> HttpResponse:
         """On the ticked jobs or, with `everything`, on all that match the filters in the query string."""
-        form, filters, cluster = ActionForm(request.POST), JobFilterForm(request.GET), chosen_cluster(request)
+        form, filters, cluster = ActionForm(request.POST), JobFilterForm(request), chosen_cluster(request)
         if not form.is_valid() or not filters.is_valid():
             raise BadRequest("This is no action on jobs.")
         given, action = form.cleaned_data, ACTIONS[form.cleaned_data["action"]]
@@ -96,7 +97,14 @@ class JobOperating(ReadOnlyPages):
             if given["everything"]:
                 # Jobs that arrive after the question was asked are left alone.
                 given["until"] = given["until"] or everything.order_by("pk").values_list("pk", flat=True).last()
-                selected = jobs.select(cluster, filters.wanted()).filter(pk__lte=given["until"] or UUID(int=0))
+                selected = selection.select(cluster, wanted := filters.wanted())
+                if wanted.search or wanted.cause:
+                    ids, cursor = selection.step(cluster, wanted, None)
+                    while cursor:
+                        more, cursor = selection.step(cluster, wanted, cursor)
+                        ids += more
+                    selected = everything.filter(pk__in=ids)
+                selected = selected.filter(pk__lte=given["until"] or UUID(int=0))
             else:
                 selected = everything.filter(cluster=cluster.name, pk__in=given["jobs"])
             if not given["everything"] and not given["jobs"]:

@@ -5,13 +5,15 @@ from contextlib import suppress
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
+from django.utils.translation import gettext as _
 
-from jobmaster.admin.job_forms import JobFilterForm
+from jobmaster.admin.job_filters import JobFilterForm
 from jobmaster.admin.job_operating import JobOperating
 from jobmaster.admin.pages import can, chosen_cluster, cluster_context, errors_as_messages, require
 from jobmaster.exceptions import UnknownJob
 from jobmaster.models import Job
-from jobmaster.queries import job_detail, jobs
+from jobmaster.queries import job_detail, job_list, jobs
+from jobmaster.queries.selection import JobFilter
 from jobmaster.store.cluster import clusters, lookup
 
 
@@ -31,15 +33,14 @@ class JobAdmin(JobOperating):
 
     def list_page(self, request: HttpRequest) -> HttpResponse:
         require(self.has_view_permission(request))
-        cluster, filters = chosen_cluster(request), JobFilterForm(request.GET)
-        listing, wanted = None, jobs.JobFilter()
+        cluster, filters = chosen_cluster(request), JobFilterForm(request)
+        listing, wanted = None, JobFilter()
         if filters.is_valid():
             wanted = filters.wanted()
             if wanted.search and (job := self.get_object(request, wanted.search)):
                 return HttpResponseRedirect(self.url("job_change", job.pk))
             with errors_as_messages(request):
-                payloads = can(request, "view_job_payload")
-                listing = jobs.listing(cluster, wanted, cursor=request.GET.get("cursor"), payloads=payloads)
+                listing = job_list.listing(cluster, wanted, cursor=request.GET.get("cursor"))
         unfit = {*(("cancel", "run_now", "release") if wanted.status in Job.FINISHED else ())}
         unfit |= {"retry"} if wanted.status == Job.Status.SUCCEEDED else set()
         unfit |= {"retry", "purge", "release"} if wanted.status in Job.WAITING else set()
@@ -47,20 +48,19 @@ class JobAdmin(JobOperating):
         return self.page(
             request,
             "job_list",
-            "Jobs",
+            _("Jobs"),
             **cluster_context(cluster),
             filters=filters,
             wanted=wanted,
-            is_narrowed=wanted != jobs.JobFilter(wanted.status),
             listing=listing,
-            counts=jobs.counts(cluster),
+            tabs=dict.fromkeys(Job.Status.values) if wanted.is_narrowed else jobs.counts(cluster),
             actions={name: one for name, one in self._offered(request, cluster).items() if name not in unfit},
         )
 
     def job_page(self, request: HttpRequest, object_id: str) -> HttpResponse:
         require(self.has_view_permission(request))
         if not (job := self.get_object(request, object_id)):
-            messages.warning(request, f"There is no job {object_id}. It may have been purged.")
+            messages.warning(request, _("There is no job %(id)s. It may have been purged.") % {"id": object_id})
             return HttpResponseRedirect(self.url("job_changelist"))
         cluster = clusters.get(job.cluster)
         data = job_detail.detail(job, payloads=can(request, "view_job_payload"))

@@ -82,7 +82,7 @@ class _Scrape(Collector):
     def _add_gauges(self, cluster: ClusterConfig) -> None:
         now = clock.now(cluster.database)
         for status in map(str, (*Job.WAITING, *Job.ACTIVE)):
-            counted = jobs.count(cluster, jobs.JobFilter(status), lanes.DEPTH_CAP)
+            counted = jobs.count(cluster, status, lanes.DEPTH_CAP)
             self.unfinished.add_metric([cluster.name, status], counted["count"])
         for lane in lanes.listing(cluster, now):
             self.depth.add_metric([cluster.name, lane["name"]], lane["due"]["count"])

@@ -1,38 +1,27 @@
-"""Finding and listing jobs. Each status is read in the order of its own index, and no list reads a payload."""
+"""Jobs by status, each in the order of its own index, and what a list tells of one."""
 
-from dataclasses import dataclass
-from typing import Annotated, TypedDict
-from uuid import UUID
+from typing import Annotated, NotRequired, TypedDict
 
 from django.db.models import F, Q, QuerySet
 
 from jobmaster.api import registry
 from jobmaster.models import Job, PublishedJob
-from jobmaster.queries.reading import COUNT_CAP, Count, count_up_to, iso, page
+from jobmaster.queries.reading import COUNT_CAP, Count, count_up_to, iso
 from jobmaster.queries.records import Id, Keys, Moment, Payload, Public, Word
-from jobmaster.store.cluster import catalog, clusters, folding
+from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
-from jobmaster.store.db.transactions import BATCH, table
+from jobmaster.store.db.transactions import table
 from jobmaster.values.priority import Priority
 from jobmaster.values.spec import JobSpec
 
 Status = Job.Status
 
-_ORDERS: dict[str, tuple[str, ...]] = {
+ORDERS: dict[str, tuple[str, ...]] = {
     Status.HELD: ("run_after", "id"),
     Status.BLOCKED: ("blocked_on", "blocked_key", "-priority", "fair_key", "run_after", "id"),
     Status.QUEUED: ("lane", "priority", "turn", "run_after", "id"),
     **dict.fromkeys(Job.FINISHED, ("-finished_at", "-id")),
 }
-_NEWEST_FIRST = ("-id",)
-# True of every job. Spelt out, it lets the planner use the partial indexes for a rare name or a small cluster.
-_ANY_STATUS = (
-    Q(status=Status.HELD)
-    | Q(status=Status.BLOCKED)
-    | Q(status=Status.QUEUED)
-    | Q(status__in=Job.ACTIVE)
-    | Q(finished_at__isnull=False)
-)
 SUMMARY_FIELDS = (
     *("cluster", "name", "status", "lane", "priority", "attempts", "error", "progress", "blocked_on"),
     *("cancel_requested", "created_at", "run_after", "started_at", "finished_at", "scheduled_for"),
@@ -66,23 +55,8 @@ class JobSummary(TypedDict):
     finished_at: Public[Moment | None]
     scheduled_for: Public[Moment | None]
     run_seconds: Public[float | None]
-
-
-class JobPage(TypedDict):
-    jobs: list[JobSummary]
-    cursor: str | None
-
-
-@dataclass(frozen=True)
-class JobFilter:
-    status: str = ""
-    name: str = ""
-    # A job's id, or a part of its name.
-    search: str = ""
-    lane: str = ""
-    priority: int | None = None
-    schedule: UUID | None = None
-    worker: UUID | None = None
+    # In a list: its arguments, on one line.
+    call: NotRequired[Payload[str]]
 
 
 def known() -> list[JobSpec]:
@@ -94,55 +68,36 @@ def known() -> list[JobSpec]:
     return [specs[name] for name in sorted(specs)]
 
 
-def with_status(cluster: ClusterConfig, status: str) -> QuerySet[Job]:
-    jobs = table(Job, cluster.database).filter(cluster=cluster.name, status=status)
+def has_status(status: str) -> Q:
+    """With the condition of its partial index."""
     if status in Job.ACTIVE:
-        return jobs.filter(status__in=Job.ACTIVE)
-    return jobs.filter(finished_at__isnull=False) if status in Job.FINISHED else jobs
+        return Q(status=status, status__in=Job.ACTIVE)
+    return Q(status=status, finished_at__isnull=False) if status in Job.FINISHED else Q(status=status)
 
 
-def select(cluster: ClusterConfig, wanted: JobFilter) -> QuerySet[Job]:
-    everything = table(Job, cluster.database).filter(_ANY_STATUS, cluster=cluster.name)
-    jobs = with_status(cluster, wanted.status) if wanted.status else everything
-    exact = {"name": wanted.name, "lane": wanted.lane, "priority": wanted.priority, "schedule_id": wanted.schedule}
-    jobs = jobs.filter(**{column: value for column, value in exact.items() if value})
-    if wanted.worker:
-        jobs = jobs.filter(status__in=Job.ACTIVE, worker_id=wanted.worker)
-    return jobs.filter(_matching(cluster, wanted.search.strip())) if wanted.search.strip() else jobs
+def with_status(cluster: ClusterConfig, status: str) -> QuerySet[Job]:
+    return table(Job, cluster.database).filter(has_status(status), cluster=cluster.name)
 
 
-def _matching(cluster: ClusterConfig, text: str) -> Q:
-    """A part of a name is looked for among the known names, so that the job table is only asked for whole ones."""
-    try:
-        return Q(pk=UUID(text))
-    except ValueError:
-        counted = folding.rows(cluster, folding.ALL_TIME).values_list("name", flat=True)[:COUNT_CAP]
-        names = sorted(name for name in {*catalog.names(), *counted} if text.casefold() in name.casefold())
-        return Q(name__in={text, *names[:BATCH]})
+def tagged(cluster: ClusterConfig, tag: str) -> QuerySet[Job]:
+    """Newest first by `tagged_id`, which is the id as the index of tags has it."""
+    rows = table(Job, cluster.database).filter(cluster=cluster.name, tag_rows__text=tag)
+    found: QuerySet[Job] = rows.annotate(tagged_id=F("tag_rows__job_id")).order_by("-tagged_id")
+    return found
 
 
-def count(cluster: ClusterConfig, wanted: JobFilter, cap: int = COUNT_CAP) -> Count:
+def count(cluster: ClusterConfig, status: str, cap: int = COUNT_CAP) -> Count:
     # Without its last column, an order is that of the index.
-    order = _ORDERS.get(wanted.status, ())[:-1] or (("worker_id",) if wanted.status else _NEWEST_FIRST)
-    return count_up_to(select(cluster, wanted), cap, order)
+    return count_up_to(with_status(cluster, status), cap, ORDERS.get(status, ())[:-1] or ("worker_id",))
 
 
 def counts(cluster: ClusterConfig) -> Counts:
-    return {status: count(cluster, JobFilter(status)) for status in Status.values}
-
-
-def listing(
-    cluster: ClusterConfig, wanted: JobFilter, *, take: int = 50, cursor: str | None = None, payloads: bool = False
-) -> JobPage:
-    jobs = select(cluster, wanted).only(*SUMMARY_FIELDS)
-    found, following = page(jobs, _ORDERS.get(wanted.status, _NEWEST_FIRST), take, cursor)
-    return {"jobs": [summary(job, payloads=payloads) for job in found], "cursor": following}
+    return {status: count(cluster, status) for status in Status.values}
 
 
 def summary(job: Job, *, payloads: bool = False) -> JobSummary:
     """An exception's message may quote data, so it is payload. Why a job was skipped or cancelled is not."""
     progress = job.progress or {}
-    ran = (job.finished_at - job.started_at).total_seconds() if job.started_at and job.finished_at else None
     return {
         "id": str(job.pk),
         "cluster": job.cluster,
@@ -160,5 +115,12 @@ def summary(job: Job, *, payloads: bool = False) -> JobSummary:
         "started_at": iso(job.started_at),
         "finished_at": iso(job.finished_at),
         "scheduled_for": iso(job.scheduled_for),
-        "run_seconds": ran,
+        "run_seconds": _run_seconds(job),
     }
+
+
+def _run_seconds(job: Job) -> float | None:
+    """A job that was cancelled or skipped may have waited since its last attempt, which its failure tells of."""
+    if job.started_at and job.finished_at and job.status in (Status.SUCCEEDED, Status.FAILED):
+        return (job.finished_at - job.started_at).total_seconds()
+    return None

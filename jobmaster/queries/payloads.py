@@ -1,12 +1,15 @@
 """A job's or a schedule's payload as it may be shown: plain JSON, with its secrets masked wherever they recur."""
 
 import json
+from collections.abc import Callable
+from itertools import chain, repeat
 from typing import Any, TypedDict
 
 from jobmaster.models import Job, Schedule
 from jobmaster.queries.records import Payload
 from jobmaster.store.cluster import catalog
 from jobmaster.values import redaction, secret_args
+from jobmaster.values.spec import JobSpec
 
 
 class Call(TypedDict, total=False):
@@ -16,9 +19,11 @@ class Call(TypedDict, total=False):
 
 
 class Masking:
-    def __init__(self, name: str, call: Job | Schedule) -> None:
+    def __init__(
+        self, name: str, call: Job | Schedule, find: Callable[[str], JobSpec] = catalog.find_or_assume
+    ) -> None:
         self._call = call
-        self._spec = catalog.find_or_assume(name)
+        self._spec = find(name)
         self.secrets = secret_args.secrets_of(self._spec, call.args, call.kwargs, call.metadata)
 
     def editable(self) -> dict[str, Any]:
@@ -33,6 +38,12 @@ class Masking:
     def call(self) -> Call:
         call: Call = _plain(self.editable())
         return call
+
+    def arguments(self) -> list[tuple[str, Any]]:
+        """Each with its parameter's name, or with "" if that is not known."""
+        call = self.call()
+        keywords = call["kwargs"].items() if isinstance(call["kwargs"], dict) else [("", call["kwargs"])]
+        return [*zip(chain(self._spec.positional_names, repeat("")), call["args"], strict=False), *keywords]
 
     def value(self, value: Any) -> Any:
         return _plain(self._hidden(value))

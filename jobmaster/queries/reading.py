@@ -10,6 +10,7 @@ from django.core.exceptions import ValidationError
 from django.db import connections
 from django.db.models import Q, QuerySet
 from django.utils.http import urlsafe_base64_decode, urlsafe_base64_encode
+from django.utils.translation import gettext as _
 
 from jobmaster.exceptions import InvalidOption, JobMasterError
 from jobmaster.queries.records import Moment, Public
@@ -20,6 +21,7 @@ from jobmaster.store.db.transactions import Row
 COUNT_CAP = 10_000
 MOST_TAKEN = 1000
 SEARCH_SECONDS = 5.0
+UNKNOWN_CURSOR = "cursor: is not one that this list gave"
 
 
 class SearchTooSlow(JobMasterError):
@@ -41,19 +43,23 @@ def iso(moment: datetime | None) -> Moment | None:
 
 def count_up_to(rows: QuerySet[Any], cap: int, order: Sequence[str]) -> Count:
     """`order` is an index's own, which keeps the planner from betting on a scan of the table."""
-    count = rows.order_by(*order).values_list(order[0].lstrip("-"))[: cap + 1].count()
+    count = rows.order_by(*order).values_list(order[0].lstrip("-") if order else "pk")[: cap + 1].count()
     return {"count": min(count, cap), "capped": count > cap}
+
+
+def check_take(take: int) -> None:
+    if not 1 <= take <= MOST_TAKEN:
+        raise InvalidOption(f"take: must be from 1 to {MOST_TAKEN}")
 
 
 def page(rows: QuerySet[Row], order: Sequence[str], take: int, cursor: str | None) -> tuple[list[Row], str | None]:
     """The rows after the cursor, and the next cursor if there are more. `order` ends in a unique column."""
-    if not 1 <= take <= MOST_TAKEN:
-        raise InvalidOption(f"take: must be from 1 to {MOST_TAKEN}")
+    check_take(take)
     if cursor:
         try:
-            rows = rows.filter(_after(order, json.loads(urlsafe_base64_decode(cursor))))
+            rows = rows.filter(after(order, json.loads(urlsafe_base64_decode(cursor))))
         except (ValueError, TypeError, LookupError, ValidationError):
-            raise InvalidOption("cursor: is not one that this list gave") from None
+            raise InvalidOption(UNKNOWN_CURSOR) from None
     with time_limit(rows.db):
         found = list(rows.order_by(*order)[: take + 1])
     if len(found) <= take:
@@ -62,19 +68,26 @@ def page(rows: QuerySet[Row], order: Sequence[str], take: int, cursor: str | Non
     return found[:take], urlsafe_base64_encode(json.dumps(last).encode())
 
 
-def _after(order: Sequence[str], values: list[str]) -> Q:
+def after(order: Sequence[str], values: Sequence[Any]) -> Q:
+    """The rows beyond the one that has these values."""
     name, beyond = order[0].lstrip("-"), "lt" if order[0].startswith("-") else "gt"
     past = Q(**{f"{name}__{beyond}": values[0]})
     if len(order) == 1:
         return past
-    return Q(**{f"{name}__{beyond}e": values[0]}) & (past | _after(order[1:], values[1:]))
+    return Q(**{f"{name}__{beyond}e": values[0]}) & (past | after(order[1:], values[1:]))
+
+
+def up_to(order: Sequence[str], values: Sequence[Any]) -> Q:
+    """The others."""
+    within = Q(**{f"{order[0].lstrip('-')}__{'gte' if order[0].startswith('-') else 'lte'}": values[0]})
+    return within if len(order) == 1 else within & ~after(order, values)
 
 
 @contextmanager
-def time_limit(db: str) -> Iterator[None]:
+def time_limit(db: str, seconds: float | None = None) -> Iterator[None]:
     """For reads only."""
     try:
-        with dialects.of(db).time_limit(connections[db], SEARCH_SECONDS):
+        with dialects.of(db).time_limit(connections[db], max(0.01, SEARCH_SECONDS if seconds is None else seconds)):
             yield
     except TimeLimitReached:
-        raise SearchTooSlow(f"This search was stopped after {SEARCH_SECONDS:g} seconds. Narrow it down.") from None
+        raise SearchTooSlow(_("This search was stopped, because it took too long. Narrow it down.")) from None

@@ -8,7 +8,9 @@ from django import template
 from django.utils import dateformat, timezone
 from django.utils.html import format_html
 
+from jobmaster.models import Job
 from jobmaster.queries import wording
+from jobmaster.values.priority import Priority
 
 register = template.Library()
 register.filter("jm_span", wording.span)
@@ -22,6 +24,17 @@ def jobmaster_dashboard(context: template.RequestContext) -> dict[str, Any] | No
     from jobmaster.admin.dashboard import dashboard
 
     return dashboard(context.request)
+
+
+@register.filter
+def jm_status(status: str) -> str:
+    """A newer agent may have one that is not known here."""
+    return str(dict(Job.Status.choices).get(status, status))
+
+
+@register.filter
+def jm_priority(name: str) -> str:
+    return str(Priority[name.upper()].label) if name.upper() in Priority.names else name
 
 
 @register.filter

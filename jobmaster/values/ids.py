@@ -2,6 +2,7 @@
 
 import os
 import time
+from datetime import datetime
 from uuid import UUID
 
 _VERSION_AND_VARIANT = 0x7 << 76 | 0x2 << 62
@@ -9,6 +10,11 @@ _VERSION_AND_VARIANT = 0x7 << 76 | 0x2 << 62
 
 def new_id() -> UUID:
     return UUID(int=new_id_block())
+
+
+def first_id_at(moment: datetime) -> UUID:
+    """No id that is made from then on is smaller."""
+    return UUID(int=max(0, int(moment.timestamp() * 1000)) << 80)
 
 
 def new_id_block() -> int:

@@ -126,6 +126,11 @@ def secrets_in_stored(spec: JobSpec, args: str, kwargs: str, metadata: str) -> s
     return secrets_of(spec, *map(payload.loads, (args, kwargs, metadata)))
 
 
+def may_have_secrets(spec: JobSpec) -> bool:
+    """Whether a call can have a secret that no key in its JSON gives away."""
+    return not _are_ordinary(spec, (), get_default_exception_reporter_filter().hidden_settings)
+
+
 @lru_cache(maxsize=1024)
 def _are_ordinary(spec: JobSpec, keywords: tuple[str, ...], _hidden_settings: object) -> bool:
     """Whether a call with these keywords, and with no dict among its values, can have no secret."""

@@ -153,7 +153,7 @@ def test_a_mangled_address_breaks_no_list(admin_client, query):
 
 QUERIES = {
     "dashboard": 35,
-    "jobs": 14,
+    "jobs": 15,
     "schedules": 5,
     "workers": 13,
     "events": 5,

@@ -6,7 +6,9 @@ from django.db import connection
 from jobmaster.exceptions import InvalidOption
 from jobmaster.models import Job
 from jobmaster.queries import job_detail, overview, reading
-from jobmaster.queries.jobs import JobFilter, count, listing
+from jobmaster.queries.job_list import listing
+from jobmaster.queries.jobs import count
+from jobmaster.queries.selection import JobFilter
 from jobmaster.store.cluster import clusters
 from tests.lab import jobs
 from tests.monitoring.states import ago, finished, forced, live_worker
@@ -42,8 +44,8 @@ def test_search_takes_an_id_a_part_of_a_name_or_a_whole_name_that_nobody_knows()
 
 def test_counts_stop_at_their_cap():
     finished(3)
-    assert count(clusters.get(), JobFilter("failed"), cap=3) == {"count": 3, "capped": False}
-    assert count(clusters.get(), JobFilter("failed"), cap=2) == {"count": 2, "capped": True}
+    assert count(clusters.get(), "failed", cap=3) == {"count": 3, "capped": False}
+    assert count(clusters.get(), "failed", cap=2) == {"count": 2, "capped": True}
 
 
 @pytest.mark.parametrize("cursor", ["!", "e30", "WyJ4Il0", "bnVsbA", "W10"])

@@ -13,8 +13,9 @@ from jobmaster.agents.protocol.operations import Answer, Given
 from jobmaster.models import Job
 from jobmaster.monitoring import health
 from jobmaster.process.connections import DATABASE_ERRORS, ThreadConnections
-from jobmaster.queries import job_detail, jobs, lanes, schedules, workers
+from jobmaster.queries import job_detail, job_list, jobs, lanes, schedules, workers
 from jobmaster.queries.records import NOT_SHARED
+from jobmaster.queries.selection import JobFilter
 from jobmaster.store.cluster import clusters, lookup
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock
@@ -95,8 +96,10 @@ def _workers(given: operations.InCluster, payloads: bool) -> answers.Workers:
 @_answers(operations.LIST_JOBS)
 def _list_jobs(given: operations.WhichJobs, payloads: bool) -> answers.Jobs:
     cluster, scope = _scope(given)
-    wanted = jobs.JobFilter(given.get("status", ""), search=given.get("search", ""), lane=given.get("lane", ""))
-    page = jobs.listing(cluster, wanted, take=given.get("take", _TAKE), cursor=given.get("cursor"), payloads=payloads)
+    wanted = JobFilter(
+        given.get("status", ""), search=given.get("search", ""), lane=given.get("lane", ""), payloads=payloads
+    )
+    page = job_list.listing(cluster, wanted, take=given.get("take", _TAKE), cursor=given.get("cursor"))
     ruling = cache(_ruling)
     return {**scope, "cursor": page["cursor"], "jobs": [{**job, **ruling(job["name"])} for job in page["jobs"]]}
 

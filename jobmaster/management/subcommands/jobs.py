@@ -14,7 +14,8 @@ from jobmaster.management.subcommands import arguments
 from jobmaster.management.subcommands.arguments import Commands, command, group
 from jobmaster.management.subcommands.terminal import Terminal, local
 from jobmaster.models import Job
-from jobmaster.queries import job_detail, jobs, wording
+from jobmaster.queries import job_detail, job_list, jobs, selection, wording
+from jobmaster.queries.selection import JobFilter
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db import clock
 from jobmaster.store.db.transactions import table
@@ -63,9 +64,9 @@ def _add_filters(parser: ArgumentParser) -> None:
 
 
 def _list(terminal: Terminal, options: Namespace) -> None:
-    wanted = jobs.JobFilter(options.status or "", options.name, options.search, options.lane)
+    wanted = JobFilter(options.status or "", options.name, options.search, options.lane, payloads=True)
     cluster = clusters.get(options.cluster)
-    listing = jobs.listing(cluster, wanted, take=options.limit, cursor=options.cursor, payloads=True)
+    listing = job_list.listing(cluster, wanted, take=options.limit, cursor=options.cursor)
     if terminal.as_json:
         terminal.json(listing)
         return
@@ -131,8 +132,8 @@ def _enqueue(terminal: Terminal, options: Namespace) -> None:
 
 def _operate(name: str, terminal: Terminal, options: Namespace) -> None:
     operation, done, _ = _OPERATIONS[name]
-    wanted = jobs.JobFilter(status=options.status or "", name=options.name, lane=options.lane)
-    if bool(options.ids) == (wanted != jobs.JobFilter()):
+    wanted = JobFilter(status=options.status or "", name=options.name, lane=options.lane)
+    if bool(options.ids) == (wanted != JobFilter()):
         raise CommandError("Give either the jobs' ids, or filters such as --status and --name.", returncode=2)
     refusals = []
     for job_id in options.ids:
@@ -146,7 +147,7 @@ def _operate(name: str, terminal: Terminal, options: Namespace) -> None:
     if not options.ids:
         cluster = clusters.get(options.cluster)
         cluster.require_writable()
-        selected = jobs.select(cluster, wanted).filter(operation.applies_to)
+        selected = selection.select(cluster, wanted).filter(operation.applies_to)
         # Jobs that arrive while the question waits are left alone.
         newest = table(Job, cluster.database).order_by("pk").values_list("pk", flat=True).last()
         selected = selected.filter(pk__lte=newest or UUID(int=0))

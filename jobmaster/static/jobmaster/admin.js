@@ -64,6 +64,22 @@
         show();
     }
 
+    // A search that has found nothing yet goes on by itself, until the reader does anything.
+    function searchOn(link) {
+        const label = link.textContent;
+        const stop = (event) => {
+            window.stop();
+            link.textContent = label;
+            if (event.target === link) {
+                event.preventDefault();
+            }
+        };
+        link.textContent = link.dataset.searchOn;
+        document.addEventListener("click", stop, {once: true});
+        document.querySelector(".jm-filters").addEventListener("input", stop, {once: true});
+        location.replace(link.href);
+    }
+
     document.addEventListener("change", ({target}) => {
         const form = target.closest(".jm form");
         if (target.matches("[data-tick-all]")) {
@@ -76,6 +92,7 @@
     });
 
     keepFresh();
+    document.querySelectorAll("a[data-search-on]").forEach(searchOn);
     document.querySelectorAll("#jm-preview").forEach(previewTiming);
     document.querySelector("form[data-go-on]")?.requestSubmit();
 }

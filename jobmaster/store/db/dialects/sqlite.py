@@ -2,12 +2,17 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
-from jobmaster.store.db.dialects.base import Connection, Dialect, Hearing
+from django.db import OperationalError
+
+from jobmaster.store.db.dialects.base import Connection, Dialect, Hearing, TimeLimitReached
 from jobmaster.store.db.dialects.sessions import SQLiteSession
 
 _LOOK_INTERVAL = 0.02
+# Of SQLite's virtual machine: about a millisecond.
+_INSTRUCTIONS = 20_000
 
 
 class SQLite(Dialect):
@@ -21,6 +26,20 @@ class SQLite(Dialect):
 
     def listen(self, connection: Connection) -> Hearing:
         return _Writes(connection)
+
+    @contextmanager
+    def time_limit(self, connection: Connection, seconds: float) -> Iterator[None]:
+        deadline = time.monotonic() + seconds
+        connection.ensure_connection()
+        connection.connection.set_progress_handler(lambda: time.monotonic() > deadline, _INSTRUCTIONS)
+        try:
+            yield
+        except OperationalError as error:
+            if getattr(error.__cause__, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
+                raise TimeLimitReached from None
+            raise
+        finally:
+            connection.connection.set_progress_handler(None, 0)
 
     def on_connect(self, connection: Connection) -> None:
         """Keep "database is locked" from a project that has chosen no `transaction_mode` or `timeout` of its own.
