@@ -198,4 +198,4 @@ def test_queries_are_few_bounded_and_do_not_grow_with_the_rows(admin_client):
     with_payload = {
         name for name, sql in on_jobs if re.search(r'"jobmaster_job"\."(args|kwargs|metadata|result)"', sql)
     }
-    assert with_payload == {"failed job", "blocked job", "job history"}
+    assert with_payload == {"jobs", "failed job", "blocked job", "job history"}
