@@ -10,7 +10,7 @@ from jobmaster.store.agents import applied_changes, registrations
 from jobmaster.store.cluster import folding, workers
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.notifications import Topic
-from jobmaster.store.jobs import dependencies, promote, recover
+from jobmaster.store.jobs import dependencies, expiry, idempotency, promote, recover
 from jobmaster.store.limits import rates, waitlist
 from jobmaster.store.moves import protocol
 from jobmaster.store.schedules import firing, from_code
@@ -59,7 +59,8 @@ def _sweep_dependencies(turn: Turn) -> float | None:
 
 def _tidy(turn: Turn) -> float | None:
     workers.forget_vanished(turn.cluster)
-    return again_if(rates.forget_expired(turn.cluster.database))
+    db = turn.cluster.database
+    return again_if(rates.forget_expired(db) | idempotency.forget_unmet_reservations(db))
 
 
 def _forget_agent_records(turn: Turn) -> float | None:
@@ -85,6 +86,7 @@ def _forwarding(name: str, forward: Steps, *topics: str) -> Duty:
 TIMELY = [
     FIRING := Duty("schedules", lambda turn: firing.fire_due(turn.cluster), (Topic.SCHEDULES,), needs_cron=True),
     PROMOTING := Duty("onboarding", _promote),
+    EXPIRY := Duty("expiry", lambda turn: expiry.sweep(turn.cluster)),
     # It has waited a whole lease by then, so a few polls more hardly matter.
     RECOVERY := Duty("recovery", lambda turn: again_if(turn.may_judge and recover.recover(turn.cluster)), polls=5),
     Duty("limits", lambda turn: waitlist.advance_due(turn.cluster, lead=waitlist.LEAD), (Topic.WAITLISTS,)),

@@ -14,6 +14,7 @@ from jobmaster.models.fields import DurationField, PriorityField, cluster_field,
 from jobmaster.models.relations import ScheduleKey
 from jobmaster.models.tracked import Values
 from jobmaster.values import bounds
+from jobmaster.values.durations import Duration
 from jobmaster.values.ids import new_id
 from jobmaster.values.options import STOP_GRACE
 from jobmaster.values.priority import Priority
@@ -271,6 +272,19 @@ class Job(Movable):
     @property
     def tags(self) -> list[str]:
         return list(self.tag_list or ())
+
+    def wait_finished(self, timeout: Duration) -> Self:
+        """Return this job, brought up to date, once it has finished in any way. Or else raise `TimeoutError`."""
+        from jobmaster.store.jobs import watching
+
+        watching.wait(self, timeout)
+        return self
+
+    async def await_finished(self, timeout: Duration) -> Self:
+        from jobmaster.store.jobs import watching
+
+        await watching.wait_async(self, timeout)
+        return self
 
     def retry(self) -> None:
         """Revive a failed, cancelled or skipped job, with a fresh retry budget."""

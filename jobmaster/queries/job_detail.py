@@ -139,7 +139,7 @@ def _holders(cluster: ClusterConfig, job: Job) -> list[UUID]:
 
 def _operations(job: Job, is_orphan: bool, is_early: bool) -> list[str]:
     """Those worth offering. The store has the last word."""
-    is_record = job.status == Job.Status.SKIPPED and job.scheduled_for is None
+    is_record = job.status == Job.Status.SKIPPED and not (job.scheduled_for or job.expires_at)
     offered = {
         "retry": job.is_finished and job.status != Job.Status.SUCCEEDED and not is_record,
         "run_now": job.status in (Job.Status.HELD, Job.Status.QUEUED) and is_early,

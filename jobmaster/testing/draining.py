@@ -17,7 +17,7 @@ from django.utils import timezone, translation
 from jobmaster.api import registry, sharing
 from jobmaster.api.context import Progress
 from jobmaster.conf import get_settings
-from jobmaster.coordinator.duties import CODE_SCHEDULES, DECLARING, DEPENDENCIES, FIRING, PROMOTING, TIME_ZONE
+from jobmaster.coordinator.duties import CODE_SCHEDULES, DECLARING, DEPENDENCIES, EXPIRY, FIRING, PROMOTING, TIME_ZONE
 from jobmaster.coordinator.loop import exhaust
 from jobmaster.exceptions import InvalidPayload, Retry, Snooze
 from jobmaster.models import Job, RateUse, Schedule
@@ -74,7 +74,7 @@ def drain(advance: Duration | None = None, raise_errors: bool = True) -> list[Jo
 
 
 def _run_due(cluster: ClusterConfig, raise_errors: bool) -> Iterator[Job]:
-    for duty in (FIRING, DEPENDENCIES):
+    for duty in (FIRING, EXPIRY, DEPENDENCIES):
         exhaust(duty, cluster)
     exhaust(PROMOTING, replace(cluster, mode="active"))
     waitlist.advance_due(cluster, every_one=True)
@@ -84,6 +84,7 @@ def _run_due(cluster: ClusterConfig, raise_errors: bool) -> Iterator[Job]:
     while taken := _claim_next(cluster, claimant, served):
         if taken.job.needs_recorded_start and not start(cluster, [taken]):
             settle(cluster, [taken.end(Ending.UNSTARTED, time.monotonic())])
+            run_commit_callbacks()
             continue
         error = _attempt(cluster, taken)
         settle(cluster, [taken])
@@ -178,6 +179,7 @@ def _time_to_next_event(cluster: ClusterConfig, since: datetime) -> timedelta | 
     jobs = table(Job, db).filter(status__in=Job.WAITING)
     sources: list[tuple[Any, str]] = [
         (jobs, "run_after"),
+        (jobs, "expires_at"),
         (table(Schedule, db), "next_run_at"),
         (table(RateUse, db), "expires_at"),
     ]

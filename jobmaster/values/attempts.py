@@ -44,18 +44,20 @@ class Assignment(NamedTuple):
     call_form: int
     waited: float
     limited: bool
-    recovered: bool
+    # It has been recovered, has a singleton key or may expire, so it must be known whether it has begun.
+    is_watched: bool
     lane: str
     telemetry: str | None
     absorbs_duplicates: bool = False
     # It has retries, and is under no suspicion: if its definition is shared, it runs beside others.
     may_share: bool = False
-    has_singleton_key: bool = False
+    # The seconds from its claim within which it must begin, if it may expire.
+    expires_in: float | None = None
 
     @property
     def needs_recorded_start(self) -> bool:
         """Whether it may not be repeated unseen, or others depend on knowing that it has begun."""
-        return self.is_last_attempt or self.has_singleton_key or self.recovered or self.absorbs_duplicates
+        return self.is_last_attempt or self.is_watched or self.absorbs_duplicates
 
 
 class Origin(NamedTuple):

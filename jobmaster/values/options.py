@@ -84,14 +84,26 @@ def _rate(value: object) -> list[float]:
     ]
 
 
-def _run_after(value: object) -> datetime | timedelta:
-    if not isinstance(value, datetime):
-        return parse_duration(value, signed=True)
+def _moment(value: datetime) -> datetime:
     if is_naive(value):
         raise ValueError("is a naive datetime; give it a time zone")
     if not 1900 < value.year < 9000:
         raise ValueError(f"is in the year {value.year}")
     return value
+
+
+def _run_after(value: object) -> datetime | timedelta:
+    return _moment(value) if isinstance(value, datetime) else parse_duration(value, signed=True)
+
+
+def _expires(value: object) -> datetime | float:
+    return _moment(value) if isinstance(value, datetime) else _positive_seconds(value)
+
+
+def lifetime_seconds(value: object) -> float:
+    if isinstance(value, datetime):
+        raise ValueError('must be a duration here, such as "10m"; only a call can give a datetime')
+    return _positive_seconds(value)
 
 
 def _metadata(value: object) -> Any:
@@ -160,7 +172,7 @@ def _as_rate(name: str, rate: list[float]) -> dict[str, Any]:
     return {name: rate[0]} | _as_duration("rate_period", rate[1])
 
 
-class JobOptions(TypedDict, total=False):
+class _CommonOptions(TypedDict, total=False):
     cluster: Annotated[str | None, Option(_short_name, _no_columns)]
     lane: Annotated[str | None, Option(_short_name)]
     priority: Annotated[Priority | str | None, Option(lambda value: Priority.parse(value).value)]
@@ -170,6 +182,7 @@ class JobOptions(TypedDict, total=False):
     retry_delay: Annotated[Duration | Sequence[Duration] | None, Option(delays_in_seconds, _as_json)]
     metadata: Annotated[Mapping[str, Any] | None, Option(_metadata, _as_json)]
     unique_key: Annotated[str | None, Option(_key, lambda *_: {"absorbs_duplicates": True}, is_key=True)]
+    idempotency_key: Annotated[str | None, Option(_key, _no_columns, is_key=True)]
     concurrency_limit: Annotated[int | None, Option(partial(whole_number, lowest=1))]
     concurrency_key: Annotated[str | None, Option(_key, _no_columns, is_key=True)]
     rate_limit: Annotated[str | None, Option(_rate, _as_rate)]
@@ -180,7 +193,12 @@ class JobOptions(TypedDict, total=False):
     on_failure: Annotated[Callable[..., Any] | str | None, Option(_job_name)]
 
 
-class CallOptions(JobOptions, total=False):
+class JobOptions(_CommonOptions, total=False):
+    expires: Annotated[Duration | None, Option(lifetime_seconds, _no_columns)]
+
+
+class CallOptions(_CommonOptions, total=False):
+    expires: Annotated[datetime | Duration | None, Option(_expires, _no_columns)]
     run_after: Annotated[datetime | Duration | None, Option(_run_after)]
     depends_on: Annotated[Any, Option(_job_ids, _no_columns)]
 
@@ -197,6 +215,11 @@ def templates_in(options: Options) -> list[tuple[str, str]]:
     """Each text that a call's arguments fill, after the name of its option."""
     keys = [(name, options[name]) for name in KEY_OPTIONS if name in options]
     return keys + [("tags", tag) for tag in options.get("tags", ())]
+
+
+def for_every_occasion(options: Options) -> Options:
+    """For an occurrence or a failure handler, which is never a duplicate of another."""
+    return {name: value for name, value in options.items() if name not in ("unique_key", "idempotency_key")}
 
 
 def _clean(given: Mapping[str, object], known: Mapping[str, Option]) -> Options:

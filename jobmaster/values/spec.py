@@ -63,6 +63,8 @@ class JobSpec:
 
     def check_keys(self, options: Options) -> None:
         """Templates may name arguments and index into them or into the metadata, and do nothing else."""
+        if "unique_key" in options and "idempotency_key" in options:
+            raise InvalidOption("idempotency_key: cannot go with a unique_key, which it would make pointless")
         open_ended = any(p.kind is Parameter.VAR_KEYWORD for p in self.signature.parameters.values())
         for option, template in templates_in(options):
             try:

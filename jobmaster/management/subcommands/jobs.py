@@ -49,6 +49,11 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--run-after", type=arguments.moment_or_duration, metavar="WHEN", help="A duration or a time.")
     parser.add_argument("--lane")
     parser.add_argument("--priority", type=arguments.priority)
+    parser.add_argument(
+        "--expires", type=arguments.moment_or_duration, metavar="WHEN", help="Skip it if it has not started by then."
+    )
+    parser.add_argument("--tag", action="append", default=[], help="May be given several times.")
+    parser.add_argument("--idempotency-key", metavar="KEY", help="If a job has this key, print its id instead.")
 
     for name, (_, _, summary) in _OPERATIONS.items():
         parser = command(own, name, partial(_operate, name), f"{summary} Give their ids, or filters.")
@@ -119,10 +124,11 @@ def _show(terminal: Terminal, options: Namespace) -> None:
 
 
 def _enqueue(terminal: Terminal, options: Namespace) -> None:
-    when = options.run_after
-    if isinstance(when, datetime) and timezone.is_naive(when):
-        when = timezone.make_aware(when)
-    chosen = {"cluster": options.cluster, "lane": options.lane, "priority": options.priority, "run_after": when}
+    chosen = {"cluster": options.cluster, "lane": options.lane, "priority": options.priority}
+    chosen |= {"tags": options.tag or None, "idempotency_key": options.idempotency_key}
+    for name in ("run_after", "expires"):
+        when = getattr(options, name)
+        chosen[name] = timezone.make_aware(when) if isinstance(when, datetime) and timezone.is_naive(when) else when
     job = jobmaster.enqueue(options.name, options.positional, options.kwargs, **chosen)
     if terminal.as_json:
         terminal.json(jobs.summary(jobmaster.get_job(job.pk)))

@@ -12,6 +12,8 @@ Columns = dict[str, Any]
 
 FIELDS: "dict[str, Field[Any, Any]]" = {field.attname: field for field in Job._meta.concrete_fields}
 JSON_COLUMNS = frozenset(name for name, field in FIELDS.items() if isinstance(field, JSONField))
+# A new job may have these as times from now.
+MAY_BE_DELAYS = ("run_after", "expires_at")
 DEFAULTS: Columns = {
     name: field.get_default()
     for name, field in FIELDS.items()
@@ -20,8 +22,7 @@ DEFAULTS: Columns = {
 
 
 def is_delay(column: str, value: object) -> bool:
-    """A new job's `run_after` may be a time from now."""
-    return column == "run_after" and isinstance(value, timedelta)
+    return column in MAY_BE_DELAYS and isinstance(value, timedelta)
 
 
 def sql_names(*names: str) -> str:

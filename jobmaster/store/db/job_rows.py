@@ -9,7 +9,7 @@ from jobmaster.models import Job, Tag
 from jobmaster.store.db import clock, dialects
 from jobmaster.store.db.dialects import portable_sql, postgresql_jobs
 from jobmaster.store.db.dialects.by_key import among
-from jobmaster.store.db.job_columns import DEFAULTS, FIELDS, JSON_COLUMNS, Columns
+from jobmaster.store.db.job_columns import DEFAULTS, FIELDS, JSON_COLUMNS, MAY_BE_DELAYS, Columns
 from jobmaster.store.db.transactions import BATCH, table
 from jobmaster.values import payload
 
@@ -17,17 +17,13 @@ _ALL_DEFAULTS: Columns = dict.fromkeys(FIELDS) | DEFAULTS
 
 
 def insert(db: str, shared: Columns, rows: Sequence[Columns], *, skip_conflicts: bool = False) -> None:
-    """Insert `shared | row` for each row. All rows have the same keys. A shared `run_after` may be a time from now.
-
-    Jobs with tags need a transaction.
-    """
+    """Insert `shared | row` for each row. All rows have the same keys. Jobs with tags need a transaction."""
     shared = {name: value for name, value in (DEFAULTS | shared).items() if name not in rows[0]}
     if dialects.of(db).has_job_statements:
         postgresql_jobs.insert(db, shared, rows, skip_conflicts=skip_conflicts)
     else:
         now = shared.setdefault("created_at", clock.now(db))
-        if isinstance(shared.get("run_after"), timedelta):
-            shared["run_after"] += now
+        _count_delays_from(now, shared)
         portable_sql.insert_jobs(db, shared, rows, skip_conflicts=skip_conflicts)
     if "tag_list" in rows[0]:
         tags = {UUID(row["id"]): json.loads(row["tag_list"]) for row in rows}
@@ -54,6 +50,11 @@ def instance(db: str, columns: Columns, created_at: datetime) -> Job:
     values: Columns = _ALL_DEFAULTS | columns | {"id": UUID(columns["id"]), "created_at": created_at}
     for name in JSON_COLUMNS & columns.keys():
         values[name] = payload.loads(values[name])
-    if isinstance(values["run_after"], timedelta):
-        values["run_after"] += created_at
+    _count_delays_from(created_at, values)
     return Job.from_db(db, list(values), list(values.values()))
+
+
+def _count_delays_from(now: datetime, columns: Columns) -> None:
+    for name in MAY_BE_DELAYS:
+        if isinstance(columns.get(name), timedelta):
+            columns[name] += now

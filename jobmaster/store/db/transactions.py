@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from django.db import connections, models, transaction
+from django.db import OperationalError, connections, models, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from jobmaster.store.db import dialects
@@ -13,6 +13,7 @@ from jobmaster.store.db import dialects
 Row = TypeVar("Row", bound=models.Model)
 
 BATCH = 500
+_SERIALIZATION_FAILURE = "40001"
 _in_own_transaction: WeakSet[BaseDatabaseWrapper] = WeakSet()
 
 
@@ -40,6 +41,24 @@ def atomic(db: str) -> Iterator[None]:
 def is_own_transaction(db: str) -> bool:
     """Whether the open transaction was begun by `atomic`, and so will be short."""
     return connections[db] in _in_own_transaction
+
+
+def is_serialization_failure(error: OperationalError) -> bool:
+    return getattr(error.__cause__, "sqlstate", None) == _SERIALIZATION_FAILURE
+
+
+@contextmanager
+def outside_transactions() -> Iterator[None]:
+    """For reading what is committed now: a second connection stands in for each that has a transaction open."""
+    usual = [one for one in connections.all(initialized_only=True) if one.in_atomic_block]
+    for one in usual:
+        connections[one.alias] = connections.create_connection(one.alias)
+    try:
+        yield
+    finally:
+        for one in usual:
+            stand_in, connections[one.alias] = connections[one.alias], one
+            stand_in.close()
 
 
 def skipping_locked(rows: models.QuerySet[Row, Any]) -> models.QuerySet[Row, Any]:

@@ -91,6 +91,7 @@ def claims_of(jobs: QuerySet[Job], now: datetime) -> list[Claim]:
     job: Any
     for job in jobs.defer(*payloads, "result", "error").annotate(**texts):
         is_running = job.status == Job.Status.RUNNING
+        may_expire = job.expires_at and not job.started_at
         fields = {name: _as_assigned(job, name) for name in Assignment._fields if name in FIELDS}
         assignment = Assignment(
             **fields,
@@ -98,7 +99,8 @@ def claims_of(jobs: QuerySet[Job], now: datetime) -> list[Claim]:
             is_last_attempt=job.retries_used >= job.max_retries,
             waited=(now - max(job.run_after, job.created_at)).total_seconds(),
             limited=bool(job.singleton_key or job.concurrency_key or job.rate_key),
-            has_singleton_key=bool(job.singleton_key),
+            is_watched=bool(job.recovered or job.singleton_key or may_expire),
+            expires_in=(job.expires_at - now).total_seconds() if may_expire else None,
             may_share=job.max_retries > 0 and not job.runs_alone,
         )
         started_at = here - (now - job.started_at).total_seconds() if is_running else 0.0

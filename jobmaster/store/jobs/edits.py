@@ -31,7 +31,8 @@ _PLACE = ("lane", "priority", "run_after")
 # A worker has its own copy of these from the moment that it claims the job.
 _TERMS = ("timeout", "stop_grace", "max_retries", "retry_delay", "on_failure")
 _HISTORY = ("result", "error", "started_at", "finished_at", "schedule_id")
-_EDITABLE = (*_CALL, *_PLACE, *_TERMS, *_HISTORY, "metadata", "created_at")
+_GIVEN = (*_CALL, *_PLACE, *_TERMS, "metadata", "expires_at")
+_EDITABLE = (*_GIVEN, *_HISTORY, "created_at")
 _OF_A_NEW_JOB = (*_EDITABLE, "id", "cluster", "status", "attempts", "progress", "scheduled_for", "scheduled_zone")
 _INSTEAD = {
     "status": "Use retry(), cancel(), run_now() or release().",
@@ -66,6 +67,9 @@ def _cleaned(name: str, value: Any, now: datetime) -> Any:
         if not FIELDS[name].null or name == "finished_at":
             raise InvalidOption(f"{name}: cannot be None" + "; use retry()" * (name == "finished_at"))
         return None
+    if name == "expires_at":
+        expires = clean_call_options({"expires": value})["expires"]
+        return expires if isinstance(expires, datetime) else now + timedelta(seconds=expires)
     if name in (*_PLACE, *_TERMS, "metadata"):
         column = columns_of(clean_call_options({name: value}))[name]
         if name == "run_after" and isinstance(column, timedelta):
@@ -90,7 +94,7 @@ def _check_size(cluster: ClusterConfig, job: Job, columns: Values) -> None:
 
 def _check_status(job: Job, columns: Values) -> None:
     for name, value in columns.items():
-        if name in (*_CALL, *_TERMS) and job.status in Job.ACTIVE:
+        if name in (*_CALL, *_TERMS, "expires_at") and job.status in Job.ACTIVE:
             raise InvalidTransition(f"Job {job.pk} is {job.status}, so its {name} cannot change. {_ENQUEUE_ANEW}")
         if name in _HISTORY and not job.is_finished:
             raise InvalidTransition(
@@ -122,7 +126,7 @@ def checked(job: Job, changes: Values, now: datetime) -> Values:
     # One that has succeeded never runs again, so its arguments may be wiped.
     if columns.keys() & _CALL and job.status != Job.Status.SUCCEEDED:
         name, args, kwargs = (columns.get(name, getattr(job, name)) for name in _CALL)
-        if job.unique_key or job.fair_key or {job.concurrency_key, job.rate_key} - {None, name}:
+        if job.unique_key or job.idempotency_key or job.fair_key or {job.concurrency_key, job.rate_key} - {None, name}:
             raise InvalidTransition(f"Job {job.pk} has a key that was made for its call. {_ENQUEUE_ANEW}")
         spec = catalog.find_or_assume(name)
         if name != job.name:
@@ -218,7 +222,7 @@ def check_new(job: Job) -> ClusterConfig:
         if name not in _OF_A_NEW_JOB and getattr(job, name) != getattr(usual, name):
             raise InvalidTransition(f"Job.{name} cannot be set directly. Use enqueue().")
     now = clock.now(cluster.database)
-    job.assign({name: _cleaned(name, getattr(job, name), now) for name in (*_CALL, *_PLACE, *_TERMS, "metadata")})
+    job.assign({name: _cleaned(name, getattr(job, name), now) for name in _GIVEN})
     job.cluster, spec = cluster.name, catalog.find_or_assume(job.name)
     job.assign(_encrypted(job.name, job.args, job.kwargs))
     _check_size(cluster, job, {})

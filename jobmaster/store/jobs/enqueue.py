@@ -1,6 +1,7 @@
 """New jobs. A job exists exactly when the transaction that enqueued it commits."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -8,14 +9,14 @@ from uuid import UUID
 from django.db import connections, transaction
 from django.utils import timezone
 
-from jobmaster.exceptions import InvalidPayload
+from jobmaster.exceptions import InvalidPayload, UnknownJob
 from jobmaster.models import Job
 from jobmaster.store.cluster import clusters, lookup
 from jobmaster.store.db import job_rows, notifications
 from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.paging import batches
-from jobmaster.store.db.transactions import table
-from jobmaster.store.jobs import dependencies, uniqueness
+from jobmaster.store.db.transactions import outside_transactions, table
+from jobmaster.store.jobs import dependencies, idempotency, uniqueness
 from jobmaster.store.jobs.promises import Promises
 from jobmaster.store.jobs.recipes import Recipe, announced
 from jobmaster.telemetry import observers
@@ -42,6 +43,8 @@ def enqueue_one(spec: JobSpec, call_options: Options, args: Sequence[Any], kwarg
 def _enqueue_one(recipe: Recipe, parents: list[UUID], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Job:
     db = recipe.cluster.database
     row = recipe.row(new_id_block(), args, payload.as_dict(kwargs, "kwargs"))
+    if recipe.is_idempotent:
+        return _enqueue_once(recipe, parents, row)
     if _transaction_elsewhere(db):
         (job_id,) = _insert_later(recipe, parents, [[row]])
         waiting = table(Job, db).filter(pk=job_id).first() if job_id.hex != row["id"] else None
@@ -58,11 +61,28 @@ def _enqueue_one(recipe: Recipe, parents: list[UUID], args: Sequence[Any], kwarg
     return job_rows.instance(db, recipe.shared | row, created_at)
 
 
+def _enqueue_once(recipe: Recipe, parents: list[UUID], row: Columns) -> Job:
+    db = recipe.cluster.database
+    for _ in range(3):
+        (job_id,) = _insert_once_each(recipe, parents, [row])
+        with suppress(UnknownJob):
+            return lookup.get_job(job_id)
+        if _transaction_elsewhere(db):
+            return job_rows.instance(db, recipe.shared | row | {"id": job_id.hex}, timezone.now())
+        # It is newer than the caller's snapshot. Or else it has just been purged, and the key is free.
+        with outside_transactions(), suppress(UnknownJob):
+            return lookup.get_job(job_id)
+        idempotency.forget(db, job_id)
+    raise UnknownJob(f"The idempotency key stands for job {job_id}, which has been deleted without it.")
+
+
 def enqueue_many(spec: JobSpec, call_options: Options, items: Iterable[Any]) -> list[UUID]:
     recipe, parents = _recipe(spec, call_options)
     pages = batches(_rows(recipe, items), _ROWS_PER_STATEMENT)
     with observers.enqueueing(observers.active(), recipe.shared) as ids:
-        if _transaction_elsewhere(recipe.cluster.database):
+        if recipe.is_idempotent:
+            ids += _insert_once_each(recipe, parents, [row for rows in pages for row in rows])
+        elif _transaction_elsewhere(recipe.cluster.database):
             ids += _insert_later(recipe, parents, list(pages))
         else:
             ids += _insert_all(recipe, parents, pages)
@@ -128,6 +148,28 @@ def _insert_later(recipe: Recipe, parents: list[UUID], pages: list[list[Columns]
         ids += promises.foresee(rows) if "unique_key" in rows[0] else [UUID(row["id"]) for row in rows]
     _after_commit(recipe.cluster.database, partial(_insert_all, recipe, parents, pages, promises))
     return ids
+
+
+def _insert_once_each(recipe: Recipe, parents: list[UUID], rows: list[Columns]) -> list[UUID]:
+    """In the order of the keys, so that two calls with the same ones cannot deadlock."""
+    cluster, ids = recipe.cluster, {}
+    first_with_key = {row["idempotency_key"]: row for row in reversed(rows)}
+    pages = list(batches(sorted(first_with_key)))
+
+    def insert() -> None:
+        with transaction.atomic(using=cluster.database):
+            for keys in pages:
+                found, new = idempotency.insert_or_find(cluster, recipe.shared, [first_with_key[key] for key in keys])
+                ids.update(found)
+                if parents and new:
+                    dependencies.require_parents(cluster, parents)
+                    dependencies.link(cluster, new, parents)
+            notifications.send(cluster.database, cluster.name, recipe.hint)
+
+    for keys in pages if _transaction_elsewhere(cluster.database) else ():
+        ids.update(idempotency.reserve(cluster, recipe.spec.name, keys))
+    _after_commit(cluster.database, insert)
+    return [ids[row["idempotency_key"]] for row in rows]
 
 
 def _transaction_elsewhere(db: str) -> str | None:

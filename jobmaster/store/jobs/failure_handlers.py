@@ -14,6 +14,7 @@ from jobmaster.store.db import job_rows, notifications
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs.recipes import Recipe
 from jobmaster.values.ids import new_id_block
+from jobmaster.values.options import for_every_occasion
 from jobmaster.values.priority import Priority
 from jobmaster.values.spec import ANY_ARGUMENTS, JobSpec
 
@@ -32,7 +33,7 @@ def enqueue_for(cluster: ClusterConfig, failed: list[Job]) -> None:
     for job in failed:
         spec, given = catalog.find_or_assume(str(job.on_failure)), json.loads(metadata[job.pk])
         inherited = {"metadata": spec.options.get("metadata", {}) | (given if isinstance(given, dict) else {})}
-        options = {name: value for name, value in spec.options.items() if name != "unique_key"}
+        options = for_every_occasion(spec.options)
         if options.get("priority") in cluster.disabled_priorities:
             options["priority"] = Priority.MEDIUM.value
         try:

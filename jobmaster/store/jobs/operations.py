@@ -96,6 +96,7 @@ def _retry(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
         error="",
         progress=None,
         overlap=None,
+        expires_at=None,
         unfit=False,
         gates_passed=0,
         # It stays here, if it was on its way to an archive.
@@ -131,8 +132,8 @@ def _release(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
     notifications.send(cluster.database, cluster.name, Hint(Topic.CLAIMS))
 
 
-# A record of missed instants is the only skipped job with no instant of its own.
-_RECORD_OF_MISSED_INSTANTS = Q(status=Job.Status.SKIPPED, scheduled_for__isnull=True)
+# A record of missed instants is the only skipped job with neither an instant nor an expiry of its own.
+_RECORD_OF_MISSED_INSTANTS = Q(status=Job.Status.SKIPPED, scheduled_for__isnull=True, expires_at__isnull=True)
 
 RETRY = Operation(
     Q(status__in=[Job.Status.FAILED, Job.Status.CANCELLED, Job.Status.SKIPPED], finished_at__isnull=False)

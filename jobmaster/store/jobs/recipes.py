@@ -1,7 +1,7 @@
 """From options and arguments to the columns of a new job. Every check is made here, before any job is written."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.utils import timezone
@@ -48,6 +48,11 @@ def announced(name: str, options: Options) -> Options:
     return options | clean_job_options({"metadata": metadata})
 
 
+def _after(run_after: datetime | timedelta, seconds: float) -> datetime | timedelta:
+    """In UTC, since a zone's clocks may change in between."""
+    return (run_after.astimezone(UTC) if isinstance(run_after, datetime) else run_after) + timedelta(seconds=seconds)
+
+
 def _checked(what: str, text: str) -> str:
     if not 0 < len(text := one_line(text)) <= bounds.KEY_LENGTH:
         raise InvalidPayload(f"{what} must be 1 to {bounds.KEY_LENGTH} characters long, not {len(text)}")
@@ -75,6 +80,8 @@ class Recipe:
             "timeout": cluster.default_timeout,
             "max_retries": cluster.default_max_retries,
         } | columns_of(options)
+        if expires := options.get("expires"):
+            self.shared["expires_at"] = expires if isinstance(expires, datetime) else _after(run_after, expires)
         for limit, key in (("concurrency_limit", "concurrency_key"), ("rate_limit", "rate_key")):
             if limit in options:
                 self.shared[key] = spec.name
@@ -83,6 +90,7 @@ class Recipe:
         self._templates = templates_in(options)
         if self._templates:
             spec.check_keys(options)
+        self.is_idempotent = "idempotency_key" in options
         self._is_keyed = not options.keys().isdisjoint(_TAKING_TURNS)
 
     @property

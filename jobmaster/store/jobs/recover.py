@@ -28,6 +28,7 @@ _NOT_BEGUN = Q(status=Job.Status.CLAIMED) & (
     Q(retries_used__gte=F("max_retries"))
     | Q(singleton_key__isnull=False)
     | Q(recovered=True)
+    | Q(expires_at__isnull=False, started_at__isnull=True)
     | Q(absorbs_duplicates=True)
 )
 

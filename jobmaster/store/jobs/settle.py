@@ -12,7 +12,7 @@ from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.transactions import atomic, skipping_locked, table
-from jobmaster.store.jobs import finish, transitions
+from jobmaster.store.jobs import expiry, finish, transitions
 from jobmaster.store.jobs.claim import lock_current, still_claimed
 from jobmaster.store.jobs.progress import Timeline, news_columns, store_lines
 from jobmaster.store.limits import waitlist
@@ -49,6 +49,8 @@ def settle(cluster: ClusterConfig, claims: Sequence[Claim]) -> Settlement:
             ours = {(str(pk), str(token)) for pk, token in still_claimed(db, rest).values_list("pk", "claim")}
             settlement.locked = [claim for claim in rest if (claim.job.id, claim.token) in ours]
         settlement.admitted = waitlist.pass_on(cluster, claims, given_back)
+        if expiring := [claim.job.id for claim in unstarted if claim.job.expires_in is not None]:
+            expiry.skip_among(cluster, expiring, timeline.now)
     return settlement
 
 

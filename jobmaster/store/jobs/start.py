@@ -8,11 +8,11 @@ from jobmaster.store.db import clock, dialects, job_rows, notifications
 from jobmaster.store.db.dialects import postgresql_attempts
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.transactions import atomic
-from jobmaster.store.jobs import uniqueness
+from jobmaster.store.jobs import expiry, uniqueness
 from jobmaster.store.jobs.claim import lock_current
 from jobmaster.values.attempts import Claim
 
-_FIELDS = ("lane", "priority", "turn", "cancel_requested")
+_FIELDS = ("lane", "priority", "turn", "cancel_requested", "expires_at", "started_at")
 
 
 def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
@@ -27,8 +27,9 @@ def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
         for job in current.values():
             if job.pk in pinned:
                 _leave_to_its_callers(cluster, job)
-        started = {claim: job for claim, job in current.items() if job.pk not in pinned}
-        running = {"status": Job.Status.RUNNING, "started_at": clock.now(db), "progress": None, "error": ""}
+        now = clock.now(db)
+        started = {c: job for c, job in current.items() if job.pk not in pinned and not expiry.has_expired(job, now)}
+        running = {"status": Job.Status.RUNNING, "started_at": now, "progress": None, "error": ""}
         running |= {"absorbs_duplicates": False}
         job_rows.update(db, {job.pk: running | {"attempts": claim.job.attempt} for claim, job in started.items()})
     return list(started)

@@ -6,18 +6,18 @@ pinned when its turn comes stops absorbing, so that it waits only for those call
 """
 
 from collections.abc import Collection, Sequence
+from datetime import timedelta
 from uuid import UUID
 
 from django.db import OperationalError
 
 from jobmaster.models import Job
-from jobmaster.store.db import job_rows
+from jobmaster.store.db import clock, job_rows
 from jobmaster.store.db.dialects import portable_sql
 from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.job_columns import Columns
-from jobmaster.store.db.transactions import atomic, table
-
-_SERIALIZATION_FAILURE = "40001"
+from jobmaster.store.db.transactions import atomic, is_serialization_failure, table
+from jobmaster.store.jobs import expiry
 
 
 def insert_or_find(db: str, shared: Columns, rows: Sequence[Columns]) -> list[UUID]:
@@ -38,7 +38,7 @@ def _at_any_isolation(db: str, shared: Columns, rows: Sequence[Columns]) -> dict
         with atomic(db):
             return _pin_or_insert(db, shared, rows)
     except OperationalError as error:
-        if getattr(error.__cause__, "sqlstate", None) != _SERIALIZATION_FAILURE:
+        if not is_serialization_failure(error):
             raise
     if half := len(rows) // 2:
         return _at_any_isolation(db, shared, rows[:half]) | _at_any_isolation(db, shared, rows[half:])
@@ -54,8 +54,11 @@ def _pin_or_insert(db: str, shared: Columns, rows: Sequence[Columns]) -> dict[st
     while missing:
         job_rows.insert(db, shared, list(missing.values()), skip_conflicts=True)
         absorbing = portable_sql.pin_absorbing_jobs(db, shared["cluster"], shared["name"], list(missing))
-        ids |= {key: pk for pk, key in absorbing.items() if pk in pinned}
-        ids |= {key: pk for pk, key in absorbing.items() if pk.hex == missing[key]["id"]}
+        ids |= {key: pk for pk, (key, _) in absorbing.items() if pk in pinned}
+        if expiring := [pk for pk, (_, expires) in absorbing.items() if expires and pk in pinned]:
+            until = shared.get("expires_at")
+            expiry.reprieve(db, expiring, clock.now(db) + until if isinstance(until, timedelta) else until)
+        ids |= {key: pk for pk, (key, _) in absorbing.items() if pk.hex == missing[key]["id"]}
         missing, pinned = {key: row for key, row in missing.items() if key not in ids}, absorbing
     return ids
 

@@ -11,14 +11,14 @@ from django.db import connections, models, router
 from django.db.models import ForeignObjectRel, OuterRef, QuerySet, Subquery
 from django.db.models.lookups import In
 
-from jobmaster.models import Dependency, Failure, Job, Log, Reprieve, Schedule, Tag
+from jobmaster.models import Dependency, Failure, IdempotencyKey, Job, Log, Reprieve, Schedule, Tag
 from jobmaster.models.django_internals import delete_in_one_statement
 from jobmaster.store.cluster import clusters, lookup
 from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.transactions import table
 
 Movable = type[Job] | type[Schedule]
-# The rows that are part of a job.
+# The rows that are part of a job, and are copied with it.
 PARTS = (Failure, Log, Tag, Reprieve, Dependency)
 # Django 6.1 adds the second.
 _SETS_NULL = (models.SET_NULL, getattr(models, "DB_SET_NULL", models.SET_NULL))
@@ -69,7 +69,7 @@ def remove(model: Movable, db: str, ids: Collection[UUID]) -> None:
 def erase(model: Movable, db: str, ids: Collection[UUID]) -> None:
     """Delete rows with their parts, whatever refers to them."""
     if model is Job:
-        for part in PARTS:
+        for part in (*PARTS, IdempotencyKey):
             delete(among(table(part, db), ids, "job_id"))
     delete(among(table(model, db), ids))
 

@@ -11,7 +11,7 @@ from django.db.models import Q, QuerySet
 from jobmaster.models import Job, Log, Schedule
 from jobmaster.store.db import clock, notifications
 from jobmaster.store.db.transactions import BATCH, table
-from jobmaster.store.jobs import dependencies, waiting
+from jobmaster.store.jobs import dependencies, idempotency, waiting
 from jobmaster.store.moves import deletion
 from jobmaster.store.moves.deletion import Movable
 from jobmaster.values import bounds
@@ -22,6 +22,7 @@ def reassign(model: Movable, db: str, ids: Collection[UUID], target: str) -> Non
     if model is Job:
         table(Job, db).filter(pk__in=ids).update(cluster=target, absorbs_duplicates=False)
         table(Log, db).filter(job_id__in=ids).update(cluster=target)
+        idempotency.follow(db, ids, target)
     else:
         schedules = list(table(Schedule, db).filter(pk__in=ids))
         _rename_retired_namesakes(schedules, db, target)
@@ -39,6 +40,7 @@ def insert_copies(model: Movable, rows: list[Any], source_db: str, db: str, targ
         return
     _detach_repeated_instants(rows, db)
     table(Job, db).bulk_create(rows)
+    idempotency.follow(db, [job.pk for job in rows if job.idempotency_key], target)
     for part in deletion.PARTS:
         for copies in _pages(table(part, source_db).filter(job_id__in=[job.pk for job in rows])):
             for copy in copies:

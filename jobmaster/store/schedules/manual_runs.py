@@ -55,6 +55,6 @@ def _run(cluster: ClusterConfig, schedule: Schedule, instants: list[datetime]) -
     db = cluster.database
     with atomic(db):
         occurrences = Occurrences(cluster, clock.now(db))
-        ids = occurrences.add(schedule, instants, replaceable=False)
+        ids = occurrences.add(schedule, instants, replaceable=False, is_manual=True)
         occurrences.write()
         return [job for page in batches(ids) for job in table(Job, db).filter(pk__in=page).order_by("pk")]

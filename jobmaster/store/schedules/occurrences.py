@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID
 
@@ -25,7 +25,14 @@ from jobmaster.store.schedules.timings import zone_of
 from jobmaster.values import payload
 from jobmaster.values.attempts import Gate
 from jobmaster.values.ids import new_id_block
-from jobmaster.values.options import KEY_OPTIONS, Options, clean_job_options, merge, refuse_endless_hold
+from jobmaster.values.options import (
+    KEY_OPTIONS,
+    Options,
+    clean_job_options,
+    for_every_occasion,
+    merge,
+    refuse_endless_hold,
+)
 from jobmaster.values.spec import ANY_ARGUMENTS, JobSpec
 from jobmaster.values.turns import turn_of
 
@@ -38,8 +45,7 @@ def template(cluster: ClusterConfig, schedule: Schedule, spec: JobSpec) -> Colum
     own = {name: getattr(schedule, name) for name in _OWN_OPTIONS}
     own |= {"lane": schedule.lane or None, "metadata": schedule.metadata or None}
     defaults = {"lane": CRON_LANE, "timeout": get_settings().cron.default_timeout.total_seconds()}
-    options: Options = merge(defaults | spec.options, clean_job_options(own))
-    options.pop("unique_key", None)
+    options: Options = merge(defaults | for_every_occasion(spec.options), clean_job_options(own))
     recipe = Recipe(spec, announced(spec.name, options), cluster)
     cluster.require_priority(recipe.shared["priority"], f"The schedule {schedule.name}")
     try:
@@ -89,16 +95,22 @@ class Occurrences:
         self.count += 1
         return f"{self._first_id + self.count:032x}"
 
-    def add(self, schedule: Schedule, instants: Sequence[datetime], *, replaceable: bool) -> list[UUID]:
+    def add(
+        self, schedule: Schedule, instants: Sequence[datetime], *, replaceable: bool, is_manual: bool = False
+    ) -> list[UUID]:
+        """Those that somebody asked for by hand are due only now, as far as their expiry goes."""
         if not instants:
             return []
-        shared = self._template(schedule) | {"overlap": str(schedule.overlap) if replaceable else None}
+        shared: Columns = self._template(schedule) | {"overlap": str(schedule.overlap) if replaceable else None}
         rows: list[Columns] = [shared | {"id": self._new_id(), "run_after": at, "scheduled_for": at} for at in instants]
+        if lifetime := shared.get("expires_at"):
+            for row in rows:
+                row["expires_at"] = (self._now if is_manual else row["run_after"].astimezone(UTC)) + lifetime
         self._due.append(_Due(rows, replaceable))
         return [UUID(row["id"]) for row in rows]
 
     def add_record(self, schedule: Schedule, dropped: Dropped) -> None:
-        row: Columns = self._template(schedule) | {"id": self._new_id(), "run_after": dropped.last}
+        row: Columns = self._template(schedule) | {"id": self._new_id(), "run_after": dropped.last, "expires_at": None}
         first, last = (at.astimezone(parse_zone(row["scheduled_zone"])) for at in (dropped.first, dropped.last))
         missed = {"count": dropped.count, "exact": dropped.exact, "first": dropped.first, "last": dropped.last}
         row["metadata"] = payload.dumps(payload.loads(row["metadata"]) | {"missed": missed})

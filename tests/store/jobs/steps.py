@@ -1,10 +1,12 @@
 """A worker's steps, taken one at a time, and work on a second connection."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from uuid import uuid4
 
-from django.db import connections
+from django.db import connections, transaction
 
 from jobmaster import Priority
 from jobmaster.store.cluster import clusters
@@ -13,6 +15,7 @@ from jobmaster.store.jobs.claim_keyed import claim_keyed
 from jobmaster.store.jobs.settle import settle
 from jobmaster.values.attempts import Claimant, Ending
 from tests.lab import jobs
+from tests.support.waiting import wait_for
 
 
 def take_batch(count, after=None):
@@ -49,3 +52,22 @@ def on_its_own_connection(work):
 def elsewhere(work):
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(on_its_own_connection(work)).result()
+
+
+@contextmanager
+def uncommitted(enqueue):
+    """Gives the job that a caller on another connection has enqueued. It commits when the block ends."""
+    made, may_commit = [], threading.Event()
+
+    def call():
+        with transaction.atomic():
+            made.append(enqueue())
+            may_commit.wait()
+
+    with ThreadPoolExecutor(1) as pool:
+        caller = pool.submit(on_its_own_connection(call))
+        try:
+            wait_for(lambda: made or (caller.done() and caller.result()))
+            yield made[0]
+        finally:
+            may_commit.set()

@@ -204,7 +204,7 @@ def test_only_the_current_claim_can_write():
     (stale,) = take().claims
     assert recover.recover(clusters.get()) == 1
     (current,) = take().claims
-    assert (current.job.attempt, current.job.recovered) == (1, True)
+    assert (current.job.attempt, current.job.needs_recorded_start) == (1, True)
     before = Job.objects.values().get()
     stale.started_at = time.monotonic()
     assert not start(clusters.get(), [stale])

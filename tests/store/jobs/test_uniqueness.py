@@ -3,7 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import pytest
 from django.db import connection, transaction
@@ -17,31 +17,12 @@ from jobmaster.testing import drain
 from jobmaster.values.attempts import Ending
 from tests.lab import jobs
 from tests.lab.models import Note
-from tests.store.jobs.steps import elsewhere, on_its_own_connection, take
+from tests.store.jobs.steps import elsewhere, on_its_own_connection, take, uncommitted
 from tests.store.rows import both_databases, coordinate, rows_of
 from tests.support.waiting import wait_for, wait_for_status, wait_until_finished
 
 pytestmark = both_databases
 unique = jobs.echo.using(unique_key="{value}")
-
-
-@contextmanager
-def uncommitted(enqueue):
-    """Gives the job that a caller on another connection has enqueued. It commits when the block ends."""
-    made, may_commit = [], threading.Event()
-
-    def call():
-        with transaction.atomic():
-            made.append(enqueue())
-            may_commit.wait()
-
-    with ThreadPoolExecutor(1) as pool:
-        caller = pool.submit(on_its_own_connection(call))
-        try:
-            wait_for(lambda: made or (caller.done() and caller.result()))
-            yield made[0]
-        finally:
-            may_commit.set()
 
 
 def run_what_may_start():

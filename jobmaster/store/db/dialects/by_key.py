@@ -25,8 +25,8 @@ def among(rows: Rows, ids: Collection[UUID | str] | Collection[int], column: str
     if column != "pk":
         # If a few keys have most of the rows, it reads the table all the same. Then let it do so only for those.
         # A range, because with = the order would mean nothing, and the order is what calls for the index.
-        first = f"SELECT true FROM {rows.model._meta.db_table} WHERE {column} BETWEEN key AND key ORDER BY {column}"
-        any_is_there = f"EXISTS (SELECT FROM unnest(%s::{array}) AS key WHERE ({first} LIMIT 1))"
+        first = f"SELECT true FROM {rows.model._meta.db_table} WHERE {column} BETWEEN one AND one ORDER BY {column}"
+        any_is_there = f"EXISTS (SELECT FROM unnest(%s::{array}) AS one WHERE ({first} LIMIT 1))"
         rows = rows.filter(RawSQL(any_is_there, [text], BooleanField()))
     is_among = Func(
         F(column),

@@ -46,19 +46,20 @@ def update_jobs(db: str, changes: Mapping[UUID, Columns]) -> None:
             cursor.executemany(f"UPDATE jobmaster_job SET {assignments} WHERE id = %s", rows)
 
 
-def pin_absorbing_jobs(db: str, cluster: str, name: str, unique_keys: list[str]) -> dict[UUID, str]:
-    """Their keys, by id. The ORM cannot take this lock.
+def pin_absorbing_jobs(db: str, cluster: str, name: str, unique_keys: list[str]) -> dict[UUID, tuple[str, bool]]:
+    """By id, each one's key and whether it expires. The ORM cannot take this lock.
 
     The flag is spelt twice, because SQLite matches an index's condition by its spelling, and Django has had two.
     """
     with connections[db].cursor() as cursor:
         cursor.execute(
-            "SELECT id, unique_key FROM jobmaster_job WHERE absorbs_duplicates AND absorbs_duplicates = %s "
+            "SELECT id, unique_key, expires_at IS NOT NULL FROM jobmaster_job "
+            "WHERE absorbs_duplicates AND absorbs_duplicates = %s "
             f"AND cluster = %s AND name = %s AND unique_key IN ({', '.join(['%s'] * len(unique_keys))})"
             + dialects.of(db).for_key_share,
             [True, cluster, name, *unique_keys],
         )
-        return {UUID(str(job_id)): key for job_id, key in cursor.fetchall()}
+        return {UUID(str(job_id)): (key, expires) for job_id, key, expires in cursor.fetchall()}
 
 
 def position_among(db: str, ids: Sequence[UUID]) -> RawSQL:

@@ -28,6 +28,7 @@ _START = f"""
     SET status = '{Status.RUNNING}', attempts = attempts + 1, started_at = {{now}}, progress = NULL, error = ''
     WHERE {_HAS_ITS_TOKEN} AND NOT cancel_requested AND status <> '{Status.RUNNING}' AND ctid = ANY(ARRAY(
         SELECT ctid FROM jobmaster_job WHERE id = ANY((SELECT {{ids}}::uuid[])::uuid[]) AND {_HAS_ITS_TOKEN}
+            AND (expires_at IS NULL OR started_at IS NOT NULL OR expires_at > {{now}})
         FOR NO KEY UPDATE SKIP LOCKED))
     RETURNING id::text
 """

@@ -19,7 +19,7 @@ from jobmaster.models import Job
 from jobmaster.models.django_internals import quoted
 from jobmaster.store.db import clock
 from jobmaster.store.db.dialects.postgresql import now_sql
-from jobmaster.store.db.job_columns import DEFAULTS, FIELDS, Columns, is_delay, sql_names
+from jobmaster.store.db.job_columns import DEFAULTS, FIELDS, MAY_BE_DELAYS, Columns, is_delay, sql_names
 from jobmaster.values.attempts import Assignment, Batch, Claim, Claimant, Place
 
 Status = Job.Status
@@ -74,8 +74,9 @@ def insert_one(db: str, shared: Columns, row: Columns) -> datetime:
     """Returns its `created_at`."""
     constants = dict(shared)
     own = row | {"metadata": constants.pop("metadata")}
-    if isinstance(shared["run_after"], datetime):
-        own["run_after"] = constants.pop("run_after")
+    for name in MAY_BE_DELAYS:
+        if isinstance(shared.get(name), datetime):
+            own[name] = constants.pop(name)
     with connections[db].cursor() as cursor:
         cursor.execute(_single_insert(db, tuple(constants.items()), tuple(own), current_time()), list(own.values()))
         created_at: datetime = cursor.fetchone()[0]
@@ -94,13 +95,15 @@ def _single_insert(db: str, constants: tuple[tuple[str, Any], ...], own: tuple[s
     )
 
 
+_MAY_EXPIRE = "expires_at IS NOT NULL AND started_at IS NULL"
 # The fields of an Assignment that are not simply the column of their name.
 _WORKED_OUT = {
     "attempt": "attempts + 1",
     "is_last_attempt": "retries_used >= max_retries",
     "waited": "date_part('epoch', {now} - greatest(run_after, created_at))",
     "limited": "coalesce(singleton_key, concurrency_key, rate_key) IS NOT NULL",
-    "has_singleton_key": "singleton_key IS NOT NULL",
+    "is_watched": f"recovered OR singleton_key IS NOT NULL OR ({_MAY_EXPIRE})",
+    "expires_in": f"CASE WHEN {_MAY_EXPIRE} THEN date_part('epoch', expires_at - {{now}}) END",
     "may_share": "max_retries > 0 AND NOT runs_alone",
 }
 
