@@ -8,7 +8,7 @@ from jobmaster.api.context import JobContext, current_context
 from jobmaster.api.definitions import JobDefinition, job
 from jobmaster.api.facade import aenqueue, enqueue, get_job
 from jobmaster.api.schedule_decorator import schedule
-from jobmaster.exceptions import Fail, Retry, Snooze
+from jobmaster.exceptions import Fail, ReceiveTimeout, Retry, Snooze
 from jobmaster.values.payload import Encrypted
 from jobmaster.values.priority import Priority
 
@@ -19,6 +19,7 @@ __all__ = [
     "JobContext",
     "JobDefinition",
     "Priority",
+    "ReceiveTimeout",
     "Retry",
     "Snooze",
     "aenqueue",

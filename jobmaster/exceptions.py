@@ -58,6 +58,14 @@ class InvalidTransition(JobMasterError):
     """The job or schedule is not in a status that allows this, or the field is jobmaster's own."""
 
 
+class InvalidStep(JobMasterError):
+    """A step was used wrongly, or its value cannot be stored. It earns no retry."""
+
+
+class ReceiveTimeout(JobMasterError):
+    """The signal that `context.receive()` waited for did not come in time. It earns no retry."""
+
+
 class Retry(Exception):
     """Raised in a job: end this attempt, spend a retry, and run again after `delay` or the usual back-off."""
 
@@ -76,6 +84,18 @@ class Snooze(Exception):
 
 class Fail(Exception):
     """Raised in a job: fail for good, whatever retries are left."""
+
+
+# Trying again would only raise them again.
+FINAL_ERRORS = (Fail, InvalidStep, ReceiveTimeout)
+
+
+class JobSuspended(BaseException):
+    """Raised inside a job that stops at a step, to go on later. `except Exception` lets it pass."""
+
+    def __init__(self, step: str | None) -> None:
+        super().__init__(f"suspended at {step!r}" if step else "handed over")
+        self.step = step
 
 
 class JobInterrupted(BaseException):

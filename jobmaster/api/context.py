@@ -1,35 +1,46 @@
 """What a running job knows of itself."""
 
 import math
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextvars import ContextVar
 from datetime import datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from asgiref.sync import sync_to_async
+
 from jobmaster.values import payload
 from jobmaster.values.attempts import Assignment
+from jobmaster.values.durations import Duration
 
 if TYPE_CHECKING:
-    from jobmaster.models.jobs import JobQuerySet
+    from jobmaster.models.jobs import Job, JobQuerySet
+    from jobmaster.worker.runner.attempt import Attempt
 
 Progress = dict[str, Any]
+Params = ParamSpec("Params")
+Value = TypeVar("Value")
+State = dict[str, Any]
 
 
 class JobContext:
     """Decodes on demand: most jobs never look."""
 
-    __slots__ = ("_assignment", "_metadata", "_on_progress")
+    __slots__ = ("_attempt", "_metadata")
 
-    def __init__(self, assignment: Assignment, on_progress: Callable[[Progress], None]) -> None:
-        self._assignment = assignment
-        self._on_progress = on_progress
+    def __init__(self, attempt: "Attempt") -> None:
+        self._attempt = attempt
         self._metadata: dict[str, Any] | None = None
 
     def __repr__(self) -> str:
         return f"<JobContext {self.name} {self.job_id}, attempt {self.attempt}>"
+
+    @property
+    def _assignment(self) -> Assignment:
+        return self._attempt.job
 
     @property
     def job_id(self) -> UUID:
@@ -68,9 +79,70 @@ class JobContext:
 
     def progress(self, done: float | Decimal, total: float | Decimal | None = None, message: str = "") -> None:
         """Show how far the job has come. Cheap enough to call for every item."""
-        self._on_progress(
+        self._attempt.report_progress(
             {"done": _number(done), "total": None if total is None else _number(total), "message": message}
         )
+
+    def step(self, name: str, func: Callable[Params, Value], /, *args: Params.args, **kwargs: Params.kwargs) -> Value:
+        """Call `func` and store its value. Later runs of this job get that value, and do not call it."""
+        return self._attempt.stretch.step(name, partial(func, *args, **kwargs))
+
+    def atomic_step(
+        self, name: str, func: Callable[Params, Value], /, *args: Params.args, **kwargs: Params.kwargs
+    ) -> Value:
+        """A step whose writes to the job's database commit with its record, and so take effect exactly once."""
+        return self._attempt.stretch.atomic_step(name, partial(func, *args, **kwargs))
+
+    def sleep(self, name: str, /, duration: Duration | datetime) -> None:
+        """Suspend the job for so long, or until then. It holds no process meanwhile."""
+        self._attempt.stretch.sleep(name, duration)
+
+    def receive(self, name: str, /, timeout: Duration | datetime | None = None) -> Any:
+        """Suspend the job until `job.signal(name, value)`, and return the value, or raise `ReceiveTimeout`."""
+        return self._attempt.stretch.receive(name, timeout)
+
+    def join(self, name: str, /, jobs: "Iterable[Job | UUID | str]") -> "list[Job]":
+        """Suspend the job until these have finished, however they end, and return them in the order given."""
+        return self._attempt.stretch.join(name, jobs)
+
+    def iterate(self, name: str, /, items: Iterable[Value], *, state: State | None = None) -> Iterator[Value]:
+        """Go through a queryset or a sequence from where an earlier run left off. `state` is kept with the cursor."""
+        return iter(self._attempt.stretch.iterate(name, items, state))
+
+    @overload
+    async def astep(
+        self, name: str, func: Callable[Params, Awaitable[Value]], /, *args: Params.args, **kwargs: Params.kwargs
+    ) -> Value: ...
+
+    @overload
+    async def astep(
+        self, name: str, func: Callable[Params, Value], /, *args: Params.args, **kwargs: Params.kwargs
+    ) -> Value: ...
+
+    async def astep(self, name: str, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """`func` may be async. If it is not, it runs on a thread."""
+        return await self._attempt.stretch.astep(name, partial(func, *args, **kwargs))
+
+    async def aatomic_step(
+        self, name: str, func: Callable[Params, Value], /, *args: Params.args, **kwargs: Params.kwargs
+    ) -> Value:
+        """`func` is sync, since a transaction cannot span an await."""
+        return await sync_to_async(self._attempt.stretch.atomic_step)(name, partial(func, *args, **kwargs))
+
+    async def asleep(self, name: str, /, duration: Duration | datetime) -> None:
+        await sync_to_async(self._attempt.stretch.sleep)(name, duration)
+
+    async def areceive(self, name: str, /, timeout: Duration | datetime | None = None) -> Any:
+        return await sync_to_async(self._attempt.stretch.receive)(name, timeout)
+
+    async def ajoin(self, name: str, /, jobs: "Iterable[Job | UUID | str]") -> "list[Job]":
+        return await sync_to_async(self._attempt.stretch.join)(name, jobs)
+
+    async def aiterate(
+        self, name: str, /, items: Iterable[Value], *, state: State | None = None
+    ) -> AsyncIterator[Value]:
+        async for item in await sync_to_async(self._attempt.stretch.iterate)(name, items, state):
+            yield item
 
 
 def _number(value: float | Decimal) -> float:

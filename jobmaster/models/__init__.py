@@ -5,6 +5,7 @@ from jobmaster.models.jobs import Dependency, Job, Reprieve
 from jobmaster.models.labels import IdempotencyKey, Tag
 from jobmaster.models.limits import RateUse, Waitlist
 from jobmaster.models.schedules import Declaration, Schedule
+from jobmaster.models.steps import Signal, Step
 
 __all__ = [
     "Agent",
@@ -25,6 +26,8 @@ __all__ = [
     "RateUse",
     "Reprieve",
     "Schedule",
+    "Signal",
+    "Step",
     "Tag",
     "Tally",
     "Waitlist",

@@ -96,6 +96,16 @@ def is_inside_a_test_case(db: str) -> bool:
     return bool(blocks) and getattr(blocks[0], "_from_testcase", False)
 
 
+def is_in_own_atomic_block(connection: BaseDatabaseWrapper) -> bool:
+    """One that a test case has not opened."""
+    return not all(getattr(block, "_from_testcase", False) for block in connection.atomic_blocks)
+
+
+def selected_names(rows: Any) -> list[str]:
+    """What was given to `values()` or `values_list()`, and is "" for an expression."""
+    return [name if isinstance(name, str) else "" for name in rows._fields or ()]
+
+
 def is_running_tests() -> bool:
     """Whether a test runner has called `setup_test_environment()` in this process."""
     utils = sys.modules.get("django.test.utils")

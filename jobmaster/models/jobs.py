@@ -1,6 +1,7 @@
 from typing import Any, Self
 from uuid import UUID
 
+from asgiref.sync import sync_to_async
 from django.core.exceptions import ValidationError
 from django.db import models, router
 from django.db.models import Index, Q, UniqueConstraint
@@ -30,10 +31,10 @@ class JobQuerySet(ClusteredQuerySet["Job"]):
         older = {"tag_rows__job_id__lt": before} if before else {}
         return self.filter(tag_rows__text=one_line(tag.strip()), **older).order_by("-tag_rows__job_id")
 
-    def retry(self) -> int:
+    def retry(self, *, from_start: bool = False) -> int:
         from jobmaster.store.jobs import operations
 
-        return operations.RETRY.apply_to_all(self)
+        return (operations.RESTART if from_start else operations.RETRY).apply_to_all(self)
 
     def cancel(self) -> int:
         from jobmaster.store.jobs import operations
@@ -94,6 +95,14 @@ class Job(Movable):
         CONCURRENCY = "concurrency", _("room under its concurrency limit")
         RATE = "rate", _("its rate limit")
         MOVE = "move", _("its move to another database")
+        SIGNAL = "signal", _("a signal")
+        JOBS = "jobs", _("the jobs that it joins")
+
+    class SuspendedFor(models.TextChoices):
+        TIME = "time", _("the end of a sleep")
+        SIGNAL = "signal", _("a signal")
+        JOBS = "jobs", _("the jobs that it joins")
+        WORKER = "worker", _("a worker to resume it")
 
     WAITING = (Status.HELD, Status.BLOCKED, Status.QUEUED)
     ACTIVE = (Status.CLAIMED, Status.RUNNING)
@@ -175,6 +184,9 @@ class Job(Movable):
     idempotency_key = key_field()
     # It is skipped unless its first start is before then.
     expires_at = DateTimeField(null=True, blank=True)
+    # Set from a suspension until the next run has ended. A success may leave them as they are.
+    suspended_for = models.CharField(max_length=6, choices=SuspendedFor, null=True, blank=True, editable=False)
+    suspended_step = models.CharField(max_length=bounds.NAME_LENGTH, null=True, blank=True, editable=False)
 
     JSON_FIELDS = ("args", "kwargs", "metadata", "retry_delay", "result", "progress", "tag_list")
     objects = JobQuerySet.as_manager()
@@ -286,11 +298,20 @@ class Job(Movable):
         await watching.wait_async(self, timeout)
         return self
 
-    def retry(self) -> None:
-        """Revive a failed, cancelled or skipped job, with a fresh retry budget."""
+    def retry(self, *, from_start: bool = False) -> None:
+        """Revive a failed, cancelled or skipped job, with a fresh retry budget. `from_start` drops its steps."""
         from jobmaster.store.jobs import operations
 
-        operations.RETRY.apply_to(self)
+        (operations.RESTART if from_start else operations.RETRY).apply_to(self)
+
+    def signal(self, name: str, value: Any = None) -> bool:
+        """Send what `context.receive(name)` waits for, in the caller's transaction. Returns whether it counted."""
+        from jobmaster.store.steps import signals
+
+        return signals.send(self.pk, name, value)
+
+    async def asignal(self, name: str, value: Any = None) -> bool:
+        return await sync_to_async(self.signal)(name, value)
 
     def cancel(self) -> None:
         """Cancel a waiting job at once; a running one is stopped by its worker, and is cancelled then."""
@@ -333,6 +354,8 @@ class Dependency(models.Model):
     )
     # Cleared when the parent's end has been dealt with, so that each link is looked at about once.
     pending = models.BooleanField(default=True)
+    # Made by `context.join()`, which goes on however the parent ends.
+    is_join = models.BooleanField(default=False, db_default=False)
 
     class Meta:
         default_permissions = ()

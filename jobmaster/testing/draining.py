@@ -41,17 +41,23 @@ from jobmaster.worker.runner.log_capture import LogCapture
 _MOST_ATTEMPTS = 10_000
 
 
-def drain(advance: Duration | None = None, raise_errors: bool = True) -> list[Job]:
+class _Interrupted(Attempt):
+    hands_over_always = True
+
+
+def drain(advance: Duration | None = None, raise_errors: bool = True, interrupt: bool = False) -> list[Job]:
     """Run jobs and schedules until nothing is due, and return the job of each attempt, as that attempt left it.
 
-    With `advance`, that much time passes as it would beside a worker: each schedule instant, retry and delayed job has
-    its turn. The store's clock stays ahead until the test ends. Timeouts are not enforced.
+    With `advance`, that much time passes as it would beside a worker: each schedule instant, retry, sleep and delayed
+    job has its turn. The store's clock stays ahead until the test ends. Timeouts are not enforced. With `interrupt`, a
+    job hands over at every step and item at which it might, so that code which is not safe to resume shows.
     """
     registry.discover()
     sharing.refuse_what_cannot_be_shared()
     ends_at = clock.ahead() + parse_duration(advance or 0)
     writable = [c for c in clusters.every().values() if not c.is_archived and is_open_to_the_test(c.database)]
     ran: list[Job] = []
+    attempt_class, handed_over = _Interrupted if interrupt else Attempt, 0
     # What the test's transaction has put off would have happened by the time a worker saw its jobs.
     run_commit_callbacks()
     for cluster in writable:
@@ -61,9 +67,11 @@ def drain(advance: Duration | None = None, raise_errors: bool = True) -> list[Jo
     while True:
         before, looked_at = len(ran), clock.now(clusters.home_database())
         for cluster in writable:
-            for job in _run_due(cluster, raise_errors):
+            for job in _run_due(cluster, raise_errors, attempt_class):
                 ran.append(job)
-                if len(ran) > _MOST_ATTEMPTS:
+                # Each has made progress.
+                handed_over += job.suspended_for == Job.SuspendedFor.WORKER and job.suspended_step is None
+                if len(ran) - handed_over > _MOST_ATTEMPTS:
                     raise RuntimeError(f"drain() gave up after {_MOST_ATTEMPTS} attempts; the last was {job}.")
         if len(ran) == before:
             if clock.ahead() >= ends_at:
@@ -73,7 +81,7 @@ def drain(advance: Duration | None = None, raise_errors: bool = True) -> list[Jo
             clock.set_ahead(next_stop, for_as_long_as=while_this_test_lasts())
 
 
-def _run_due(cluster: ClusterConfig, raise_errors: bool) -> Iterator[Job]:
+def _run_due(cluster: ClusterConfig, raise_errors: bool, attempt_class: type[Attempt]) -> Iterator[Job]:
     for duty in (FIRING, EXPIRY, DEPENDENCIES):
         exhaust(duty, cluster)
     exhaust(PROMOTING, replace(cluster, mode="active"))
@@ -86,7 +94,7 @@ def _run_due(cluster: ClusterConfig, raise_errors: bool) -> Iterator[Job]:
             settle(cluster, [taken.end(Ending.UNSTARTED, time.monotonic())])
             run_commit_callbacks()
             continue
-        error = _attempt(cluster, taken)
+        error = _attempt(cluster, taken, attempt_class)
         settle(cluster, [taken])
         run_commit_callbacks()
         if taken.ending == Ending.UNFIT:
@@ -131,7 +139,7 @@ def _claim_next(cluster: ClusterConfig, claimant: Claimant, served: dict[int, in
             return None
 
 
-def _attempt(cluster: ClusterConfig, taken: Claim) -> BaseException | None:
+def _attempt(cluster: ClusterConfig, taken: Claim, attempt_class: type[Attempt]) -> BaseException | None:
     def on_progress(_: Attempt, progress: Progress) -> None:
         taken.progress = progress
 
@@ -139,7 +147,7 @@ def _attempt(cluster: ClusterConfig, taken: Claim) -> BaseException | None:
         require_intact()
         run_commit_callbacks()
 
-    attempt = Attempt(taken.job, cluster.origin, taken.token, on_progress)
+    attempt = attempt_class(taken.job, cluster.origin, taken.token, on_progress)
     taken.started_at = time.monotonic()
     with (
         timezone.override(None),

@@ -17,6 +17,7 @@ class Ending:
     CRASHED: Final = "crashed"  # its process died
     LOST: Final = "lost"  # its worker vanished
     SNOOZED: Final = "snoozed"
+    SUSPENDED: Final = "suspended"  # at the step that its result names or, if it has handed over, at none
     CANCELLED: Final = "cancelled"
     INTERRUPTED: Final = "interrupted"  # stopped for the worker's own reasons
     UNSTARTED: Final = "unstarted"

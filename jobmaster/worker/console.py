@@ -140,5 +140,7 @@ def _tell_one(claim: Claim, status: str, run_after: datetime | None) -> None:
         say("%s %s cancelled", job.name, job.id)
     elif claim.ending == Ending.SNOOZED and run_after:
         say("%s %s snoozed until %s", job.name, job.id, f"{timezone.localtime(run_after):%Y-%m-%d %H:%M:%S}")
+    elif claim.ending == Ending.SUSPENDED:
+        say("%s %s %s", job.name, job.id, f"suspended at {claim.result!r}" if claim.result else "handed over")
     elif claim.ending == Ending.INTERRUPTED:
         say("%s %s handed back: %s", job.name, job.id, one_line(claim.error))

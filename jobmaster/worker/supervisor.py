@@ -32,6 +32,7 @@ from jobmaster.worker.pool.runner_process import RunnerOwner, RunnerProcess
 from jobmaster.worker.pool.runners import allow_descriptors_for
 from jobmaster.worker.pool.shared_handle import SharedHandle
 from jobmaster.worker.runner.forkserver import ForkServer, ForkServerDied
+from jobmaster.worker.runner.steps import shutdown
 
 _TICK = 1.0
 _LONGEST_NAP = 0.004
@@ -207,6 +208,7 @@ class Supervisor:
                 loop.stop()
         for cluster_worker in workers:
             cluster_worker.stop_claiming()
+        shutdown.announce()
         pool, timeout = self._pool, get_settings().worker.shutdown_timeout.total_seconds()
         if not pool.is_idle:
             console.info("Stopping. Running jobs have %g s to finish; signal again to skip the wait.", timeout)

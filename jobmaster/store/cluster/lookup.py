@@ -73,8 +73,8 @@ def dependencies_of(job_id: UUID) -> JobQuerySet:
     A migration may have left some or all of them in another database than the job's.
     """
     home = str(get_job(job_id)._state.db)
-    links = table(Dependency, home).filter(job_id=job_id)
-    linked = _InOrderGiven(Job, using=home).filter(dependant_links__job_id=job_id)
+    links = table(Dependency, home).filter(job_id=job_id, is_join=False)
+    linked = _InOrderGiven(Job, using=home).filter(dependant_links__job_id=job_id, dependant_links__is_join=False)
     local: JobQuerySet = linked.alias(**{_GIVEN: F("dependant_links__pk")}).order_by(_GIVEN)
     if len(clusters.databases()) == 1:
         return local

@@ -40,8 +40,10 @@ def link(cluster: ClusterConfig, jobs: Sequence[UUID], parents: Sequence[UUID]) 
 
 def reopen(db: str, revived: Sequence[UUID]) -> set[UUID]:
     """Make the links of revived jobs pending again, both ways. Returns those of them that have parents."""
+    # A job that comes to its join again looks for itself.
+    among(table(Dependency, db), revived, "job_id").filter(is_join=True, pending=True).update(pending=False)
     among(table(Dependency, db), revived, "parent_id").filter(pending=False).update(pending=True)
-    own = among(table(Dependency, db), revived, "job_id")
+    own = among(table(Dependency, db), revived, "job_id").filter(is_join=False)
     dependants = set(own.values_list("job_id", flat=True).distinct())
     if dependants:
         own.filter(pending=False).update(pending=True)

@@ -45,7 +45,7 @@ def _enqueue_one(recipe: Recipe, parents: list[UUID], args: Sequence[Any], kwarg
     row = recipe.row(new_id_block(), args, payload.as_dict(kwargs, "kwargs"))
     if recipe.is_idempotent:
         return _enqueue_once(recipe, parents, row)
-    if _transaction_elsewhere(db):
+    if transaction_elsewhere(db):
         (job_id,) = _insert_later(recipe, parents, [[row]])
         waiting = table(Job, db).filter(pk=job_id).first() if job_id.hex != row["id"] else None
         return waiting or job_rows.instance(db, recipe.shared | row | {"id": job_id.hex}, timezone.now())
@@ -67,7 +67,7 @@ def _enqueue_once(recipe: Recipe, parents: list[UUID], row: Columns) -> Job:
         (job_id,) = _insert_once_each(recipe, parents, [row])
         with suppress(UnknownJob):
             return lookup.get_job(job_id)
-        if _transaction_elsewhere(db):
+        if transaction_elsewhere(db):
             return job_rows.instance(db, recipe.shared | row | {"id": job_id.hex}, timezone.now())
         # It is newer than the caller's snapshot. Or else it has just been purged, and the key is free.
         with outside_transactions(), suppress(UnknownJob):
@@ -82,7 +82,7 @@ def enqueue_many(spec: JobSpec, call_options: Options, items: Iterable[Any]) -> 
     with observers.enqueueing(observers.active(), recipe.shared) as ids:
         if recipe.is_idempotent:
             ids += _insert_once_each(recipe, parents, [row for rows in pages for row in rows])
-        elif _transaction_elsewhere(recipe.cluster.database):
+        elif transaction_elsewhere(recipe.cluster.database):
             ids += _insert_later(recipe, parents, list(pages))
         else:
             ids += _insert_all(recipe, parents, pages)
@@ -146,7 +146,7 @@ def _insert_later(recipe: Recipe, parents: list[UUID], pages: list[list[Columns]
     ids: list[UUID] = []
     for rows in pages:
         ids += promises.foresee(rows) if "unique_key" in rows[0] else [UUID(row["id"]) for row in rows]
-    _after_commit(recipe.cluster.database, partial(_insert_all, recipe, parents, pages, promises))
+    after_commit(recipe.cluster.database, partial(_insert_all, recipe, parents, pages, promises))
     return ids
 
 
@@ -166,21 +166,21 @@ def _insert_once_each(recipe: Recipe, parents: list[UUID], rows: list[Columns]) 
                     dependencies.link(cluster, new, parents)
             notifications.send(cluster.database, cluster.name, recipe.hint)
 
-    for keys in pages if _transaction_elsewhere(cluster.database) else ():
+    for keys in pages if transaction_elsewhere(cluster.database) else ():
         ids.update(idempotency.reserve(cluster, recipe.spec.name, keys))
-    _after_commit(cluster.database, insert)
+    after_commit(cluster.database, insert)
     return [ids[row["idempotency_key"]] for row in rows]
 
 
-def _transaction_elsewhere(db: str) -> str | None:
+def transaction_elsewhere(db: str) -> str | None:
     """The database whose commit the job must wait for, when the cluster's own has no transaction to join."""
     if len(connections.settings) == 1 or connections[db].in_atomic_block:
         return None
     return next((other.alias for other in connections.all(initialized_only=True) if other.in_atomic_block), None)
 
 
-def _after_commit(db: str, insert: Callable[[], object]) -> None:
-    if other := _transaction_elsewhere(db):
-        transaction.on_commit(partial(_after_commit, db, insert), using=other)
+def after_commit(db: str, insert: Callable[[], object]) -> None:
+    if other := transaction_elsewhere(db):
+        transaction.on_commit(partial(after_commit, db, insert), using=other)
     else:
         insert()

@@ -22,7 +22,7 @@ from jobmaster.store.db.dialects.by_key import among, unindexed
 from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.paging import batches, values_by_id
 from jobmaster.store.db.transactions import BATCH, atomic, table
-from jobmaster.store.jobs import failure_handlers, links, waiting
+from jobmaster.store.jobs import failure_handlers, links, suspension, waiting
 from jobmaster.store.jobs.progress import Timeline, store_lines
 from jobmaster.values.attempts import Claim
 
@@ -133,4 +133,5 @@ def review_page(db: str, pending: Iterable[tuple[int, UUID, UUID]]) -> None:
             doomed, free = links.close(db, ended)
             now = clock.now(db)
             without_running(db, doomed, Job.Status.CANCELLED, now)
-            waiting.let_wait(db, free, now)
+            suspension.wake(db, [job for job in free if job.blocked_on == Job.BlockedOn.JOBS], now)
+            waiting.let_wait(db, [job for job in free if job.blocked_on != Job.BlockedOn.JOBS], now)

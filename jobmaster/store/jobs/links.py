@@ -12,6 +12,8 @@ from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.transactions import lock_names, skipping_locked, table
 from jobmaster.store.jobs import waiting
 
+_AFTER_OTHERS = (Job.BlockedOn.DEPENDENCIES, Job.BlockedOn.JOBS)
+
 
 class Link(NamedTuple):
     pk: int
@@ -50,16 +52,21 @@ def close(db: str, ended: list[Link]) -> tuple[dict[Job, str], list[Job]]:
     jobs = among(table(Job, db), {link.job_id for link in ended})
     dependants = {job.pk: job for job in skipping_locked(jobs).only(*waiting.FIELDS)}
     locked_by_others = set(jobs.values_list("pk", flat=True)) - dependants.keys()
-    blocked = {pk: job for pk, job in dependants.items() if job.blocked_on == Job.BlockedOn.DEPENDENCIES}
+    blocked = {pk: job for pk, job in dependants.items() if job.blocked_on in _AFTER_OTHERS}
     # Read again under the lock: a parent may have been revived meanwhile.
     parents = find_parents(db, {link.parent_id for link in ended})
+    joins = set(
+        among(table(Dependency, db), [link.pk for link in ended]).filter(is_join=True).values_list("pk", flat=True)
+    )
     closed, doomed = [], {}
     for link in ended:
         status = parents[link.parent_id].status if link.parent_id in parents else "deleted"
         if status in (*Job.WAITING, *Job.ACTIVE) or link.job_id in locked_by_others:
             continue
         closed.append(link.pk)
-        if (job := blocked.get(link.job_id)) and status != Job.Status.SUCCEEDED and not job.allow_failed_dependencies:
+        if status == Job.Status.SUCCEEDED or link.pk in joins:
+            continue
+        if (job := blocked.get(link.job_id)) and not job.allow_failed_dependencies:
             doomed[job] = f"It depends on job {link.parent_id}, which ended as {status}."
     among(table(Dependency, db), closed).update(pending=False)
     # One step into the index, however many parents a job has. Asked with EXISTS, it might read them all.

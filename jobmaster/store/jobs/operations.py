@@ -1,7 +1,7 @@
 """What an operator can do to jobs: retry, cancel, run now and release."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -18,7 +18,7 @@ from jobmaster.store.db.dialects.by_key import among, unindexed
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.paging import values_by_id
 from jobmaster.store.db.transactions import BATCH, atomic, table
-from jobmaster.store.jobs import dependencies, finish, recover, transitions, waiting
+from jobmaster.store.jobs import dependencies, finish, recover, suspension, transitions, waiting
 from jobmaster.store.limits import keys, waitlist
 
 
@@ -101,11 +101,18 @@ def _retry(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
         gates_passed=0,
         # It stays here, if it was on its way to an archive.
         move_id=None,
+        **suspension.NOT_SUSPENDED,
     )
+    suspension.reopen(cluster.database, [job.pk for job in jobs])
     dependants = dependencies.reopen(cluster.database, [job.pk for job in jobs])
     for job in jobs:
         job.run_after = now
     waiting.let_wait(cluster.database, [job for job in jobs if job.pk not in dependants], now)
+
+
+def _restart(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
+    suspension.forget_steps(cluster.database, [job.pk for job in jobs])
+    _retry(cluster, jobs, now)
 
 
 def _cancel(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
@@ -122,6 +129,7 @@ def _cancel(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
 def _run_now(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
     later = [job for job in jobs if job.run_after > now]
     _update(cluster, later, run_after=now)
+    suspension.end_sleeps(cluster.database, [job.pk for job in later], now)
     for job in later:
         job.run_after = now
     waiting.let_wait(cluster.database, later, now)
@@ -141,6 +149,7 @@ RETRY = Operation(
     "a failed, cancelled or skipped job can be retried, and not a record of missed instants",
     _retry,
 )
+RESTART = replace(RETRY, change=_restart)
 CANCEL = Operation(
     (Q(status=Job.Status.HELD) | Q(status=Job.Status.QUEUED) | Q(status__in=Job.ACTIVE))
     | (Q(status=Job.Status.BLOCKED) & ~Q(blocked_on=Job.BlockedOn.MOVE)),
@@ -148,6 +157,8 @@ CANCEL = Operation(
     _cancel,
 )
 RUN_NOW = Operation(
-    Q(status=Job.Status.HELD) | Q(status=Job.Status.QUEUED), "a held or queued job can be run now", _run_now
+    (Q(status=Job.Status.HELD) | Q(status=Job.Status.QUEUED)) & ~Q(suspended_for=Job.SuspendedFor.SIGNAL),
+    "a held or queued job can be run now, and not one that waits for a signal",
+    _run_now,
 )
 RELEASE = Operation(Q(status__in=Job.ACTIVE), "a claimed or running job can be released", _release)

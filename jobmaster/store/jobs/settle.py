@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from uuid import UUID
 
-from jobmaster.models import Failure, Job
+from jobmaster.models import Dependency, Failure, Job
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import dialects, notifications
 from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.transactions import atomic, skipping_locked, table
-from jobmaster.store.jobs import expiry, finish, transitions
+from jobmaster.store.jobs import expiry, finish, suspension, transitions
 from jobmaster.store.jobs.claim import lock_current, still_claimed
 from jobmaster.store.jobs.progress import Timeline, news_columns, store_lines
 from jobmaster.store.limits import waitlist
@@ -84,8 +84,10 @@ def settle_portably(
     current = lock_current(db, claims, _FIELDS)
     changes: dict[UUID, Columns] = {}
     had_lines = {}
+    stopped_at = {job.pk: claim.result for claim, job in current if claim.ending == Ending.SUSPENDED and claim.result}
+    waits = suspension.waits_of(db, stopped_at, timeline.now)
     for claim, job in current:
-        changes[job.pk] = transitions.next_state(cluster, job, claim, timeline) | also
+        changes[job.pk] = transitions.next_state(cluster, job, claim, timeline, waits.get(job.pk)) | also
         if claim.ending not in _UNSEEN:
             changes[job.pk] |= news_columns(claim, job)
             had_lines[claim] = job.log_lines
@@ -93,9 +95,13 @@ def settle_portably(
     table(Failure, db).bulk_create(
         _failure(claim, job, timeline)
         for claim, job in current
-        if claim.ending not in (Ending.SUCCEEDED, *Ending.NEVER_STARTED) and not claim.skips_failure_row
+        if claim.ending not in (Ending.SUCCEEDED, Ending.SUSPENDED, *Ending.NEVER_STARTED)
+        and not claim.skips_failure_row
     )
     finish.end_attempts(cluster, [_ended(claim, job, changes[job.pk]) for claim, job in current], timeline.now)
+    if joiners := [pk for pk, wait in waits.items() if wait.reason == Job.SuspendedFor.JOBS]:
+        # A job that it joins may have ended before its link was committed, or while this row was locked.
+        finish.review_after_commit(db, among(table(Dependency, db), joiners, "job_id"))
     if any(columns["status"] == Job.Status.QUEUED for columns in changes.values()):
         notifications.send(db, cluster.name, Hint(Topic.BUCKETS))
     return {claim: (changes[job.pk]["status"], changes[job.pk].get("run_after")) for claim, job in current}

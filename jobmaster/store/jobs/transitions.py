@@ -6,28 +6,33 @@ from jobmaster.models import Job
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.jobs.progress import Timeline
+from jobmaster.store.jobs.suspension import NOT_SUSPENDED, Wait
 from jobmaster.values import backoff
 from jobmaster.values.attempts import Claim, Ending
 
 Status = Job.Status
 
-FIELDS = ("status", "run_after", "attempts", "retries_used", "max_retries", "retry_delay", "cancel_requested")
+FIELDS = (
+    *("status", "run_after", "attempts", "retries_used", "max_retries", "retry_delay", "cancel_requested"),
+    "suspended_for",
+)
 CANCELLED = "Cancelled."
 
 
-def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timeline) -> Columns:
+def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timeline, wait: Wait | None = None) -> Columns:
+    """`wait` is what a job that has suspended itself at a step waits for."""
     changes: Columns = {"claim": None, "slot_held_until": None, "cancel_requested": False}
     ending, ended_at = claim.ending, timeline.at(claim.finished_at)
     if ending not in Ending.NEVER_STARTED:
         changes |= {"attempts": claim.job.attempt, "started_at": timeline.at(claim.started_at), "error": claim.error}
-        changes |= {"unfit": False, "absorbs_duplicates": False}
+        changes |= {"unfit": False, "absorbs_duplicates": False} | (NOT_SUSPENDED if job.suspended_for else {})
     else:
         # Undoes a start that was recorded, and then did not happen.
         changes["attempts"] = claim.job.attempt - 1
-        changes |= {} if changes["attempts"] else {"started_at": None}
+        changes |= {} if changes["attempts"] or job.suspended_for else {"started_at": None}
         changes |= {"error": claim.error, "unfit": True} if ending == Ending.UNFIT else {}
     # A job that has raised or snoozed has shown that it leaves its process alive.
-    if claim.runs_alone or ending in (Ending.ERROR, Ending.FATAL, Ending.SNOOZED):
+    if claim.runs_alone or ending in (Ending.ERROR, Ending.FATAL, Ending.SNOOZED, Ending.SUSPENDED):
         changes["runs_alone"] = claim.runs_alone
 
     def finish(status: str, **more: object) -> Columns:
@@ -48,6 +53,16 @@ def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timelin
         return wait_until(job.run_after)
     if ending == Ending.SNOOZED:
         return wait_until(ended_at + timedelta(seconds=claim.delay or 0))
+    if ending == Ending.SUSPENDED:
+        changes |= {"attempts": claim.job.attempt - 1, "suspended_step": claim.result}
+        if not wait:
+            # It has handed over, and keeps its place in its bucket and at its gates.
+            return wait_until(job.run_after, suspended_for=Job.SuspendedFor.WORKER)
+        # It goes on holding its singleton key, which is the first gate.
+        suspended = {"suspended_for": wait.reason, "gates_passed": int(claim.job.has_singleton_key)}
+        if wait.until:
+            return wait_until(wait.until) | suspended
+        return changes | suspended | {"status": Status.BLOCKED, "blocked_on": wait.reason}
     if ending in (Ending.INTERRUPTED, Ending.CANCELLED) and job.max_retries:
         return wait_until(job.run_after)
     if ending in Ending.SPEND_A_RETRY and job.retries_used < job.max_retries:

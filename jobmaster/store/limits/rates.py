@@ -12,7 +12,7 @@ from jobmaster.store.db.transactions import BATCH, atomic, skipping_locked, tabl
 from jobmaster.values.attempts import Claim, Ending
 
 # The runner has said when these attempts began. Of the others it is known only that they had by their end.
-_TIMED = (Ending.SUCCEEDED, Ending.ERROR, Ending.FATAL, Ending.SNOOZED)
+_TIMED = (Ending.SUCCEEDED, Ending.ERROR, Ending.FATAL, Ending.SNOOZED, Ending.SUSPENDED)
 # From then to the job's first line.
 _LEAD_IN = 0.003
 

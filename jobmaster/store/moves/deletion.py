@@ -11,7 +11,7 @@ from django.db import connections, models, router
 from django.db.models import ForeignObjectRel, OuterRef, QuerySet, Subquery
 from django.db.models.lookups import In
 
-from jobmaster.models import Dependency, Failure, IdempotencyKey, Job, Log, Reprieve, Schedule, Tag
+from jobmaster.models import Dependency, Failure, IdempotencyKey, Job, Log, Reprieve, Schedule, Signal, Step, Tag
 from jobmaster.models.django_internals import delete_in_one_statement
 from jobmaster.store.cluster import clusters, lookup
 from jobmaster.store.db.dialects.by_key import among
@@ -19,7 +19,7 @@ from jobmaster.store.db.transactions import table
 
 Movable = type[Job] | type[Schedule]
 # The rows that are part of a job, and are copied with it.
-PARTS = (Failure, Log, Tag, Reprieve, Dependency)
+PARTS = (Failure, Log, Tag, Reprieve, Dependency, Step, Signal)
 # Django 6.1 adds the second.
 _SETS_NULL = (models.SET_NULL, getattr(models, "DB_SET_NULL", models.SET_NULL))
 

@@ -8,10 +8,10 @@ from uuid import UUID
 from django.db import IntegrityError, transaction
 from django.db.models import Q, QuerySet
 
-from jobmaster.models import Job, Log, Schedule
+from jobmaster.models import Dependency, Job, Log, Schedule
 from jobmaster.store.db import clock, notifications
 from jobmaster.store.db.transactions import BATCH, table
-from jobmaster.store.jobs import dependencies, idempotency, waiting
+from jobmaster.store.jobs import dependencies, finish, idempotency, suspension, waiting
 from jobmaster.store.moves import deletion
 from jobmaster.store.moves.deletion import Movable
 from jobmaster.values import bounds
@@ -90,7 +90,12 @@ def resume(model: Movable, db: str, ids: Collection[UUID], cluster: str) -> None
         notifications.send(db, cluster, notifications.Hint(notifications.Topic.SCHEDULES))
         return
     rows = table(Job, db).filter(pk__in=ids)
-    if jobs := list(rows.filter(status__in=Job.WAITING).only("unique_key", "attempts", *waiting.FIELDS)):
+    fields = ("unique_key", "attempts", "started_at", *waiting.FIELDS, *suspension.FIELDS)
+    unfinished = list(rows.filter(status__in=Job.WAITING).only(*fields))
+    if suspended := [job for job in unfinished if job.suspended_for]:
+        suspension.wait_again(db, suspended, clock.now(db))
+        finish.review_after_commit(db, table(Dependency, db).filter(job_id__in=[job.pk for job in suspended]))
+    if jobs := [job for job in unfinished if not job.suspended_for]:
         # A parent may have ended while its dependant stood still, so every link is reviewed again.
         dependants = dependencies.reopen(db, [job.pk for job in jobs])
         rows.filter(pk__in=dependants).update(status=Job.Status.BLOCKED, blocked_on=Job.BlockedOn.DEPENDENCIES)
@@ -100,7 +105,9 @@ def resume(model: Movable, db: str, ids: Collection[UUID], cluster: str) -> None
 
 def _absorb_duplicates_again(db: str, jobs: Sequence[Job], cluster: str) -> None:
     """Unless another job already does so for the key. Then both run."""
-    keyed = {(job.name, job.unique_key): job.pk for job in jobs if job.unique_key and not job.attempts}
+    keyed = {
+        (job.name, job.unique_key): job.pk for job in jobs if job.unique_key and not (job.attempts or job.started_at)
+    }
     if keyed:
         absorbing = table(Job, db).filter(
             absorbs_duplicates=True,

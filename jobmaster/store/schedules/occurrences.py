@@ -155,7 +155,7 @@ class Occurrences:
             schedule_id__in=newest, overlap__isnull=False, finished_at__isnull=True, attempts=0, status__in=Job.WAITING
         )
         # A recovered job may have begun unrecorded, unless it has a singleton key.
-        unstarted = unstarted.exclude(recovered=True, singleton_key__isnull=True)
+        unstarted = unstarted.exclude(recovered=True, singleton_key__isnull=True).filter(suspended_for=None)
         reasons = {}
         for job in skipping_locked(unstarted).only("schedule", *waiting.FIELDS):
             if job.blocked_on != Job.BlockedOn.MOVE and job.schedule_id:

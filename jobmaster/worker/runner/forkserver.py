@@ -28,6 +28,7 @@ from jobmaster.worker.runner.main import Runner
 from jobmaster.worker.runner.process_state import listen_for_changes
 from jobmaster.worker.runner.shared.coroutines import CoroutineRunner
 from jobmaster.worker.runner.shared.threads import ThreadRunner
+from jobmaster.worker.runner.steps import shutdown
 
 logger = logging.getLogger("jobmaster")
 
@@ -57,6 +58,7 @@ def kill_group(pid: int) -> None:
 class ForkServer:
     def __init__(self) -> None:
         close_everything()
+        shutdown.share()
         processes.before_fork()
         _flush_output()
         # The collector writes to every object that it visits, which would copy the shared pages.

@@ -1,0 +1,1 @@
+"""The steps of the job that is running: giving back those that are stored, running the others, and suspending."""

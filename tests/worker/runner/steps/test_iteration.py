@@ -1,0 +1,137 @@
+from datetime import date
+
+import pytest
+from django.db.models import F
+
+from jobmaster.exceptions import InvalidStep
+from jobmaster.testing import drain
+from jobmaster.worker.runner.steps import iteration, sources
+from tests.lab.models import Note
+
+
+@pytest.fixture
+def notes(db, monkeypatch):
+    monkeypatch.setattr(sources, "_BATCH", 2)
+    return [note.pk for note in Note.objects.bulk_create(Note(text=text) for text in "abcde")]
+
+
+@pytest.mark.parametrize("interrupt", [False, True])
+@pytest.mark.parametrize(
+    ("items", "text_of"),
+    [
+        (Note.objects, str),
+        (Note.objects.order_by("id").only("text"), str),
+        (Note.objects.values(), lambda row: row["text"]),
+        (Note.objects.values("text", "pk"), lambda row: row["text"]),
+        (Note.objects.values_list("text", "id"), lambda row: row[0]),
+        (Note.objects.values_list(F("text"), "id", named=True), lambda row: row[0]),
+        (Note.objects.values_list(), lambda row: row[1]),
+        (Note.objects.values_list("pk", flat=True), lambda pk: Note.objects.get(pk=pk).text),
+        ([*"abcde"], str),
+        (range(5), "abcde".__getitem__),
+    ],
+)
+def test_each_item_comes_once_and_in_order(start, notes, items, text_of, interrupt):
+    seen = []
+    flow = start(lambda context: seen.extend(map(text_of, context.iterate("all", items))))
+    assert (len(drain(interrupt=interrupt)), seen) == (5 if interrupt else 1, [*"abcde"])
+    assert flow.steps.get().result["done"] == 5
+
+
+def test_a_failed_item_is_repeated_with_the_state_as_the_one_before_left_it(start, notes):
+    @start
+    def flow(context):
+        state = {"texts": [], "day": date(2027, 1, 2)}
+        for note in context.iterate("all", Note.objects.all(), state=state):
+            state["texts"].append(note.text)
+            # More failures than it has retries.
+            if (note.text, context.attempt) in [("b", 1), ("c", 2), ("e", 3)]:
+                raise ValueError
+        context.sleep("after", "1h")
+        return state
+
+    assert drain(advance="2h", raise_errors=False)[-1].result == {"texts": [*"abcde"], "day": date(2027, 1, 2)}
+    assert flow.failures.count() == 3
+
+
+def test_an_item_that_always_fails_uses_up_the_retries(start):
+    start(lambda context: [1 / number for number in context.iterate("all", [2, 1, 0])])
+    assert [one.status for one in drain(raise_errors=False)] == ["queued", "failed"]
+
+
+def test_rows_may_be_deleted_as_they_come(start, notes):
+    start(lambda context: [note.delete() and None for note in context.iterate("all", Note.objects.all())])
+    drain(interrupt=True)
+    assert not Note.objects.exists()
+
+
+def test_a_sleep_in_the_loop_goes_on_at_its_item(start):
+    seen = []
+
+    @start
+    def flow(context):
+        for name in context.iterate("all", ["a", "b"]):
+            context.sleep(f"before {name}", "1h")
+            seen.append(name)
+
+    drain(advance="3h")
+    assert seen == ["a", "b"]
+
+
+def test_the_cursor_is_stored_as_time_passes(start, monkeypatch):
+    monkeypatch.setattr(iteration, "_STORE_EVERY", 0)
+    monkeypatch.setattr(iteration, "_LOOK_EVERY", 0)
+
+    @start
+    def flow(context):
+        return [[step.result["done"] for step in flow.steps.all()] for _ in context.iterate("all", range(3))]
+
+    assert drain()[0].result == [[], [1], [2]]
+
+
+def test_a_sequence_that_has_changed_fails_the_job(start):
+    items = [Note(pk=1, text="a"), {"set": {1, 2}}, object(), 4]
+
+    @start
+    def flow(context):
+        for item in context.iterate("all", items):
+            if item is items[0]:
+                items[0].text, items[2] = "edited", object()
+            elif item is items[2]:
+                items.append(5)
+
+    with pytest.raises(InvalidStep, match="items of 'all' have changed"):
+        drain(interrupt=True)
+    assert flow.steps.get().result["done"] == 3
+
+
+@pytest.mark.parametrize(
+    ("items", "state", "message"),
+    [
+        (Note.objects.all()[:3], None, "a sliced or combined queryset"),
+        (Note.objects.order_by("-pk"), None, "an ordered queryset"),
+        (Note.objects.order_by("text"), None, "an ordered queryset"),
+        (Note.objects.reverse(), None, "an ordered queryset"),
+        (Note.objects.values("text"), None, "values without the primary key"),
+        ({1, 2}, None, "a set, but needs a queryset, or a sequence"),
+        ([1], [], "must be a dict, not a list"),
+        ([1], {"seen": set()}, r"its state\['seen'\] is a set"),
+    ],
+)
+def test_what_cannot_be_continued_is_refused(start, items, state, message):
+    start(lambda context: context.iterate("all", items, state=state))
+    with pytest.raises(InvalidStep, match=message):
+        drain()
+
+
+def test_aiterate(start, notes):
+    @start
+    async def flow(context):
+        state = {"text": ""}
+        async for note in context.aiterate("all", Note.objects.all(), state=state):
+            state["text"] += note.text
+            if (note.text, context.attempt) == ("c", 1):
+                raise ValueError
+        return state["text"]
+
+    assert drain(raise_errors=False, interrupt=True)[-1].result == "abcde"
