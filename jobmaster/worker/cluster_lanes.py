@@ -42,14 +42,14 @@ class ClusterLanes:
         presence: Presence,
         pool: Pool,
         thread: DatabaseThread,
-        on_claimed: Callable[[list[Claim]], None],
+        claims: set[Claim],
         on_failure: Callable[[], None],
     ) -> None:
-        """`on_claimed` hears of claims before any dispatcher does, and `on_failure` of a claim that has failed."""
+        """It adds to the owner's `claims` before any dispatcher hears of them. `on_failure` follows a failed claim."""
         self.followers = Followers()
         self.claims_under_way = 0
         self._owner, self._role, self._pool, self._thread = owner, role, pool, thread
-        self._on_claimed, self._on_failure = on_claimed, on_failure
+        self._claims, self._on_failure = claims, on_failure
         self._settings = get_settings()
         self._claimant = Claimant(presence.worker.pk, frozenset(registry.definitions), self._settings.cron.enabled)
         self._shared_kinds, self._kinds_by_lane = sharing.shared_kinds(), sharing.kinds_by_lane()
@@ -143,7 +143,8 @@ class ClusterLanes:
             return
         plain, keyed = claimer.begin_claim(room), (claimer.keyed.quotas, claimer.keyed.served)
         followers = min(self.followers.worth_claiming, batch_size)
-        work = partial(search, cluster, self._claimant_for(lane), name, plain, keyed, followers, claimer.keyed.extra)
+        claimant, held = self._claimant_for(lane), tuple(self._claims) if claimer.keyed.quotas else ()
+        work = partial(search, cluster, claimant, name, plain, keyed, followers, claimer.keyed.extra, held)
 
         def take(claims: list[Claim], now: float) -> None:
             lane.take(self._pass_on_shared(lane, claims), now)
@@ -151,13 +152,13 @@ class ClusterLanes:
         def on_done(found: Found) -> None:
             self.claims_under_way -= 1
             claimer.end_claim(found.plain, found.plain_took, self._reading)
-            lane.time_claim(found.keyed_took)
+            lane.time_claim(found.keyed_took, found.delivery_took)
             if found.keyed:
                 claimer.end_keyed_claim(found.keyed, found.keyed_took, self._reading)
                 self.followers.add(found.keyed.followers, take)
-                self._on_claimed([claim for queue in found.keyed.followers for claim in queue])
+                self._claims.update(*found.keyed.followers)
             self._resting.add((name, lane.kind))
-            self._on_claimed(claims := found.claims)
+            self._claims.update(claims := found.claims)
             take(claims, time.monotonic())
 
         def on_failure() -> None:

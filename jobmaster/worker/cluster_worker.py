@@ -58,7 +58,7 @@ class ClusterWorker:
         self._starter = Starter([self._claiming, self._settling], self._on_recorded)
         self._outbox = Outbox(cluster.name, self._settling, self._troubles, self._on_settled)
         self._poller = Poller(cluster.name, presence.worker.pk, self._claiming, self._on_findings)
-        self._lanes = ClusterLanes(self, role, presence, pool, self._claiming, self.claims.update, self._doubt)
+        self._lanes = ClusterLanes(self, role, presence, pool, self._claiming, self.claims, self._doubt)
         self._followers = self._lanes.followers
         self._lease_guard = LeaseGuard()
         self._unwanted: set[Claim] = set()

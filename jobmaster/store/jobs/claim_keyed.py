@@ -43,12 +43,14 @@ def claim_keyed(
     *,
     can_wait: bool = False,
     extra: int = 0,
+    held: Collection[Claim] = (),
 ) -> KeyedBatch:
     """Claim up to a quota of due jobs in each of a lane's buckets, from the keys that come `after` a turn.
 
     It looks at `extra` jobs beyond each quota, in case some are turned away. Those are blocked.
     More may be claimed to follow a job in its slot.
-    For a claimant that `can_wait`, a job whose rate is about to open is left as it is.
+    For a claimant that `can_wait`, a job whose rate is about to open is left as it is. So may one be whose slot is
+    about to be freed by one of the claims that it has `held`.
     """
     db = cluster.database
     with atomic(db):
@@ -66,7 +68,10 @@ def claim_keyed(
         gates = {job.id: keys.gates_of(job) for job in jobs}
         keys.lock(cluster, (gate for own in gates.values() for gate in own))
         verdicts = checking.check(query, jobs, gates, quotas)
-        early = checking.spare_the_early(query, verdicts, now + waitlist.LEAD) if can_wait else {}
+        early: dict[Candidate, datetime] = {}
+        if can_wait:
+            early = checking.spare_the_early(query, verdicts, now + waitlist.LEAD)
+            early |= dict.fromkeys(checking.spare_the_next(verdicts, held), now + waitlist.LEAD)
         claims = _take(db, claimant, lane, verdicts.passed, now)
         _give_permits(cluster, claims, verdicts.passed, gates, expires_at, now)
         _skip(db, verdicts.skipped, now)

@@ -1,6 +1,7 @@
 """Which of the jobs whose turn has come may be claimed. The caller holds their gates' locks."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -9,7 +10,12 @@ from jobmaster.store.db.dialects.for_each import Query
 from jobmaster.store.db.dialects.gates import Head
 from jobmaster.store.db.dialects.keyed_jobs import Candidate
 from jobmaster.store.limits import keys
-from jobmaster.values.attempts import Gate
+from jobmaster.values.attempts import Claim, Gate
+
+# With fewer, waitlists pay for themselves by the followers that are claimed from them.
+_MANY_GATES = 200
+# An outcome that has waited longer than this may not be stored for a good while.
+_SOON_STORED = 2.0
 
 
 @dataclass
@@ -24,6 +30,7 @@ class Verdicts:
     last: dict[int, Candidate] = field(default_factory=dict)
     # The gates that have a waitlist, or are about to.
     awaited: set[Gate] = field(default_factory=set)
+    had_waitlists: frozenset[Gate] = frozenset()
 
 
 def check(
@@ -31,7 +38,7 @@ def check(
 ) -> Verdicts:
     """In order, until each priority's quota has passed."""
     used, heads = gate_sql.use_and_heads(query, list({gate for gates in gates_by_id.values() for gate in gates}))
-    verdicts = Verdicts(used, awaited=set(heads))
+    verdicts = Verdicts(used, awaited=set(heads), had_waitlists=frozenset(heads))
     wanted = dict(quotas)
     for job in jobs:
         if not wanted[job.priority]:
@@ -70,6 +77,30 @@ def spare_the_early(query: Query, verdicts: Verdicts, until: datetime) -> dict[C
     early = {job: g for job, g in verdicts.turned_away.items() if g.kind == keys.RATE and keys.has_passed(g, job)}
     openings = gate_sql.openings(query, list(set(early.values())))
     spared = {job: openings[gate] for job, gate in early.items() if gate in openings and openings[gate] <= until}
+    for job in spared:
+        del verdicts.turned_away[job]
+    return spared
+
+
+def spare_the_next(verdicts: Verdicts, held: Iterable[Claim]) -> list[Candidate]:
+    """Among many keys, jobs stay queued whose slots have only just been taken, or are about to be freed. Returns them.
+
+    A worker that goes round all its keys faster than it stores outcomes would otherwise block every backlog.
+    `held` are its claims that are not settled yet. If a job turns out to be long, the next search blocks the rest.
+    """
+    if len(verdicts.used) < _MANY_GATES or not verdicts.turned_away:
+        return []
+    lately = time.monotonic() - _SOON_STORED
+    brief = {(job.concurrency_key, job.priority) for job in verdicts.passed}
+    for claim in held:
+        if claim.ending and claim.finished_at > lately and (permit := claim.permit):
+            brief.update((gate.key, claim.priority) for gate in permit.gates if gate.kind == keys.CONCURRENCY)
+    verdicts.awaited = set(verdicts.had_waitlists) | {
+        gate
+        for job, gate in verdicts.turned_away.items()
+        if gate.kind != keys.CONCURRENCY or (gate.key, job.priority) not in brief
+    }
+    spared = [job for job, gate in verdicts.turned_away.items() if gate not in verdicts.awaited]
     for job in spared:
         del verdicts.turned_away[job]
     return spared

@@ -1,6 +1,7 @@
 """One claim in a lane: of jobs with no key, of jobs with one, or of both in turn."""
 
 import time
+from collections.abc import Collection
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ class Found(NamedTuple):
     plain_took: float
     keyed: KeyedBatch | None
     keyed_took: float
+    # From when the first jobs were taken until the search for those with keys was over.
+    delivery_took: float
 
     @property
     def claims(self) -> list[Claim]:
@@ -33,12 +36,14 @@ def search(
     keyed: tuple[dict[int, int], dict[int, int]],
     most_followers: int,
     extra: int,
+    held: Collection[Claim],
 ) -> Found:
     """Each kind is given as its quotas, and where its searches start."""
     began = time.monotonic()
     batch = claim.claim(cluster, claimant, lane, *plain) if plain[0] else Batch([], {})
     between = time.monotonic()
-    keyed_batch = (
-        claim_keyed(cluster, claimant, lane, *keyed, most_followers, can_wait=True, extra=extra) if keyed[0] else None
-    )
-    return Found(batch, between - began, keyed_batch, time.monotonic() - between)
+    if not keyed[0]:
+        return Found(batch, between - began, None, 0, 0)
+    keyed_batch = claim_keyed(cluster, claimant, lane, *keyed, most_followers, can_wait=True, extra=extra, held=held)
+    now, first = time.monotonic(), batch.claims or keyed_batch.claims
+    return Found(batch, between - began, keyed_batch, now - between, now - first[0].claimed_at if first else 0)

@@ -16,6 +16,7 @@ from jobmaster.worker.pool.runners import Runners
 _STALE = 0.1
 # After this long the process was frozen, and the job may be somebody else's.
 _VERY_STALE = 3.0
+_SLOWEST_DELIVERY = 1.0
 
 
 class DispatcherOwner(Protocol):
@@ -46,6 +47,8 @@ class Dispatcher:
         self.turn_is_over = False
         self._lender = lender
         self._prefetch = Prefetch()
+        # How long its last claim went on after it had taken its jobs. Far from the database, that alone is too long.
+        self._delivery_took = 0.0
 
     def finished(self, claims: list[Claim]) -> None:
         self._prefetch.record(claims)
@@ -131,8 +134,8 @@ class Dispatcher:
         # Top up in large steps.
         return min(room, batch_size) if room > 0 and (room * 2 >= ahead or room >= batch_size) else 0
 
-    def time_claim(self, took: float) -> None:
-        self._prefetch.claim_took = took
+    def time_claim(self, took: float, delivery_took: float) -> None:
+        self._prefetch.claim_took, self._delivery_took = took, min(delivery_took, _SLOWEST_DELIVERY)
 
     def take(self, claims: list[Claim], now: float) -> None:
         self.buffer += claims
@@ -143,7 +146,7 @@ class Dispatcher:
     def dispatch(self, now: float) -> float:
         """Borrow the runners that the buffer needs, and give it out. Returns when to call again."""
         buffer = self.buffer
-        if buffer and now - buffer[0].claimed_at > _STALE:
+        if buffer and now - buffer[0].claimed_at > _STALE + self._delivery_took:
             self.give_back(keep=0 if now - buffer[0].claimed_at > _VERY_STALE else self._free(), now=now)
         if buffer:
             self._borrow()

@@ -41,7 +41,9 @@ class Prefetch:
 
     def look_ahead(self, runners: int, now: float) -> int:
         """How many jobs to hold beyond one for each free runner."""
-        return int(min(runners * _HORIZON / self._mean, self._growth * self._recently_finished(now)))
+        # A slow claim is answered seldom, so it asks for as much more as several quick ones would have come to.
+        growth = self._growth ** max(1, min(self.claim_took, _SLOWEST_CLAIM) / _HORIZON)
+        return int(min(runners * _HORIZON / self._mean, growth * self._recently_finished(now)))
 
     def time_for(self, jobs: int) -> float:
         return jobs * self._mean if jobs > 0 and self._mean < math.inf else 0

@@ -228,3 +228,17 @@ def test_only_a_claim_that_takes_all_of_a_few_slots_has_followers():
     jobs.echo.using(concurrency_limit=8, concurrency_key="wide").enqueue_many([()] * 30)
     wide = take_keyed(99, followers=5)
     assert (len(wide.claims), wide.followers) == (8, [])
+
+
+def test_among_many_keys_a_backlog_is_blocked_only_behind_a_job_that_is_still_running():
+    one_at_a_time.using(concurrency_key="{value}").enqueue_many([(key,) for key in range(200)] * 3)
+    running, overdue, *ended = held = take_keyed(400, can_wait=True).claims
+    assert (len(held), Waitlist.objects.count()) == (200, 0)
+    overdue.end(Ending.SUCCEEDED, time.monotonic() - 60)
+    for claim in ended:
+        claim.end(Ending.SUCCEEDED, time.monotonic() + 60)
+    batch = take_keyed(400, can_wait=True, held=held)
+    assert (batch.claims, batch.opens_at < time.monotonic() + 1) == ([], True)
+    assert set(Waitlist.objects.values_list("key", flat=True)) == set(map(str, values([running, overdue])))
+    succeed(held)
+    assert len(take_keyed(400, can_wait=True).claims) == 200

@@ -89,3 +89,15 @@ def test_a_runner_beyond_the_lanes_share_gets_no_more_jobs(site):
     del kept.jobs[1:], surplus.jobs[1:]
     site.step()
     assert len(kept.jobs) > len(surplus.jobs) == 1
+
+
+def test_the_time_that_its_claim_took_to_commit_does_not_make_a_job_stale(site, clock):
+    site = site()
+    lane = site.enqueue("default", count=1, size=1)
+    site.step()
+    lane.time_claim(0.4, 0.3)
+    lane.take([made_up_claim(clock.now - 0.3) for _ in range(5)], clock.now)
+    site.step(0.05)
+    assert site.handed_back == []
+    site.step(0.1)
+    assert len(site.handed_back) == 5

@@ -42,3 +42,11 @@ def test_of_jobs_that_each_wait_for_a_commit_it_holds_no_more_than_have_just_fin
     prefetch = Prefetch()
     prefetch.record([made_up_claim(0, is_last_attempt=True).end(Ending.SUCCEEDED, 0) for _ in range(200)])
     assert prefetch.look_ahead(4, 0) == 200
+
+
+def test_a_slow_claim_makes_up_for_the_quick_ones_that_there_would_have_been(clock):
+    prefetch = record(Prefetch(), clock.now, 10, 0.001)
+    prefetch.claim_took = 0.18
+    assert prefetch.look_ahead(4, clock.now) == pytest.approx(80, abs=1)
+    prefetch.claim_took = 10
+    assert prefetch.look_ahead(4, clock.now) == pytest.approx(240, abs=4)
