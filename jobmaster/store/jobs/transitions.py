@@ -14,7 +14,7 @@ Status = Job.Status
 
 FIELDS = (
     *("status", "run_after", "attempts", "retries_used", "max_retries", "retry_delay", "cancel_requested"),
-    "suspended_for",
+    *("singleton_key", "suspended_for"),
 )
 CANCELLED = "Cancelled."
 
@@ -59,7 +59,7 @@ def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timelin
             # It has handed over, and keeps its place in its bucket and at its gates.
             return wait_until(job.run_after, suspended_for=Job.SuspendedFor.WORKER)
         # It goes on holding its singleton key, which is the first gate.
-        suspended = {"suspended_for": wait.reason, "gates_passed": int(claim.job.has_singleton_key)}
+        suspended = {"suspended_for": wait.reason, "gates_passed": int(bool(job.singleton_key))}
         if wait.until:
             return wait_until(wait.until) | suspended
         return changes | suspended | {"status": Status.BLOCKED, "blocked_on": wait.reason}
