@@ -82,8 +82,20 @@ class Snooze(Exception):
         super().__init__(self.delay)
 
 
+class Resubmit(Snooze):
+    """For integrations: a snooze after which the job has other columns. A `timeout` among them is in seconds."""
+
+    def __init__(self, delay: Duration, columns: dict[str, object], reason: str) -> None:
+        super().__init__(delay)
+        self.columns, self.reason = columns, reason
+
+
 class Fail(Exception):
     """Raised in a job: fail for good, whatever retries are left."""
+
+
+class ExpectedFailure(Fail):
+    """For integrations: a failure of which logs and error trackers are not told."""
 
 
 # Trying again would only raise them again.

@@ -43,6 +43,9 @@ Items = Iterable[Mapping[str, Any] | tuple[Any, ...]]
 class JobDefinition(Generic[Called, Enqueued, Result]):
     """A function that can be enqueued. It is enqueued with the arguments of a call, less the context."""
 
+    # Only an integration's definitions do.
+    opens_envelopes = False
+
     def __init__(
         self,
         func: Callable[Called, Result],
@@ -98,6 +101,9 @@ class JobDefinition(Generic[Called, Enqueued, Result]):
 
     def __call__(self, /, *args: Called.args, **kwargs: Called.kwargs) -> Result:
         return self.func(*args, **kwargs)
+
+    def is_worth_retrying(self, error: BaseException) -> bool:
+        return isinstance(error, self.retry_on)
 
     def using(self, **options: Unpack[CallOptions]) -> Self:
         """The same job with other options, for the calls made through it."""

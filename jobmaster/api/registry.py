@@ -1,6 +1,7 @@
 """The definitions that this process has imported. A worker runs these and nothing else."""
 
 import inspect
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakKeyDictionary
@@ -24,6 +25,8 @@ Definition: TypeAlias = "JobDefinition[..., ..., Any]"
 definitions: dict[str, Definition] = {}
 # The fields of each schedule declared in code, by its name.
 schedules: dict[str, dict[str, Any]] = {}
+# What integrations have `discover` call last, to register the definitions of other libraries.
+sources: list[Callable[[], None]] = []
 _occasions: WeakKeyDictionary[Definition, Occasion] = WeakKeyDictionary()
 # Modules that need another queue's library. Each failed import would run their first lines again.
 _passed_over: set[str] = set()
@@ -103,3 +106,5 @@ def discover() -> None:
     for backend in set(task_backends().values()):
         if hasattr(backend, "register_imported_tasks"):
             backend.register_imported_tasks()
+    for source in sources:
+        source()

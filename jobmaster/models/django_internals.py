@@ -86,6 +86,10 @@ def take_commit_callbacks(db: str) -> list[Callable[[], object]]:
     return [entry[1] for entry in entries]
 
 
+def waits_for_commit(db: str, callback: Callable[[], object]) -> bool:
+    return any(entry[1] is callback for entry in connections[db].run_on_commit)
+
+
 def transaction_depth(db: str) -> int:
     return len(connections[db].atomic_blocks)
 

@@ -188,6 +188,12 @@ class Job(Movable):
     suspended_for = models.CharField(max_length=6, choices=SuspendedFor, null=True, blank=True, editable=False)
     suspended_step = models.CharField(max_length=bounds.NAME_LENGTH, null=True, blank=True, editable=False)
 
+    # For a job that carries another library's message: its id there, and the message. No page shows the message.
+    reference = key_field()
+    envelope = models.TextField(null=True, blank=True, editable=False)
+    # The job that is told if this one ends and its own code has not had the last word.
+    on_abort = models.CharField(max_length=bounds.NAME_LENGTH, null=True, blank=True, editable=False)
+
     JSON_FIELDS = ("args", "kwargs", "metadata", "retry_delay", "result", "progress", "tag_list")
     objects = JobQuerySet.as_manager()
 
@@ -235,6 +241,7 @@ class Job(Movable):
                 condition=Q(expires_at__isnull=False, finished_at__isnull=True, started_at__isnull=True),
                 name="jobmaster_job_expiring",
             ),
+            Index(fields=["reference"], condition=Q(reference__isnull=False), name="jobmaster_job_reference"),
             _key_index("singleton"),
             _key_index("concurrency"),
             _key_index("rate"),

@@ -5,12 +5,16 @@ import threading
 import time
 from contextlib import suppress
 
+from django.dispatch import Signal
+
 from jobmaster import signals
 from jobmaster.telemetry import flushing, listeners, observers
 from jobmaster.telemetry.observers import logger
 
 # The seconds that a runner has for `started` and for `stopping`.
 TIME_TO_START, TIME_TO_STOP = 60.0, 5.0
+# For integrations, in a worker's supervisor. Its `phase` is starting (before the fork), ready, stopping or stopped.
+worker_changed = Signal()
 # These libraries start their threads again by themselves.
 _SELF_REVIVING = ("sentry", "Otel", "QueueFeederThread")
 

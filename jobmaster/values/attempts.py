@@ -54,6 +54,8 @@ class Assignment(NamedTuple):
     may_share: bool = False
     # The seconds from its claim within which it must begin, if it may expire.
     expires_in: float | None = None
+    # Empty if it is too large to travel with a batch of claims.
+    envelope: str | None = None
 
     @property
     def needs_recorded_start(self) -> bool:

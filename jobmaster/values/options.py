@@ -208,6 +208,8 @@ def _table(kind: type) -> dict[str, Option]:
 
 
 _JOB_OPTIONS, _CALL_OPTIONS = _table(JobOptions), _table(CallOptions)
+# No project gives these. An integration adds them to options that are clean already.
+_WITH_COLUMNS = _CALL_OPTIONS | dict.fromkeys(("reference", "envelope", "on_abort"), Option(str))
 KEY_OPTIONS = tuple(name for name, option in _CALL_OPTIONS.items() if option.is_key)
 
 
@@ -247,7 +249,7 @@ def columns_of(options: Options) -> dict[str, Any]:
     """One that only a newer worker knows, and has published, is left out."""
     columns: dict[str, Any] = {}
     for name, value in options.items():
-        if option := _CALL_OPTIONS.get(name):
+        if option := _WITH_COLUMNS.get(name):
             columns |= option.columns(name, value)
     return columns
 

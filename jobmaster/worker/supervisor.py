@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
+from django.db import connections
+
 from jobmaster.conf import get_settings
 from jobmaster.coordinator.duties import DECLARING, HOUSEKEEPING, TIMELY
 from jobmaster.coordinator.loop import DutyLoop, run_once
@@ -21,6 +23,7 @@ from jobmaster.process.role import Role
 from jobmaster.process.troubles import Troubles
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.telemetry.processes import worker_changed
 from jobmaster.values.sharing import RunnerKind
 from jobmaster.worker.cluster_worker import ClusterWorker
 from jobmaster.worker.console import ConsoleThread
@@ -77,6 +80,7 @@ class Supervisor:
 
         Raises ForkServerDied, after handing back its jobs, if it can start no runner.
         """
+        self._announce("starting")
         self._forkserver = ForkServer() if self._role.lanes else None
         # The main thread waits this long for the interpreter after each system call, when another thread is busy.
         sys.setswitchinterval(0.00005)
@@ -90,14 +94,22 @@ class Supervisor:
         try:
             if (in_scope := self._wait_for_database()) is not None:
                 introduce(in_scope)
+                self._announce("ready")
                 allow_descriptors_for(self._role.most_runners(len(in_scope)))
                 self._is_prepared, self._tick_at = True, 0
                 self._turn_until(self._should_stop)
+                self._announce("stopping")
                 self._shut_down()
+                self._announce("stopped")
         finally:
             self._close()
         if self._forkserver_died:
             raise ForkServerDied
+
+    def _announce(self, phase: str) -> None:
+        if self._role.lanes and worker_changed.receivers:
+            worker_changed.send_robust(None, phase=phase)
+            connections.close_all()
 
     def _wait_for_database(self) -> list[ClusterConfig] | None:
         """None if it is told to stop first."""

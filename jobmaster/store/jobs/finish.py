@@ -22,12 +22,12 @@ from jobmaster.store.db.dialects.by_key import among, unindexed
 from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.paging import batches, values_by_id
 from jobmaster.store.db.transactions import BATCH, atomic, table
-from jobmaster.store.jobs import failure_handlers, links, suspension, waiting
+from jobmaster.store.jobs import abort_handlers, failure_handlers, links, suspension, waiting
 from jobmaster.store.jobs.progress import Timeline, store_lines
 from jobmaster.values.attempts import Claim
 
 # What the caller must have loaded of a job whose attempt has ended.
-FIELDS = ("name", "on_failure")
+FIELDS = ("name", "on_failure", "on_abort")
 _OF_NO_MORE_USE = waiting.UNBLOCKED | {"claim": None, "absorbs_duplicates": False, "cancel_requested": False}
 
 
@@ -39,6 +39,8 @@ class Ended(NamedTuple):
     columns: Columns
     times: tallies.Times
     spends_a_retry: bool
+    # Its own code has said how it ends.
+    is_deliberate: bool
 
 
 def end_attempts(cluster: ClusterConfig, ended: Sequence[Ended], now: datetime) -> None:
@@ -46,13 +48,15 @@ def end_attempts(cluster: ClusterConfig, ended: Sequence[Ended], now: datetime) 
     db = cluster.database
     job_rows.update(db, {one.job.pk: one.columns for one in ended})
     counts: _Counts = {}
-    for job, columns, times, spends_a_retry in ended:
+    for job, columns, times, spends_a_retry, _ in ended:
         if (is_finished := columns["status"] in Job.FINISHED) or spends_a_retry:
             outcome = columns["status"] if is_finished else tallies.RETRIED
             counts.setdefault((cluster.name, job.name, str(outcome)), []).append(times)
     _follow_up(db, now, counts, [one.job.pk for one in ended if one.columns["status"] in Job.FINISHED])
     failed = [one.job for one in ended if one.columns["status"] == Job.Status.FAILED and one.job.on_failure]
     failure_handlers.enqueue_for(cluster, failed)
+    aborted = [one.job for one in ended if one.columns["status"] in Job.FINISHED and not one.is_deliberate]
+    abort_handlers.enqueue_for(db, [job.pk for job in aborted if job.on_abort])
 
 
 def succeed_plainly(cluster: ClusterConfig, claims: Sequence[Claim], timeline: Timeline) -> list[Claim]:
@@ -82,6 +86,7 @@ def without_running(db: str, reasons: Mapping[Job, str], status: Job.Status, now
     for job in reasons:
         counts.setdefault((job.cluster, job.name, status.value), []).append(None)
     _follow_up(db, now, counts, [job.pk for job in reasons])
+    abort_handlers.enqueue_for(db, [job.pk for job in reasons])
 
 
 _Counts = dict[tuple[str, str, str], list[tallies.Times]]

@@ -123,4 +123,5 @@ def _failure(claim: Claim, job: Job, timeline: Timeline) -> Failure:
 def _ended(claim: Claim, job: Job, columns: Columns) -> finish.Ended:
     is_timed = claim.ending not in _UNSEEN
     times = (claim.finished_at - claim.started_at, claim.waited) if is_timed else None
-    return finish.Ended(job, columns, times, spends_a_retry=claim.ending in Ending.SPEND_A_RETRY)
+    is_deliberate = claim.ending in (Ending.SUCCEEDED, Ending.FATAL)
+    return finish.Ended(job, columns, times, claim.ending in Ending.SPEND_A_RETRY, is_deliberate)

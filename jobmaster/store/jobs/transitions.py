@@ -1,5 +1,6 @@
 """The one function that turns the end of an attempt into a job's next state."""
 
+import json
 from datetime import datetime, timedelta
 
 from jobmaster.models import Job
@@ -52,7 +53,7 @@ def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timelin
     if ending in Ending.NEVER_STARTED:
         return wait_until(job.run_after)
     if ending == Ending.SNOOZED:
-        return wait_until(ended_at + timedelta(seconds=claim.delay or 0))
+        return wait_until(ended_at + timedelta(seconds=claim.delay or 0), **_resubmitted(claim))
     if ending == Ending.SUSPENDED:
         changes |= {"attempts": claim.job.attempt - 1, "suspended_step": claim.result}
         if not wait:
@@ -69,3 +70,9 @@ def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timelin
         delay = backoff.retry_delay(job.retries_used, job.retry_delay) if claim.delay is None else claim.delay
         return wait_until(ended_at + timedelta(seconds=delay), retries_used=job.retries_used + 1)
     return finish(Status.FAILED)
+
+
+def _resubmitted(claim: Claim) -> Columns:
+    """A snooze's result is the new columns of a `Resubmit`."""
+    columns: Columns = json.loads(claim.result or "{}")
+    return columns | ({"timeout": timedelta(seconds=columns["timeout"])} if "timeout" in columns else {})

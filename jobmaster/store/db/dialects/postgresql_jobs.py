@@ -77,6 +77,8 @@ def insert_one(db: str, shared: Columns, row: Columns) -> datetime:
     for name in MAY_BE_DELAYS:
         if isinstance(shared.get(name), datetime):
             own[name] = constants.pop(name)
+    if "envelope" in constants:
+        own |= {name: constants.pop(name, None) for name in ("envelope", "reference")}
     with connections[db].cursor() as cursor:
         cursor.execute(_single_insert(db, tuple(constants.items()), tuple(own), current_time()), list(own.values()))
         created_at: datetime = cursor.fetchone()[0]
@@ -105,6 +107,7 @@ _WORKED_OUT = {
     "is_watched": f"recovered OR singleton_key IS NOT NULL OR ({_MAY_EXPIRE})",
     "expires_in": f"CASE WHEN {_MAY_EXPIRE} THEN date_part('epoch', expires_at - {{now}}) END",
     "may_share": "max_retries > 0 AND NOT runs_alone",
+    "envelope": "CASE WHEN octet_length(envelope) > 65536 THEN '' ELSE envelope END",
 }
 
 

@@ -1,0 +1,88 @@
+"""The job that speaks for a task that was cancelled, skipped, timed out or lost, so that nothing waits for it."""
+
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from celery import states
+from celery.app.task import Context
+from celery.backends.base import DisabledBackend
+from celery.exceptions import WorkerLostError
+from kombu.exceptions import ContentDisallowed, DecodeError
+
+from jobmaster.api.definitions import JobDefinition
+from jobmaster.exceptions import UnknownJob
+from jobmaster.integrations.celery import discovery, entries, placement, reporting, requests
+from jobmaster.integrations.celery.messages import Message
+from jobmaster.models import Failure, Job
+from jobmaster.store.cluster import lookup
+from jobmaster.store.db.transactions import table
+from jobmaster.values import secret_args
+from jobmaster.values.attempts import Ending
+from jobmaster.worker.runner.attribution import current_attempt
+
+
+def _report_abort(job_id: UUID) -> None:
+    """Tell a Celery task's result and errbacks how its job has ended."""
+    try:
+        job = lookup.get_job(job_id)
+    except UnknownJob:
+        return
+    if not job.is_finished or job.status == Job.Status.SUCCEEDED:
+        # Somebody has retried it.
+        return
+    definition = discovery.find(job.name)
+    app, task = discovery.app_of(definition), definition and definition.task
+    request = _request_of(job, app)
+    if definition and (attempt := current_attempt()):
+        attempt.hide(secret_args.secrets_of(definition.spec, request["args"], request["kwargs"], job.metadata))
+    backend = (task or app).backend
+    if not isinstance(backend, DisabledBackend) and _has_succeeded(backend, request["id"]):
+        return
+    if job.status != Job.Status.FAILED:
+        is_revoked = entries.is_revoked(request["id"])
+        reporting.report_revoked(app, task, request, _reason(job), call_errbacks=not is_revoked)
+        return
+    error = reporting.error_for(_last_ending(job), job.error, job.timeout.total_seconds())
+    if not (isinstance(error, WorkerLostError) and _retry_if_asked(task, request)):
+        reporting.report_failure(app, task, request, error)
+
+
+def _request_of(job: Job, app: Any) -> requests.Request:
+    args, kwargs = secret_args.decrypted([job.args, job.kwargs])
+    if job.envelope is None:
+        return requests.of_plain_job(str(job.pk), job.name, job.lane, (args, kwargs), job.metadata)
+    message = Message.from_envelope(job.envelope)
+    with suppress(ContentDisallowed, DecodeError):
+        return requests.of_message(message, app, (args, kwargs))
+    return requests.of_headers(message)
+
+
+def _has_succeeded(backend: Any, task_id: str) -> bool:
+    """Its process may have died just after it stored its result."""
+    return bool(backend.get_task_meta(task_id, cache=False)["status"] == states.SUCCESS)
+
+
+def _last_ending(job: Job) -> str:
+    failures = table(Failure, str(job._state.db)).filter(job_id=job.pk, attempt=job.attempts)
+    return failures.values_list("kind", flat=True).first() or Ending.LOST
+
+
+def _reason(job: Job) -> str:
+    if job.status == Job.Status.SKIPPED:
+        return "expired" if job.expires_at else job.error
+    return "terminated" if job.attempts and _last_ending(job) != Ending.SNOOZED else "revoked"
+
+
+def _retry_if_asked(task: Any, given: requests.Request) -> bool:
+    """`retry_on_worker_lost` came with Celery 5.7."""
+    request = Context(given)
+    if not getattr(task, "retry_on_worker_lost", False):
+        return False
+    if task.max_retries is not None and request.retries >= task.max_retries:
+        return False
+    task.signature_from_request(request, countdown=task.default_retry_delay, retries=request.retries + 1).apply_async()
+    return True
+
+
+report_abort = JobDefinition[..., ..., None](_report_abort, name=placement.REPORT_ABORT)

@@ -1,0 +1,236 @@
+"""The result backend `jobmaster`. A member's result, its chord's count and the chord's body are committed together."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
+
+from celery import exceptions, states
+from celery.canvas import maybe_signature
+from celery.result import GroupResult, allow_join_result
+from django.db import connections, transaction
+from kombu.exceptions import EncodeError
+from kombu.utils.encoding import ensure_bytes
+
+from jobmaster.integrations.celery import celery_internals, chords, entries
+from jobmaster.integrations.celery.blocking import off_the_loop
+from jobmaster.integrations.celery.holding import current_run, now_or_after_replacing
+from jobmaster.integrations.celery.messages import MOST_BYTES
+from jobmaster.models.django_internals import waits_for_commit
+from jobmaster.telemetry.masking import without_secrets
+from jobmaster.telemetry.observers import logger
+
+Meta = dict[str, Any]
+_FIRST_PAUSE = 0.005
+
+
+def _sent_a_task() -> None:
+    """Among a transaction's callbacks it marks the transaction, and a rollback takes it away."""
+
+
+def note_uncommitted() -> None:
+    for connection in connections.all(initialized_only=True):
+        if connection.in_atomic_block and not waits_for_commit(connection.alias, _sent_a_task):
+            connection.on_commit(_sent_a_task)
+
+
+def _refuse_waiting_on_oneself() -> None:
+    if any(waits_for_commit(one.alias, _sent_a_task) for one in connections.all(initialized_only=True)):
+        raise transaction.TransactionManagementError(
+            "This transaction has sent a task, which cannot start until it commits, so waiting for a result could "
+            "hang. Wait after the atomic() block or, in a test, call jobmaster.testing.drain() first."
+        )
+
+
+def _pauses(timeout: float | None, interval: float | None, on_interval: Callable[[], object] | None) -> Iterator[None]:
+    """Yields whenever it is time to look."""
+    deadline, pause = None if timeout is None else time.monotonic() + timeout, _FIRST_PAUSE
+    yield
+    off_the_loop(_refuse_waiting_on_oneself)
+    while True:
+        if on_interval:
+            on_interval()
+        if (left := pause if deadline is None else deadline - time.monotonic()) <= 0:
+            raise exceptions.TimeoutError("The operation timed out.")
+        time.sleep(min(pause, left))
+        pause = min(pause * 1.5, interval or 0.5)
+        yield
+
+
+def _write(work: Callable[[], object]) -> None:
+    now_or_after_replacing(partial(off_the_loop, work))
+
+
+class ResultBackend(celery_internals.Backend):
+    supports_autoexpire = supports_native_join = supports_result_compression = True
+
+    def as_uri(self, include_password: bool = False) -> str:
+        return "jobmaster://"
+
+    def get(self, key: bytes) -> bytes | None:
+        return self.mget([key])[0]
+
+    def mget(self, keys: list[bytes]) -> list[bytes | None]:
+        return list(map(off_the_loop(partial(entries.read, keys)).get, keys))
+
+    def set(self, key: bytes, value: str | bytes) -> None:
+        _write(partial(entries.write, key, ensure_bytes(value)))
+
+    def delete(self, key: bytes) -> None:
+        _write(partial(entries.delete, key))
+
+    def write_state(self, task_id: str, meta: Meta) -> None:
+        if (run := current_run.get()) and run.secrets:
+            own = meta.keys() & {"result", "traceback", "args", "kwargs"}
+            meta |= {name: without_secrets(meta[name], run.secrets) for name in own}
+        key, is_final = self.get_key_for_task(task_id), meta["status"] == states.SUCCESS
+        _write(partial(entries.write, key, self._encoded(meta), is_final=is_final))
+
+    def _encoded(self, value: object) -> bytes:
+        encoded: bytes = ensure_bytes(self.encode(value))
+        if len(encoded) > MOST_BYTES:
+            raise EncodeError(f"The result takes {len(encoded)} bytes, and the most is {MOST_BYTES}.")
+        return encoded
+
+    def share_result(self, task_id: str, with_task_id: str) -> None:
+        """For a call that another job has absorbed."""
+        entries.write(self.get_key_for_task(task_id), self.get_key_for_task(with_task_id), is_alias=True)
+
+    # Waiting.
+
+    def wait_for_pending(
+        self,
+        result: Any,
+        timeout: float | None = None,
+        interval: float = 0.5,
+        on_message: Callable[[Meta], object] | None = None,
+        on_interval: Callable[[], object] | None = None,
+        callback: Callable[..., object] | None = None,
+        propagate: bool = True,
+        **kwargs: Any,
+    ) -> Any:
+        ((_, meta),) = self.get_many([result.id], timeout, interval, on_message=on_message, on_interval=on_interval)
+        self.settle(result, meta)
+        return result.maybe_throw(propagate=propagate, callback=callback)
+
+    def get_many(
+        self,
+        task_ids: Iterable[str],
+        timeout: float | None = None,
+        interval: float | None = 0.5,
+        on_message: Callable[[Meta], object] | None = None,
+        on_interval: Callable[[], object] | None = None,
+        **kwargs: Any,
+    ) -> Iterator[tuple[str, Meta]]:
+        last_seen: dict[str, bytes | None] = dict.fromkeys(task_ids)
+        for _ in _pauses(timeout, interval, on_interval):
+            values = self.mget([self.get_key_for_task(task_id) for task_id in last_seen])
+            for (task_id, seen), value in zip(list(last_seen.items()), values, strict=True):
+                if value is not None and value != seen:
+                    last_seen[task_id], meta = value, self.decode_result(value)
+                    if on_message:
+                        on_message(meta)
+                    if meta["status"] in states.READY_STATES:
+                        del last_seen[task_id]
+                        yield task_id, meta
+            if not last_seen:
+                return
+
+    # Ends.
+
+    def mark_as_done(self, task_id: str, result: Any, request: Any = None, *args: Any, **kwargs: Any) -> None:
+        if request and request.chord:
+            with transaction.atomic(using=entries.database()):
+                super().mark_as_done(task_id, result, request, *args, **kwargs)
+        else:
+            super().mark_as_done(task_id, result, request, *args, **kwargs)
+
+    def mark_as_failure(
+        self,
+        task_id: str,
+        exc: BaseException,
+        traceback: str | None = None,
+        request: Any = None,
+        store_result: bool = True,
+        call_errbacks: bool = True,
+        state: str = states.FAILURE,
+    ) -> None:
+        fail = partial(super().mark_as_failure, task_id, exc, traceback, request, store_result, False, state)
+
+        def fail_at_once() -> None:
+            _drop_broken_connection()
+            with transaction.atomic(using=entries.database()):
+                fail()
+
+        off_the_loop(fail_at_once)
+        # After the commit: they are the project's code, which may take long, or raise.
+        if call_errbacks and request and request.errbacks:
+            self.call_errbacks(request, exc, traceback)
+
+    def mark_as_retry(self, *args: Any, **kwargs: Any) -> Any:
+        off_the_loop(_drop_broken_connection)
+        return super().mark_as_retry(*args, **kwargs)
+
+    def around_errbacks(self, call: Callable[[], None]) -> None:
+        """Those of a chord's body run in its transaction, which a failed query of theirs must not spoil."""
+        db = entries.database()
+        savepoint: AbstractContextManager[Any] = transaction.atomic(using=db)
+        with savepoint if connections[db].in_atomic_block else nullcontext():
+            call()
+
+    # Chords.
+
+    def apply_chord(self, header_result_args: Any, body: Any, **kwargs: Any) -> None:
+        group_id, results = header_result_args
+        _write(partial(chords.begin, self.get_key_for_chord(group_id)))
+        # A generator is left to run as its members are sent.
+        if isinstance(results, list | tuple) and any(isinstance(result, GroupResult) for result in results):
+            self.save_group(group_id, self.app.GroupResult(group_id, results))
+
+    def set_chord_size(self, group_id: str, chord_size: int) -> None:
+        _write(partial(chords.set_size, self.get_key_for_chord(group_id), chord_size))
+
+    def add_to_chord(self, group_id: str, result: Any) -> None:
+        _write(partial(chords.add_member, self.get_key_for_chord(group_id)))
+
+    def on_chord_part_return(self, request: Any, state: str, result: Any, **kwargs: Any) -> None:
+        if not (request.id and request.group):
+            return
+        result = self.encode_result(result, state)
+        if (run := current_run.get()) and run.secrets:
+            result = without_secrets(result, run.secrets)
+        key, value = self.get_key_for_chord(request.group), self._encoded([request.id, state, result])
+        with transaction.atomic(using=entries.database(), savepoint=False):
+            if parts := chords.count(key, str(request.id), request.group_index, value):
+                self._finish_chord(request.group, maybe_signature(request.chord, app=self.app), parts)
+
+    def _finish_chord(self, group_id: str, body: Any, parts: list[bytes]) -> None:
+        try:
+            with transaction.atomic(using=entries.database()):
+                body.delay(self._joined(group_id, parts))
+        except exceptions.ChordError as error:
+            self.chord_error_from_stack(body, error)
+        except Exception as error:
+            logger.exception("The body of the chord %s could not be sent.", group_id)
+            self.chord_error_from_stack(body, exceptions.ChordError(f"Callback error: {error!r}"))
+
+    def _joined(self, group_id: str, parts: list[bytes]) -> Any:
+        results = []
+        for task_id, state, result in map(self.decode, parts):
+            if state in states.PROPAGATE_STATES:
+                cause = self.exception_to_python(result)
+                raise exceptions.ChordError(f"Dependency {task_id} raised {cause!r}") from cause
+            results.append(result)
+        # Only a saved header knows how its groups are nested.
+        if (header := self.restore_group(group_id, cache=False)) is None:
+            return results
+        with allow_join_result():
+            return header.join_native(timeout=self.app.conf.result_chord_join_timeout)
+
+
+def _drop_broken_connection() -> None:
+    """The task shares it, and may have failed by losing it, or been stopped in the middle of a query."""
+    connection = connections[entries.database()]
+    if connection.connection is not None and not connection.in_atomic_block and not connection.is_usable():
+        connection.close()

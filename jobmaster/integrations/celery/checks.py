@@ -1,0 +1,20 @@
+from typing import Any
+
+from django.core.checks import CheckMessage, Warning
+
+from jobmaster.api import registry
+from jobmaster.integrations.celery.discovery import celery_apps
+
+
+def check_broker(**kwargs: Any) -> list[CheckMessage]:
+    if not celery_apps():
+        # The project may make its app in a module of tasks.
+        registry.import_job_modules()
+    if celery_apps():
+        return []
+    hint = (
+        'Set CELERY_BROKER_URL = "jobmaster://", and remove any environment variable of that name, which Celery '
+        "prefers. Import the module that makes your Celery app in the project's __init__.py."
+    )
+    message = "No Celery app has jobmaster as its broker, so jobmaster's workers will run no task."
+    return [Warning(message, hint=hint, id="jobmaster_celery.W001")]

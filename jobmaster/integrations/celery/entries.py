@@ -1,0 +1,63 @@
+"""The key-value table. A task's read or write is one statement, by hand, as the ORM would cost more than the task."""
+
+import time
+from collections.abc import Sequence
+
+from django.db import connections, router
+
+from jobmaster.integrations.celery.models import Entry
+from jobmaster.store.db import clock
+from jobmaster.store.db.paging import batches
+from jobmaster.store.db.transactions import table
+
+_WRITE = """
+    INSERT INTO jobmaster_celery_entry AS entry (key, value, is_final, is_alias, stored_at) VALUES (%s, %s, %s, %s, %s)
+    ON CONFLICT (key) DO UPDATE SET
+        value = excluded.value, is_final = excluded.is_final, is_alias = excluded.is_alias,
+        stored_at = excluded.stored_at
+    WHERE NOT entry.is_final
+"""
+_READ = "SELECT key, value, is_alias FROM jobmaster_celery_entry WHERE key IN ({})"
+# However short `result_expires` is, a revoked id is remembered for this many seconds more.
+_REVOKED_FOR = 86_400
+
+
+def database() -> str:
+    return router.db_for_write(Entry)
+
+
+def now() -> float:
+    return time.time() + clock.ahead().total_seconds()
+
+
+def write(key: bytes, value: bytes, *, is_final: bool = False, is_alias: bool = False, kept_longer: float = 0) -> None:
+    with connections[database()].cursor() as cursor:
+        cursor.execute(_WRITE, [key, value, is_final, is_alias, now() + kept_longer])
+
+
+def read(keys: Sequence[bytes]) -> dict[bytes, bytes]:
+    rows = _rows(keys)
+    targets = _rows([value for value, is_alias in rows.values() if is_alias])
+    found = {key: targets.get(row[0]) if row[1] else row for key, row in rows.items()}
+    return {key: row[0] for key, row in found.items() if row and not row[1]}
+
+
+def _rows(keys: Sequence[bytes]) -> dict[bytes, tuple[bytes, bool]]:
+    rows: dict[bytes, tuple[bytes, bool]] = {}
+    for page in batches(keys):
+        with connections[database()].cursor() as cursor:
+            cursor.execute(_READ.format(", ".join(["%s"] * len(page))), page)
+            rows |= {bytes(key): (bytes(value), is_alias) for key, value, is_alias in cursor.fetchall()}
+    return rows
+
+
+def delete(key: bytes) -> None:
+    table(Entry, database()).filter(key=key).delete()
+
+
+def mark_revoked(task_id: str) -> None:
+    write(f"revoked-{task_id}".encode(), b"", kept_longer=_REVOKED_FOR)
+
+
+def is_revoked(task_id: str) -> bool:
+    return bool(_rows([f"revoked-{task_id}".encode()]))

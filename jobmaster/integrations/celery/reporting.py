@@ -1,0 +1,61 @@
+"""Telling Celery of an end that its tracer has not seen, as its own worker would."""
+
+from typing import Any
+
+from billiard.einfo import ExceptionInfo
+from celery import signals, states
+from celery.app.task import Context
+from celery.exceptions import TaskRevokedError, TimeLimitExceeded, WorkerLostError
+
+from jobmaster.integrations.celery.requests import Request
+from jobmaster.values.attempts import Ending
+
+
+def error_for(ending: str, error: str, timeout: float) -> Exception:
+    exception: Exception = TimeLimitExceeded(timeout) if ending == Ending.TIMEOUT else WorkerLostError(error)
+    return exception
+
+
+def _stores_errors(task: Any, request: Any) -> bool:
+    # The header is false for a `send_task()` that knows nothing of the task.
+    ignores_result = request.ignore_result or (task and task.ignore_result)
+    return not ignores_result or bool(task and task.store_errors_even_if_ignored)
+
+
+def report_failure(app: Any, task: Any, given: Request, error: Exception) -> None:
+    """`task` is None if this process lacks it."""
+    request = Context(given)
+    try:
+        raise error
+    except Exception:
+        info = ExceptionInfo()
+    backend = (task or app).backend
+    backend.mark_as_failure(request.id, error, info.traceback, request, store_result=_stores_errors(task, request))
+    if not task:
+        return
+    call = {"args": request.args, "kwargs": request.kwargs}
+    task.request_stack.push(request)
+    try:
+        if isinstance(error, TimeLimitExceeded):
+            task.on_failure(error, request.id, request.args, request.kwargs, info)
+            task.after_return(states.FAILURE, error, request.id, request.args, request.kwargs, None)
+        signals.task_failure.send(
+            task, task_id=request.id, exception=error, traceback=error.__traceback__, einfo=info, **call
+        )
+    finally:
+        task.request_stack.pop()
+
+
+def report_revoked(app: Any, task: Any, given: Request, reason: str, *, call_errbacks: bool) -> None:
+    """Not `mark_as_revoked`, which would leave the rest of a chain pending for ever."""
+    request = Context(given)
+    (task or app).backend.mark_as_failure(
+        request.id,
+        TaskRevokedError(reason),
+        request=request,
+        store_result=_stores_errors(task, request),
+        call_errbacks=call_errbacks,
+        state=states.REVOKED,
+    )
+    terminated, expired = reason == "terminated", reason == "expired"
+    signals.task_revoked.send(task, request=request, terminated=terminated, signum=None, expired=expired)
