@@ -1,42 +1,41 @@
 """Clusters: their settings, the progress of a migration, and the retention purges."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
-from django import forms
 from django.contrib import admin, messages
-from django.contrib.admin.utils import quote
+from django.contrib.admin.utils import quote, unquote
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 from django.utils.html import format_html
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from jobmaster.admin import cluster_purges, outcomes, questions
 from jobmaster.admin.cluster_forms import ClusterForm, PurgeForm
-from jobmaster.admin.pages import Pages, can, cluster_named, errors_as_messages, outages, require
+from jobmaster.admin.cluster_purges import Counted
+from jobmaster.admin.pages import Pages, can, can_see_jobs, cluster_named, errors_as_messages, outages, require
+from jobmaster.admin.questions import Unanswered
 from jobmaster.conf import get_settings
 from jobmaster.models import Cluster
 from jobmaster.process.connections import DATABASE_ERRORS
-from jobmaster.queries import upkeep
+from jobmaster.queries import effects, upkeep, wording
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.upkeep import cluster_rules, purge_jobs
 from jobmaster.values.durations import format_duration
 
-# More than this is handed to the coordinators.
-PURGED_IN_A_REQUEST = 2000
-_MOST_COUNTED = 50_000
 _NEED_PURGE_PERMISSION = ("mode", "migrate_to", "archive_to", "retention_ttl")
 
 
 def _spelt(value: object) -> str:
     if isinstance(value, tuple):
-        return ", ".join(str(priority.label) for priority in value) or "none"
-    return format_duration(value) if isinstance(value, timedelta) else "none" if value is None else str(value)
+        value = ", ".join(str(priority.label) for priority in value) or None
+    return format_duration(value) if isinstance(value, timedelta) else gettext("none") if value is None else str(value)
 
 
 def _effective(field: str) -> Callable[[Any, Cluster], str]:
@@ -46,7 +45,7 @@ def _effective(field: str) -> Callable[[Any, Cluster], str]:
     def show(self: Any, row: Cluster) -> str:
         value = _spelt(getattr(clusters.resolve([row])[row.name], field))
         is_fixed = field in get_settings().clusters.get(row.name, {})
-        return format_html('{} <span class="jm-quiet">(in the settings)</span>', value) if is_fixed else value
+        return format_html('{} <span class="jm-quiet">({})</span>', value, _("in the settings")) if is_fixed else value
 
     return show
 
@@ -71,7 +70,8 @@ class ClusterAdmin(Pages):
         return [
             self.route("<path:name>/purge-expired/", self.purge_expired_page, "purge_expired"),
             self.route("<path:name>/purge-older/", self.purge_older_page, "purge_older"),
-            *super().get_urls(),
+            self.route("", self.changelist_view, "changelist"),
+            *self.form_routes(),
         ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Cluster]:
@@ -106,10 +106,30 @@ class ClusterAdmin(Pages):
                 protected += error.messages
         return deleted, counts, needed, protected
 
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        try:
+            return super().changeform_view(request, *args, **kwargs)
+        except Unanswered as asking:
+            return self.ask(request, gettext("Change the retention"), asking.question, back=request.path)
+        except ValidationError as error:
+            # A rule that held when the form was checked, and no longer when the row was locked.
+            messages.error(request, " ".join(error.messages))
+            return HttpResponseRedirect(request.path)
+
+    def save_model(self, request: HttpRequest, obj: Cluster, form: Any, change: bool) -> None:
+        if change:
+            old, new = (clusters.resolve([row])[obj.name] for row in (self.get_queryset(request).get(pk=obj.pk), obj))
+            terms = cluster_purges.retention_terms(old, new)
+            is_open = terms and questions.agreed(request, terms) is None
+            if is_open and (question := cluster_purges.before_a_retention(old, new, terms)):
+                raise Unanswered(question)
+        super().save_model(request, obj, form, change)
+
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         if row := kwargs.get("obj"):
             cluster = clusters.get(row.name)
-            context["cluster"] = cluster
+            is_default = cluster.name == get_settings().default_cluster
+            context |= {"cluster": cluster, "is_default": is_default, "may_see_jobs": can_see_jobs(request)}
             try:
                 context |= {"migration": upkeep.migration(cluster), "purges": upkeep.purges(cluster)}
             except DATABASE_ERRORS as error:
@@ -117,21 +137,25 @@ class ClusterAdmin(Pages):
                     messages.error(request, cause)
         return super().render_change_form(request, context, *args, **kwargs)
 
+    @admin.display(description=_("database"))
     def database(self, row: Cluster) -> str:
         return clusters.resolve([row])[row.name].database
 
+    @admin.display(description=_("migration"))
     def migration(self, row: Cluster) -> str:
         cluster = clusters.resolve([row])[row.name]
         try:
             left = upkeep.migration(cluster)
         except DATABASE_ERRORS:
-            return f"to {cluster.migrate_to}: the database {cluster.database!r} cannot be read"
+            return gettext("to %(migrate_to)s: the database '%(database)s' cannot be read") % vars(cluster)
         if not left:
             return "-"
-        jobs = f"{left['to_forward'] + left['draining'] + left['in_transit']:,}{'+' * left['capped']}"
-        return f"to {left['to']}: " + (
-            "done" if left["done"] else f"{jobs} jobs and {left['schedules']} schedules left"
+        if left["done"]:
+            return gettext("to %(to)s: done") % left
+        jobs = wording.count(
+            {"count": left["to_forward"] + left["draining"] + left["in_transit"], "capped": left["capped"]}
         )
+        return gettext("to %(to)s: %(jobs)s jobs and %(schedules)s schedules left") % {**left, "jobs": jobs}
 
     def has_purge_permission(self, request: HttpRequest) -> bool:
         return can(request, "purge_job")
@@ -146,64 +170,71 @@ class ClusterAdmin(Pages):
 
     def _to_page(self, request: HttpRequest, rows: QuerySet[Cluster], name: str) -> HttpResponse | None:
         if len(rows) != 1:
-            messages.warning(request, "Purge one cluster at a time.")
+            messages.warning(request, gettext("Purge one cluster at a time."))
             return None
-        return HttpResponseRedirect(self.url(name, rows[0].name))
+        return HttpResponseRedirect(self.url(name, quote(rows[0].name)))
 
     def purge_expired_page(self, request: HttpRequest, name: str) -> HttpResponse:
         require(self.has_purge_permission(request))
-        cluster = cluster_named(name)
+        cluster = cluster_named(unquote(name))
         if not (selection := purge_jobs.expired(cluster)):
-            messages.warning(request, f"Nothing expires in {name}: it has no retention TTL.")
-            return self._to_cluster(cluster)
-        return self._purge(request, "Purge expired jobs", cluster, selection)
+            messages.warning(request, gettext("Nothing expires in %(name)s: it has no retention TTL.") % vars(cluster))
+            return HttpResponseRedirect(self._page_of(request, cluster))
+        return self._purge(request, gettext("Purge expired jobs"), selection, cluster.retention_ttl)
 
     def purge_older_page(self, request: HttpRequest, name: str) -> HttpResponse:
         require(self.has_purge_permission(request))
-        cluster, form = cluster_named(name), PurgeForm(request.GET or None)
+        cluster, title = cluster_named(unquote(name)), gettext("Purge finished jobs older than…")
+        form = PurgeForm(request.POST or request.GET or None)
         with errors_as_messages(request):
             cluster.require_writable()
-            selection = purge_jobs.older_than(cluster, *form.choice()) if form.is_valid() else None
-            return self._purge(request, "Purge finished jobs older than…", cluster, selection, form)
-        return self._to_cluster(cluster)
+            if not form.is_valid():
+                return self.ask(request, title, None, cluster=cluster, form=form)
+            return self._purge(request, title, purge_jobs.older_than(cluster, *form.choice()), form.choice(), form)
+        return HttpResponseRedirect(self._page_of(request, cluster))
 
     def _purge(
         self,
         request: HttpRequest,
         title: str,
-        cluster: ClusterConfig,
-        selection: purge_jobs.Selection | None,
-        form: forms.Form | None = None,
+        selection: purge_jobs.Selection,
+        choice: object,
+        form: PurgeForm | None = None,
     ) -> HttpResponse:
-        """A GET counts and asks. A POST purges."""
-        if selection and request.method == "POST":
+        cluster, back = selection.cluster, self._page_of(request, selection.cluster)
+        terms = choice, cluster.archive_to
+        if facts := questions.agreed(request, terms):
             # No job that has come of age since the count was shown.
-            with suppress(ValidationError):
-                before = forms.DateTimeField().to_python(request.POST.get("before")) or selection.finished_before
-                selection = replace(selection, finished_before=min(before, selection.finished_before))
-        count = purge_jobs.count(selection, _MOST_COUNTED + 1) if selection else 0
-        is_large = count > PURGED_IN_A_REQUEST
-        if not selection or request.method != "POST":
-            found = {"count": min(count, _MOST_COUNTED), "capped": count > _MOST_COUNTED}
-            return self.page(
-                request, "purge", title, cluster=cluster, selection=selection, found=found, is_large=is_large, form=form
-            )
-        which = f"{', '.join(selection.statuses)}, finished before {selection.finished_before:%Y-%m-%d %H:%M:%S %Z}"
+            selection = replace(selection, finished_before=datetime.fromisoformat(facts["before"]))
+        counted = Counted.of(selection)
+        if not facts or counted.leaving > facts["leaving"]:
+            question = cluster_purges.before_a_purge(counted, terms)
+            return self.ask(request, title, question, cluster=cluster, form=form, back=back)
         with errors_as_messages(request):
-            message = "Began a purge, which stopped part of the way"
-            try:
-                if is_large:
-                    purge_jobs.request_purge(selection, request.user.get_username())
-                    message = "Handed the purge to the coordinators"
-                else:
-                    message = f"Purged {sum(purge_jobs.purge(selection)):,} job(s)"
-            finally:
-                self.record(request, cluster, f"{message} ({which}).")
-            messages.success(request, f"{message}.")
-        return self._to_cluster(cluster)
+            purge_jobs.archive_of(cluster)
+            if counted.is_large:
+                purge_jobs.request_purge(selection, request.user.get_username())
+                self.record(request, cluster, f"{gettext('Handed a purge to the coordinators.')} {counted.which}")
+                messages.success(request, gettext("Handed a purge to the coordinators."))
+            else:
+                self._purge_now(request, counted, facts["leaving"])
+        return HttpResponseRedirect(back)
 
-    def _to_cluster(self, cluster: ClusterConfig) -> HttpResponse:
-        return HttpResponseRedirect(self.url("cluster_change", quote(cluster.name)))
+    def _purge_now(self, request: HttpRequest, counted: Counted, promised: int) -> None:
+        cluster, removed = counted.selection.cluster, 0
+        try:
+            for more in purge_jobs.purge(counted.selection):
+                removed += more
+        finally:
+            done = {"archived" if cluster.archive_to else "deleted": removed}
+            self.record(request, cluster, f"{effects.in_words(done)} {counted.which}".strip())
+            outcomes.tell_of_jobs(request, done)
+        kept = purge_jobs.count(counted.selection)
+        outcomes.tell_of_jobs(request, {"kept": kept, "gone": max(0, promised - counted.leaving)})
+
+    def _page_of(self, request: HttpRequest, cluster: ClusterConfig) -> str:
+        has_page = self.has_view_permission(request) and self.get_queryset(request).filter(pk=cluster.name).exists()
+        return self.url("cluster_change", quote(cluster.name)) if has_page else self.list_url(request)
 
 
 for _field in clusters.ROW_FIELDS:

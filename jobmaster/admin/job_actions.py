@@ -1,78 +1,137 @@
-"""Actions on any number of jobs, a few seconds at a time.
+"""The actions on jobs: what each applies to, how it is asked about, and what it does to one batch."""
 
-The jobs are walked in the order of their ids, so parents come before their dependants and none comes twice. Where a
-request runs out of time, the page that it returns posts the rest of the walk.
-"""
-
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext_lazy
 
 from jobmaster.models import Job
-from jobmaster.queries.reading import time_limit
-from jobmaster.store.db.paging import ids_after
-from jobmaster.store.db.transactions import BATCH, table
+from jobmaster.queries import effects
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db import clock
+from jobmaster.store.db.dialects.by_key import among, unindexed
+from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import operations
 from jobmaster.store.upkeep import purge_jobs
-
-STEP_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
 class Action:
-    label: str
-    done: str
+    name: str
+    label: Any
     permission: str
-    applies_to: Q
-    # Completes "Only ...".
-    rule: str
-    apply: Callable[[QuerySet[Job]], int]
-    # If it has one, it always asks first.
-    warning: str = ""
+    # None for a purge.
+    operation: operations.Operation | None
+    rule: Any
+    question: Any
+    effect: Any
+    yes: Any
+    # For a job's history.
+    done: Any
+    # Then it asks even about one job.
+    is_dangerous: bool = False
+    # True of a job that has not had another attempt since that moment.
+    as_it_was: Callable[[datetime], Q] = lambda moment: Q()
+
+    @property
+    def applies_to(self) -> Q:
+        return self.operation.applies_to if self.operation else Q(finished_at__isnull=False)
+
+    def worth_counting(self, now: datetime) -> Q:
+        return self.applies_to & Q(run_after__gt=now) if self.name == "run_now" else self.applies_to
+
+    def apply(self, cluster: ClusterConfig, selected: QuerySet[Job], ids: list[UUID], at: datetime) -> dict[UUID, str]:
+        """To those of `ids` that are still `selected`, and as they were `at` the count. Returns each one's outcome."""
+        rows = among(table(Job, cluster.database), ids)
+        outcomes = dict.fromkeys(ids, "gone") | dict(rows.filter(cluster=cluster.name).values_list("pk", "status"))
+        fitting = rows.filter(unindexed(self.applies_to & Q(cluster=cluster.name)))
+        outcomes |= dict.fromkeys(fitting.values_list("pk", flat=True), "changed")
+        if self.name == "run_now":
+            due = Q(run_after__lte=clock.now(cluster.database))
+            outcomes |= dict.fromkeys(fitting.filter(due).values_list("pk", flat=True), "due_already")
+        selected = among(selected, [pk for pk in ids if outcomes[pk] == "changed"]).filter(self.as_it_was(at))
+        statuses = dict(selected.values_list("pk", "status"))
+        if self.operation:
+            return outcomes | effects.of(self.name, cluster, self.operation.apply_to_batch(cluster, selected, statuses))
+        gone = purge_jobs.purge_ids(cluster, list(statuses), at)
+        removed = "archived" if cluster.archive_to else "deleted"
+        return outcomes | dict.fromkeys(statuses, "kept") | dict.fromkeys(gone, removed)
 
 
-def _operation(label: str, done: str, operation: operations.Operation, warning: str = "") -> Action:
-    return Action(label, done, "operate_job", operation.applies_to, operation.rule, operation.apply_to_all, warning)
+def _finished_by(moment: datetime) -> Q:
+    return Q(unindexed(Q(finished_at__lte=moment)))
 
 
-ACTIONS = {
-    "retry": _operation("Retry", "Retried", operations.RETRY),
-    "run_now": _operation("Run now", "Brought forward", operations.RUN_NOW),
-    "cancel": _operation("Cancel", "Cancelled", operations.CANCEL),
-    "release": _operation(
-        "Release",
-        "Released",
-        operations.RELEASE,
-        "Release a job only if you know that its worker is dead. Otherwise it may run twice at once.",
-    ),
-    "purge": Action(
-        "Purge",
-        "Purged",
-        "purge_job",
-        Q(finished_at__isnull=False),
-        "a finished job that nothing depends on or refers to can be purged",
-        lambda jobs: sum(purge_jobs.purge_jobs(jobs)),
-        "They are removed with their failures and logs, or moved if the cluster has an archive.",
-    ),
-}
+RETRY = Action(
+    "retry",
+    _("Retry"),
+    "operate_job",
+    operations.RETRY,
+    _("Only a failed, cancelled or skipped job can be retried, and not a record of missed instants."),
+    ngettext_lazy("Retry %(count)s job in %(cluster)s?", "Retry %(count)s jobs in %(cluster)s?", "number"),
+    _("Each is queued to run again now, with its retries renewed."),
+    _("Yes, retry"),
+    _("Retried."),
+    as_it_was=_finished_by,
+)
+RUN_NOW = Action(
+    "run_now",
+    _("Run now"),
+    "operate_job",
+    operations.RUN_NOW,
+    _("Only a held or queued job that is not due yet can be run now."),
+    ngettext_lazy("Run %(count)s job in %(cluster)s now?", "Run %(count)s jobs in %(cluster)s now?", "number"),
+    _("Each becomes due now. Its limits still hold, and so does a pause of its lane."),
+    _("Yes, run now"),
+    _("Brought forward."),
+)
+CANCEL = Action(
+    "cancel",
+    _("Cancel"),
+    "operate_job",
+    operations.CANCEL,
+    _("Only an unfinished job can be cancelled."),
+    ngettext_lazy("Cancel %(count)s job in %(cluster)s?", "Cancel %(count)s jobs in %(cluster)s?", "number"),
+    _("One that waits ends at once, and one that runs is asked to stop. Jobs that need them are cancelled too."),
+    _("Yes, cancel"),
+    _("Cancelled."),
+)
+RELEASE = Action(
+    "release",
+    _("Release"),
+    "operate_job",
+    operations.RELEASE,
+    _("Only a claimed or running job can be released."),
+    ngettext_lazy("Release %(count)s job in %(cluster)s?", "Release %(count)s jobs in %(cluster)s?", "number"),
+    _("Release a job only if you know that its worker is dead. Otherwise it may run twice at once."),
+    _("Yes, release"),
+    _("Released."),
+    is_dangerous=True,
+    as_it_was=lambda moment: Q(started_at__isnull=True) | Q(started_at__lte=moment),
+)
+PURGE = Action(
+    "purge",
+    _("Purge"),
+    "purge_job",
+    None,
+    _("Only a finished job can be purged."),
+    ngettext_lazy("Purge %(count)s job in %(cluster)s?", "Purge %(count)s jobs in %(cluster)s?", "number"),
+    "",
+    _("Yes, purge"),
+    _("Purged."),
+    is_dangerous=True,
+    as_it_was=_finished_by,
+)
+ACTIONS = {action.name: action for action in (RETRY, RUN_NOW, CANCEL, RELEASE, PURGE)}
 
 
-def step(action: Action, selected: QuerySet[Job], after: UUID | None) -> tuple[int, UUID | None]:
-    """Returns how many it changed, and the id after which to go on, if it has not come to the end."""
-    deadline, changed, db = time.monotonic() + STEP_SECONDS, 0, selected.db
-    while True:
-        batch = ids_after(selected.filter(action.applies_to), after, BATCH)
-        changed += action.apply(table(Job, db).filter(pk__in=batch)) if batch else 0
-        if len(batch) < BATCH:
-            return changed, None
-        after = batch[-1]
-        if time.monotonic() > deadline:
-            return changed, after
-
-
-def count(action: Action, selected: QuerySet[Job], cap: int) -> int:
-    with time_limit(selected.db):
-        return selected.filter(action.applies_to).order_by().values("status")[:cap].count()
+def effect_of_purge(cluster: ClusterConfig) -> str:
+    if cluster.archive_to:
+        moved = _("They will be moved to the archive %(archive)s, with their failures and logs.")
+        return moved % {"archive": cluster.archive_to}
+    return str(_("They will be deleted with their failures and logs. This cannot be undone."))

@@ -1,17 +1,28 @@
 """The filters of the job list, and the form that enqueues a job."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
-from jobmaster.exceptions import InvalidPayload
+from jobmaster.exceptions import (
+    ClusterArchived,
+    InvalidOption,
+    InvalidPayload,
+    JobMasterError,
+    PriorityDisabled,
+    UnknownCluster,
+)
 from jobmaster.models.fields import DurationFormField
 from jobmaster.queries import jobs
-from jobmaster.store.cluster import clusters
+from jobmaster.store.cluster import catalog, clusters
 from jobmaster.values import bounds, payload
+from jobmaster.values.options import clean_call_options
 from jobmaster.values.priority import Priority
 from jobmaster.values.spec import JobSpec
 
@@ -28,16 +39,23 @@ class PayloadField(forms.JSONField):
 
     def to_python(self, value: Any) -> Any:
         try:
-            value = super().to_python(value)
+            value = self._read(value)
             payload.to_json(value)
         except RecursionError:
-            raise ValidationError(f"It is nested more than {bounds.NESTING} deep.") from None
+            raise ValidationError(_("It is nested more than %(depth)d deep.") % {"depth": bounds.NESTING}) from None
         except (InvalidPayload, ValueError) as error:
             raise ValidationError(str(error)) from None
         if value is not None and not isinstance(value, self._kind):
             example = '[42, "text"]' if self._kind is list else '{"order_id": 42}'
             raise ValidationError(_("Enter JSON such as %(example)s."), params={"example": example})
         return self._kind() if value is None else value
+
+    def _read(self, text: str | None) -> Any:
+        try:
+            return payload.loads_input(text.removeprefix("\ufeff")) if text and text.strip() else None
+        except json.JSONDecodeError as error:
+            message = _("This is not valid JSON at line %(lineno)d, column %(colno)d: %(msg)s.")
+            raise ValidationError(message, "invalid", vars(error)) from None
 
     def bound_data(self, data: Any, initial: Any) -> Any:
         # Shown again just as it was typed.
@@ -59,26 +77,76 @@ def _parameters(spec: JobSpec) -> str:
     return ", ".join(f"{b}{'' if p.default is p.empty else '=…'}" for b, p in zip(bare, parameters, strict=True))
 
 
+_FIELDS_AT_FAULT: dict[type, str] = {
+    PriorityDisabled: "priority",
+    ClusterArchived: "cluster",
+    UnknownCluster: "cluster",
+}
+
+
 class CallForm(forms.Form):
     """The arguments and options of a new job, here or at an agent."""
 
     args = PayloadField(list, label=_("Positional arguments"), help_text=_('JSON, such as [42, "text"].'))
     kwargs = PayloadField(dict, label=_("Keyword arguments"), help_text=_('JSON, such as {"order_id": 42}.'))
     run_after = DurationFormField(required=False, label=_("Delay"), help_text=_("Such as 90s or 2h. Blank: now."))
-    lane = forms.CharField(required=False, max_length=bounds.SHORT_NAME_LENGTH, help_text=_("Blank: the job's own."))
-    priority = forms.ChoiceField(required=False, choices=[("", _("the job's own")), *Priority.choices])
+    lane = forms.CharField(
+        label=_("Lane"), required=False, max_length=bounds.SHORT_NAME_LENGTH, help_text=_("Blank: the job's own.")
+    )
+    priority = forms.ChoiceField(
+        label=_("Priority"), required=False, choices=[("", _("the job's own")), *Priority.choices]
+    )
+
+    def clean_run_after(self) -> timedelta | None:
+        delay: timedelta | None = self.cleaned_data["run_after"]
+        if delay and delay < timedelta(0):
+            raise ValidationError(_("A delay cannot be negative."))
+        return delay
+
+    def add_refusal(self, error: JobMasterError) -> None:
+        """Put what the store said at the field that it is about."""
+        option, _colon, cause = str(error).partition(": ")
+        if isinstance(error, InvalidOption) and option in self.fields:
+            self.add_error(option, cause)
+        elif isinstance(error, InvalidPayload):
+            is_positional = self.cleaned_data.get("args") and not self.cleaned_data.get("kwargs")
+            self.add_error("args" if is_positional or str(error).startswith("args") else "kwargs", str(error))
+        else:
+            self.add_error(_FIELDS_AT_FAULT.get(type(error)), str(error))
 
 
 class EnqueueForm(CallForm):
     field_order = ["name"]
     name = forms.ChoiceField(label=_("Job"))
-    cluster = forms.ChoiceField(required=False)
+    cluster = forms.ChoiceField(label=_("Cluster"), required=False)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         writable = [(name, name) for name, cluster in clusters.every().items() if not cluster.is_archived]
         self.fields["name"].choices = job_choices()  # type: ignore[attr-defined]
         self.fields["cluster"].choices = [("", _("the job's own")), *writable]  # type: ignore[attr-defined]
+
+    def clean(self) -> None:
+        """The store stops at the first fault, so each part is tried apart."""
+        given = self.cleaned_data
+        with self._noting_refusals():
+            clean_call_options({"lane": given.get("lane") or None})
+        if not (spec := catalog.lookup(given.get("name", ""))):
+            return
+        if "args" in given and "kwargs" in given:
+            with self._noting_refusals():
+                spec.call_form(len(given["args"]), tuple(given["kwargs"]))
+        if given.get("priority") and "cluster" in given:
+            with self._noting_refusals():
+                cluster = clusters.get(given["cluster"] or spec.options.get("cluster"))
+                cluster.require_priority(int(given["priority"]), f"The job {spec.name}")
+
+    @contextmanager
+    def _noting_refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except JobMasterError as error:
+            self.add_refusal(error)
 
     def options(self) -> dict[str, Any]:
         return {key: self.cleaned_data[key] or None for key in ("run_after", "lane", "priority", "cluster")}

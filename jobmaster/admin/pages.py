@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
@@ -13,7 +14,10 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme, urlencode
 from django.utils.text import capfirst
+from django.utils.translation import gettext as _
 
+from jobmaster.admin import once, questions
+from jobmaster.admin.questions import Question
 from jobmaster.exceptions import JobMasterError, UnknownCluster
 from jobmaster.models import Cluster
 from jobmaster.monitoring import health
@@ -70,34 +74,93 @@ def outages(request: HttpRequest, error: Exception) -> list[str]:
         raise error
     if can_see_jobs(request):
         return [problem["message"] for problem in problems]
-    return [f"The database {problem['database']!r} cannot be read." for problem in problems]
+    return [_("The database '%(database)s' cannot be read.") % problem for problem in problems]
 
 
 class Pages(_ModelAdmin):
     """Rows live in their cluster's database, and may be millions, so lists are our own and not Django's."""
 
     def route(self, pattern: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
-        """The store makes its own small transactions, which ATOMIC_REQUESTS would join into one large one."""
-        guarded = outside_transactions(self.admin_site.admin_view(self._telling_of_outages(view)))
-        return path(pattern, guarded, name=f"jobmaster_{self.opts.model_name}_{name}")
-
-    def _telling_of_outages(self, view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
         @wraps(view)
-        def telling(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        def served(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+            if request.method == "POST":
+                # Another process may just have changed what an action does, as by taking an archive away.
+                clusters.forget()
             try:
-                return view(request, *args, **kwargs)
+                return once.apply(request, lambda: view(request, *args, **kwargs), self._origin(request))
             except DATABASE_ERRORS as error:
-                # A change that broke off must not be answered as if all had gone well.
-                if request.method == "POST":
-                    raise
-                causes = outages(request, error)
-            # Only a list can be switched to another cluster.
-            context = {} if kwargs else cluster_context(chosen_cluster(request))
-            return self.page(
-                request, "unreachable", capfirst(str(self.opts.verbose_name_plural)), causes=causes, **context
-            )
+                return self._outage(request, outages(request, error), is_list=not kwargs)
 
-        return telling
+        for_staff = self.admin_site.admin_view(served)
+
+        @wraps(for_staff)
+        def in_a_session(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+            if request.method != "POST" or self.admin_site.has_permission(request):
+                return for_staff(request, *args, **kwargs)
+            messages.warning(request, _("Your session had ended, so nothing was done. Log in, and do it again."))
+            login = reverse("admin:login", current_app=self.admin_site.name)
+            return HttpResponseRedirect(f"{login}?{urlencode({'next': self._origin(request)})}")
+
+        # So that LoginRequiredMiddleware leaves that to us. `admin_view` still lets nobody else in.
+        in_a_session.login_required = False  # type: ignore[attr-defined]
+        # The store makes its own small transactions, which ATOMIC_REQUESTS would join into one large one.
+        return path(pattern, outside_transactions(in_a_session), name=f"jobmaster_{self.opts.model_name}_{name}")
+
+    def action_route(self, pattern: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
+        """For an address that is only posted to. A login or a bookmark may still lead there."""
+
+        @wraps(view)
+        def posted(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+            if request.method == "POST":
+                return view(request, *args, **kwargs)
+            return HttpResponseRedirect(self.list_url(request))
+
+        return self.route(pattern, posted, name)
+
+    def form_routes(self) -> list[URLPattern]:
+        """Django's own pages for one row."""
+        return [
+            self.route("add/", self.add_view, "add"),
+            self.route("<path:object_id>/history/", self.history_view, "history"),
+            self.route("<path:object_id>/delete/", self.delete_view, "delete"),
+            self.route("<path:object_id>/change/", self.change_view, "change"),
+        ]
+
+    def _outage(self, request: HttpRequest, causes: list[str], *, is_list: bool) -> HttpResponse:
+        title = capfirst(str(self.opts.verbose_name_plural))
+        if request.method != "POST":
+            # Only a list can be switched to another cluster.
+            context = cluster_context(chosen_cluster(request)) if is_list else {}
+            return self.page(request, "unreachable", title, causes=causes, **context)
+        # A change that broke off must not be answered as if all had gone well.
+        broke_off = _("The action broke off, and may be done in part. Look before you redo it.")
+        response = self.page(request, "unreachable", title, causes=[*causes, broke_off], back=self._origin(request))
+        response.status_code = HTTPStatus.SERVICE_UNAVAILABLE
+        return response
+
+    def _origin(self, request: HttpRequest) -> str:
+        """The page that the form was on."""
+        origin = request.POST.get("next", "")
+        return origin if url_has_allowed_host_and_scheme(origin, None) else request.get_full_path()
+
+    def list_url(self, request: HttpRequest) -> str:
+        """Of the chosen cluster. For a user who may not see the list, it is the admin's index."""
+        if not self.has_view_permission(request):
+            return reverse("admin:index", current_app=self.admin_site.name)
+        chosen = {"cluster": request.GET["cluster"]} if request.GET.get("cluster") else {}
+        return self.url(f"{self.opts.model_name}_changelist", **chosen)
+
+    def ask(self, request: HttpRequest, title: str, question: Question | None, **context: Any) -> TemplateResponse:
+        """With a `form`, its fields stay open, and a yes to other values than were counted is no yes."""
+        shown = list(context["form"].fields) if context.get("form") else []
+        own = {
+            "question": question,
+            "seal": question and questions.sealed(request, question.terms, question.facts),
+            "is_asked_again": questions.YES in request.POST,
+            "posted": questions.posted_again(request, *shown),
+            "back": self.back(request, self.list_url(request)).url,
+        }
+        return self.page(request, "question", title, **own | context)
 
     def url(self, name: str, *args: object, **query: str) -> str:
         address = reverse(f"admin:jobmaster_{name}", args=args, current_app=self.admin_site.name)

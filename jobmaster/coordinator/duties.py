@@ -7,7 +7,7 @@ from jobmaster.coordinator.duty import Duty, Turn, again_if
 from jobmaster.coordinator.passes import Steps, in_passes
 from jobmaster.coordinator.retention import Retention
 from jobmaster.store.agents import applied_changes, registrations
-from jobmaster.store.cluster import folding, workers
+from jobmaster.store.cluster import clusters, folding, sent_forms, workers
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.notifications import Topic
 from jobmaster.store.jobs import dependencies, expiry, idempotency, promote, recover
@@ -70,6 +70,10 @@ def _forget_agent_records(turn: Turn) -> float | None:
     return again_if(more)
 
 
+def _forget_forms(turn: Turn) -> float | None:
+    return again_if(turn.cluster.database == clusters.home_database() and sent_forms.forget_old())
+
+
 def _finish_moves(cluster: ClusterConfig) -> Iterator[int]:
     if protocol.finish_interrupted(cluster):
         yield 1
@@ -102,6 +106,7 @@ HOUSEKEEPING = [
     Duty("tidying", _tidy, polls=30),
     Duty("published names", lambda turn: published_names.forget_removed(turn.cluster), polls=60),
     AGENT_RECORDS := Duty("old agent records", _forget_agent_records, polls=30),
+    Duty("old forms", _forget_forms, polls=60),
     # In every cluster: a move outlives the setting that began it.
     Duty("moves", in_passes(lambda: _finish_moves), polls=5, in_archives=True),
     # A duty for each kind of row, so that a million future jobs delay none that is due.

@@ -1,5 +1,6 @@
 from jobmaster.models.agents import Agent, AgentRequest, AppliedChange
 from jobmaster.models.clusters import Cluster, Lane, Move, Problem, PublishedJob, Purge, Worker
+from jobmaster.models.forms import CountedBatch, SentForm
 from jobmaster.models.history import Failure, Log, Tally
 from jobmaster.models.jobs import Dependency, Job, Reprieve
 from jobmaster.models.labels import IdempotencyKey, Tag
@@ -12,6 +13,7 @@ __all__ = [
     "AgentRequest",
     "AppliedChange",
     "Cluster",
+    "CountedBatch",
     "Declaration",
     "Dependency",
     "Failure",
@@ -26,6 +28,7 @@ __all__ = [
     "RateUse",
     "Reprieve",
     "Schedule",
+    "SentForm",
     "Signal",
     "Step",
     "Tag",

@@ -250,6 +250,10 @@ class Purge(models.Model):
     requested_by = models.CharField(max_length=255, blank=True)
     created_at = DateTimeField()
     finished_at = DateTimeField(null=True, blank=True)
+    # What the operator agreed to: this archive or, if blank, deletion. Null if that was not recorded.
+    archive_to = cluster_field(null=True, blank=True)
+    # It ended early, because the cluster's archive was no longer that one.
+    was_stopped = models.BooleanField(default=False, db_default=False)
 
     class Meta:
         default_permissions = ()

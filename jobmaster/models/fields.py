@@ -11,7 +11,7 @@ from django.db import models
 from jobmaster.models.django_internals import is_subquery
 from jobmaster.models.exact_fields import PayloadField
 from jobmaster.values import bounds
-from jobmaster.values.durations import format_duration, parse_duration
+from jobmaster.values.durations import format_age, format_duration, parse_age, parse_duration
 from jobmaster.values.options import NEVER, format_timeout
 from jobmaster.values.payload import PayloadDecoder, PayloadEncoder
 from jobmaster.values.priority import Priority
@@ -55,6 +55,17 @@ class DurationFormField(forms.DurationField):
         return _duration(value)
 
 
+class AgeFormField(DurationFormField):
+    def prepare_value(self, value: Any) -> Any:
+        return format_age(value) if isinstance(value, timedelta) else value
+
+    def to_python(self, value: Any) -> timedelta | None:
+        try:
+            return None if value is None or not str(value).strip() else parse_age(value)
+        except ValueError as error:
+            raise ValidationError(str(error), code="invalid") from None
+
+
 class TimeoutFormField(DurationFormField):
     def prepare_value(self, value: Any) -> Any:
         return format_timeout(value) if isinstance(value, timedelta) else value
@@ -87,7 +98,7 @@ class DurationField(_DurationField):
         return timedelta(microseconds=int(value * 1_000_000)) if isinstance(value, Decimal) else value
 
     def formfield(self, *args: Any, **kwargs: Any) -> Any:
-        form_class = TimeoutFormField if self.name == "timeout" else DurationFormField
+        form_class = {"timeout": TimeoutFormField, "retention_ttl": AgeFormField}.get(self.name, DurationFormField)
         return super().formfield(*args, **{"form_class": form_class, **kwargs})
 
 

@@ -65,6 +65,9 @@ def diagnose(cluster: ClusterConfig) -> tuple[list[Finding], list[Quarantined]]:
         if cluster_rules.has_unfinished_work(cluster):
             message = "This archived cluster has unfinished jobs or active schedules, and nothing will run them."
             problems.append(problem("workers", "work_in_archive", message))
+        if cluster.name == get_settings().default_cluster:
+            message = "The default cluster is archived, so nothing can be enqueued. Change DEFAULT_CLUSTER or its mode."
+            problems.append(problem("workers", "default_is_archived", message))
         return problems, []
     workers = list(live_workers(cluster, now))
     quarantined = _quarantined(cluster)

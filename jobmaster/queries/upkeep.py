@@ -30,6 +30,10 @@ class PurgeProgress(TypedDict):
     requested_by: str
     created_at: Moment
     finished_at: Moment | None
+    archive_to: str | None
+    was_stopped: bool
+    # Those that it ended without.
+    left: int
 
 
 def migration(cluster: ClusterConfig) -> Migration | None:
@@ -57,6 +61,9 @@ def purges(cluster: ClusterConfig) -> list[PurgeProgress]:
             "requested_by": purge.requested_by,
             "created_at": iso(purge.created_at),
             "finished_at": iso(purge.finished_at),
+            "archive_to": purge.archive_to,
+            "was_stopped": purge.was_stopped,
+            "left": max(0, purge.total - purge.done) if purge.finished_at else 0,
         }
         for purge in table(Purge, cluster.database).filter(cluster=cluster.name).order_by("-pk")[:_MOST_PURGES]
     ]

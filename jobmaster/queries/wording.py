@@ -1,6 +1,7 @@
 """Figures as people read them, alike in the admin and on a terminal."""
 
 from datetime import datetime
+from typing import Any
 
 from django.utils import timezone
 
@@ -34,3 +35,8 @@ def count(counted: Count | float) -> str:
     if isinstance(counted, dict):
         return f"{counted['count']:,}{'+' * counted['capped']}"
     return f"{counted:,.0f}"
+
+
+def counted(sentence: Any, number: int, **more: object) -> str:
+    """Fill in an `ngettext_lazy(..., "number")` that has a `%(count)s`."""
+    return str(sentence % {"number": number, "count": count(number), **more})

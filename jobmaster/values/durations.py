@@ -21,6 +21,7 @@ _UNITS = {spelling: unit for unit, spellings in _SPELLINGS.items() for spelling 
 _NUMBER = r"(?:[0-9]{1,12}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})"
 _PART = re.compile(rf"({_NUMBER})\s*({'|'.join(sorted(_UNITS, key=len, reverse=True))})")
 _TEXT = re.compile(rf"(-?)(?:({_NUMBER})|({_PART.pattern}(?:(?:,\s)?\s*(?:and\s+)?{_PART.pattern}){{0,5}}))")
+_LONE_NUMBER = re.compile(rf"({_NUMBER})\s*(m?)")
 _CAPITAL_M = re.compile(r"[0-9.]\s*M(?![A-Za-z])")
 _CALENDAR = re.compile(r"[0-9]\s*(?:mos?|months?|y|yrs?|years?)\b", re.IGNORECASE)
 
@@ -34,8 +35,26 @@ def parse_duration(value: object, *, signed: bool = False) -> timedelta:
     if abs(seconds) > LONGEST.total_seconds() or math.isnan(seconds):
         raise InvalidDuration("a duration can be at most 100 years")
     if seconds < 0 and not signed:
-        raise InvalidDuration(f"{value!r} is negative")
+        raise InvalidDuration(f"{format_duration(value) if isinstance(value, timedelta) else value!r} is negative")
     return value if isinstance(value, timedelta) else timedelta(seconds=seconds)
+
+
+def parse_age(value: object) -> timedelta:
+    """How old a job must be to be removed. Misread, it would remove all, so text must leave no doubt of its unit."""
+    age = parse_duration(value)
+    if age and isinstance(value, str) and (match := _LONE_NUMBER.fullmatch(value.removeprefix("\ufeff").strip())):
+        number, is_m = match.group(1), match.group(2)
+        if is_m:
+            raise InvalidDuration(
+                f'"{number}m" may be minutes or months. Write "{number}min", or give days, such as "30d"'
+            )
+        raise InvalidDuration(f'"{number}" has no unit. Write "{number}d" for days, or "{number}s" for seconds')
+    return age
+
+
+def format_age(age: timedelta) -> str:
+    """Text that `parse_age` reads back."""
+    return f"{text}in" if _LONE_NUMBER.fullmatch(text := format_duration(age)) else text
 
 
 def _seconds(value: object) -> float:

@@ -49,17 +49,27 @@ class Fields(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.values, self._select, self._textarea = {}, None, None
+        # What the button that says yes would add.
+        self.yes = {}
         self.feed(html)
 
     def handle_starttag(self, tag, attributes):
         given = dict(attributes)
         if tag == "input" and given.get("type") not in ("submit", "checkbox") and "name" in given:
-            self.values[given["name"]] = given.get("value") or ""
+            name, value = given["name"], given.get("value") or ""
+            self.values[name] = [*self._all(name), value] if name in ("job", "schedule") else value
+        elif tag == "input" and "checked" in given:
+            self.values[given["name"]] = [*self._all(given["name"]), given.get("value", "on")]
+        elif tag == "button" and given.get("name") == "confirmed":
+            self.yes = {"confirmed": given["value"]}
         elif tag == "select":
             self._select = given["name"]
         elif tag == "option" and "selected" in given:
             self.values[self._select] = given["value"]
         self._textarea = given["name"] if tag == "textarea" else None
+
+    def _all(self, name):
+        return self.values.get(name, [])
 
     def handle_data(self, text):
         if self._textarea:
@@ -68,6 +78,18 @@ class Fields(HTMLParser):
 
 def form_data(response):
     return Fields(response.text).values
+
+
+def answer(page):
+    """The address and the data with which a browser would say yes to the page's question."""
+    fields = Fields(page.text)
+    assert fields.yes, "the page asks nothing"
+    return page.wsgi_request.get_full_path(), fields.values | fields.yes
+
+
+def say_yes(page, **changes):
+    url, data = answer(page)
+    return page.client.post(url, data | changes, follow=True)
 
 
 def said(response):

@@ -2,11 +2,11 @@ from datetime import timedelta
 
 import pytest
 
-from jobmaster.admin import clusters as pages
+from jobmaster.admin import cluster_purges
 from jobmaster.coordinator.loop import run_once
 from jobmaster.models import Cluster, Job
 from jobmaster.store.cluster import clusters
-from tests.admin.pages import ADMIN, form_data, said
+from tests.admin.pages import ADMIN, form_data, said, say_yes
 from tests.lab import jobs
 from tests.monitoring.states import ago, finished
 
@@ -72,8 +72,8 @@ def test_purge_expired_is_an_action_that_counts_and_asks(admin_client, configure
     finished(2, at=ago(days=2))
     kept = finished(at=ago(hours=2))
     page = admin_client.post(f"{ADMIN}cluster/", action, follow=True)
-    assert "<strong>2 jobs" in page.text and Job.objects.count() == 3
-    admin_client.post(f"{DEFAULT}purge-expired/", form_data(page))
+    assert "Purge 2 jobs" in page.text and Job.objects.count() == 3
+    say_yes(page)
     assert list(Job.objects.all()) == kept
 
 
@@ -82,14 +82,14 @@ def test_a_purge_takes_only_what_was_counted(admin_client):
     finished(2, "succeeded", ago(hours=1))
     page = admin_client.get(url)
     kept = finished(1, "failed", ago(hours=1)) + finished(1, "succeeded")
-    admin_client.post(url, form_data(page))
+    say_yes(page)
     assert list(Job.objects.order_by("pk")) == kept
 
 
 def test_a_large_purge_is_handed_to_the_coordinator_and_shows_its_progress(admin_client, monkeypatch):
-    monkeypatch.setattr(pages, "PURGED_IN_A_REQUEST", 5)
+    monkeypatch.setattr(cluster_purges, "PURGED_IN_A_REQUEST", 5)
     finished(6, at=ago(days=2))
-    page = admin_client.post(f"{DEFAULT}purge-older/?age=1d&statuses=failed", follow=True)
-    assert "0 of 6 purged" in page.text and Job.objects.count() == 6
+    page = say_yes(admin_client.get(f"{DEFAULT}purge-older/?age=1d&statuses=failed"))
+    assert "0 of 6 deleted" in page.text and Job.objects.count() == 6
     assert run_once(clusters.get()) == []
-    assert "6 of 6 purged" in admin_client.get(f"{DEFAULT}change/").text and not Job.objects.exists()
+    assert "6 of 6 deleted" in admin_client.get(f"{DEFAULT}change/").text and not Job.objects.exists()

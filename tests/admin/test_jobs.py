@@ -4,9 +4,11 @@ import pytest
 from django.db import connection
 
 from jobmaster import Priority
-from jobmaster.admin import job_actions
+from jobmaster.admin import job_walks
 from jobmaster.models import Job
-from tests.admin.pages import ADMIN, form_data, said
+from jobmaster.queries import selection
+from jobmaster.store.cluster import counted_jobs
+from tests.admin.pages import ADMIN, form_data, said, say_yes
 from tests.lab import jobs
 from tests.monitoring.states import finished
 
@@ -16,8 +18,9 @@ ACT = f"{ADMIN}job/act/"
 
 @pytest.fixture
 def small_steps(monkeypatch):
-    monkeypatch.setattr(job_actions, "BATCH", 10)
-    monkeypatch.setattr(job_actions, "STEP_SECONDS", 0)
+    monkeypatch.setattr(selection, "BATCH", 10)
+    monkeypatch.setattr(counted_jobs, "BATCH", 10)
+    monkeypatch.setattr(job_walks, "STEP_SECONDS", 0)
 
 
 def test_select_all_asks_then_goes_step_by_step_and_leaves_later_jobs_alone(admin_client, small_steps):
@@ -25,11 +28,15 @@ def test_select_all_asks_then_goes_step_by_step_and_leaves_later_jobs_alone(admi
     finished(3, definition=jobs.echo)
     url = f"{ACT}?status=failed&name={jobs.nothing.name}"
     page = admin_client.post(url, {"action": "retry", "everything": "on"})
+    assert "Counting: 10 so far" in page.text
+    while "Counting:" in page.text:
+        page = admin_client.post(url, form_data(page))
     assert "Retry 25 jobs" in page.text and not Job.objects.filter(status="queued").exists()
     finished(2)
-    for done in (10, 20):
-        page = admin_client.post(url, form_data(page))
-        assert f"Retried {done}</strong> of 25" in page.text
+    page = say_yes(page)
+    assert "10 of 25 so far" in page.text
+    page = admin_client.post(url, form_data(page))
+    assert "20 of 25 so far" in page.text
     assert said(admin_client.post(url, form_data(page), follow=True)) == "Retried 25 jobs."
     assert (Job.objects.filter(status="queued").count(), Job.objects.filter(status="failed").count()) == (25, 5)
 
@@ -37,8 +44,8 @@ def test_select_all_asks_then_goes_step_by_step_and_leaves_later_jobs_alone(admi
 @pytest.mark.django_db(transaction=True)
 def test_under_atomic_requests_each_batch_is_still_committed_on_its_own(admin_client, monkeypatch):
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
-    monkeypatch.setattr(job_actions, "BATCH", 10)
-    monkeypatch.setattr(job_actions, "STEP_SECONDS", 600)
+    monkeypatch.setattr(counted_jobs, "BATCH", 10)
+    monkeypatch.setattr(job_walks, "STEP_SECONDS", 600)
     finished(25)
     updates = []
 
@@ -49,7 +56,7 @@ def test_under_atomic_requests_each_batch_is_still_committed_on_its_own(admin_cl
         return execute(sql, *rest)
 
     with pytest.raises(SystemError), connection.execute_wrapper(break_down_in_the_second_batch):
-        admin_client.post(ACT, {"action": "retry", "everything": "on", "confirmed": "on"})
+        say_yes(admin_client.post(ACT, {"action": "retry", "everything": "on"}))
     assert Job.objects.filter(status="queued").count() == 10
 
 
@@ -57,8 +64,8 @@ def test_purge_selected_counts_asks_and_spares_the_unfinished(admin_client):
     ticked = [*finished(2), jobs.nothing.enqueue()]
     page = admin_client.post(ACT, {"action": "purge", "job": [job.pk for job in ticked]})
     assert "Purge 2 jobs" in page.text and Job.objects.count() == 3
-    page = admin_client.post(ACT, form_data(page) | {"job": [job.pk for job in ticked]}, follow=True)
-    assert said(page).startswith("Purged 2 jobs. Passed over 1 job.")
+    assert "1 of those ticked is passed over. Only a finished job" in page.text
+    assert said(say_yes(page)) == "Deleted 2 jobs."
     assert Job.objects.get() == ticked[2]
 
 
@@ -77,7 +84,7 @@ def test_an_archive_offers_and_allows_nothing(admin_client, configure):
 def test_an_action_returns_only_to_this_site(admin_client):
     (job,) = finished()
     response = admin_client.post(ACT, {"action": "retry", "job": job.pk, "next": "//elsewhere.invalid/"})
-    assert response.url == f"{ADMIN}job/?cluster=default"
+    assert response.url == f"{ADMIN}job/"
 
 
 def test_searching_for_an_id_opens_the_job(admin_client):

@@ -168,7 +168,7 @@ QUERIES = {
     "backfill": 4,
     "clusters": 5,
     "cluster": 5,
-    "purge": 5,
+    "purge": 9,
     "health": 12,
     "metrics": 29,
 }

@@ -6,7 +6,7 @@ from django.test import Client
 
 from jobmaster.models import Cluster, Job, Lane, Schedule, Worker
 from tests.admin.conftest import VIEWER
-from tests.admin.pages import ADMIN, populate
+from tests.admin.pages import ADMIN, answer, populate
 from tests.lab import jobs
 from tests.monitoring.states import ago, finished, forced, live_worker
 
@@ -48,7 +48,7 @@ def changes():
             {"start": "2020-01-01", "end": "2020-01-01"},
         ),
         "purge expired": ("purge_job", "cluster/default/purge-expired/", {}),
-        "purge older": ("purge_job", "cluster/default/purge-older/?age=1h&statuses=failed", {}),
+        "purge older": ("purge_job", "cluster/default/purge-older/", {"age": "1h", "statuses": "failed"}),
     }
 
 
@@ -65,7 +65,10 @@ def test_each_change_needs_its_permission_and_is_in_the_history(staff):
         permitted.get(ADMIN + path, data)
         assert state() == before, name
         with transaction.atomic():
-            assert permitted.post(ADMIN + path, data).status_code == 302, name
+            if (response := permitted.post(ADMIN + path, data)).status_code == 200:
+                assert state() == before, name
+                response = permitted.post(*answer(response))
+            assert response.status_code == 302, name
             assert state() != before and LogEntry.objects.count() == 1, name
             transaction.set_rollback(True)
 

@@ -25,6 +25,7 @@ _TAKE = 50
 # Their messages are our own words about names and times, as a worker's troubles are. Others may quote an error.
 _PLAIN_PROBLEMS = {
     *("no_coordinator", "no_worker", "held_overdue", "slot_held", "orphans", "work_in_archive", "old_transaction"),
+    "default_is_archived",
     *("cron_disabled", "schedule_overdue", "paused", "unserved_lane", "unknown_job", "cron_disabled_in_workers"),
     *("unfit_arguments", "cannot_decrypt", "behind"),
 }

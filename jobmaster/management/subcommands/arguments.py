@@ -11,7 +11,7 @@ from jobmaster.management.subcommands.terminal import Terminal
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.values import payload
-from jobmaster.values.durations import parse_duration
+from jobmaster.values.durations import parse_age, parse_duration
 from jobmaster.values.priority import Priority
 
 Commands: TypeAlias = "_SubParsersAction[Any]"
@@ -81,7 +81,7 @@ def word(text: str) -> str:
     return text.strip().lower()
 
 
-duration = _reader(parse_duration)
+age = _reader(parse_age)
 moment = _reader(_moment)
 moment_or_duration = _reader(_moment_or_duration)
 json_value = _reader(_json)

@@ -17,7 +17,7 @@ def add_to(commands: Commands) -> None:
     parser = command(
         commands, "purge", _purge, "Remove finished jobs: by default, those past RETENTION_TTL.", json=True
     )
-    parser.add_argument("--older-than", type=arguments.duration, metavar="DURATION", help="Such as 30d.")
+    parser.add_argument("--older-than", type=arguments.age, metavar="DURATION", help="Such as 30d.")
     parser.add_argument(
         "--status",
         action="append",
@@ -57,6 +57,7 @@ def _purge(terminal: Terminal, options: Namespace) -> None:
     elif options.dry_run:
         terminal.say(f"Would {verb} {which}.")
     else:
-        terminal.say(f"Purged {purged:,} of {which}.")
+        fate = f"moved to {cluster.archive_to}" if cluster.archive_to else "deleted"
+        terminal.say(f"Purged {purged:,} of {which}.{f' They were {fate}.' if purged else ''}")
         if purged < count:
             terminal.say("The rest are in use, or something depends on them or refers to them.")

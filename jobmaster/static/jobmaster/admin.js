@@ -91,6 +91,13 @@
         }
     });
 
+    // Django refuses a form of over a thousand fields.
+    document.addEventListener("formdata", ({formData}) => {
+        for (const name of ["job", "schedule"].filter((name) => formData.getAll(name).length > 1)) {
+            formData.set(name, formData.getAll(name).join(" "));
+        }
+    });
+
     keepFresh();
     document.querySelectorAll("a[data-search-on]").forEach(searchOn);
     document.querySelectorAll("#jm-preview").forEach(previewTiming);

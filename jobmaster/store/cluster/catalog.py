@@ -12,6 +12,7 @@ from jobmaster.models import PublishedJob
 from jobmaster.store.cluster.clusters import ClusterConfig, home_database
 from jobmaster.store.db.transactions import BATCH, table
 from jobmaster.values import bounds
+from jobmaster.values.options import Options
 from jobmaster.values.priority import Priority
 from jobmaster.values.spec import ANY_ARGUMENTS, JobSpec
 from jobmaster.values.text import clean_name
@@ -70,12 +71,23 @@ def publish() -> None:
     )
 
 
-def require_enabled_priorities(configs: Mapping[str, ClusterConfig]) -> None:
+def _declared() -> list[tuple[str, Options]]:
+    """Each definition and code schedule of this process, in words and with its options."""
     wanted = [(f"The job {job.name}", job.spec.options) for job in registry.definitions.values()]
     for name, fields in registry.schedules.items():
         own = {key: fields[key] for key in ("cluster", "priority") if fields[key]}
         wanted.append((f"The schedule {name}", registry.definitions[fields["job_name"]].spec.options | own))
-    for wanted_by, options in wanted:
+    return wanted
+
+
+def first_to_name(cluster_name: str) -> str | None:
+    """A definition or a code schedule with this `cluster=`, in words."""
+    registry.discover()
+    return next((wanted_by for wanted_by, options in _declared() if options.get("cluster") == cluster_name), None)
+
+
+def require_enabled_priorities(configs: Mapping[str, ClusterConfig]) -> None:
+    for wanted_by, options in _declared():
         if cluster := configs.get(options.get("cluster", get_settings().default_cluster)):
             cluster.require_priority(options.get("priority", Priority.MEDIUM), wanted_by)
 

@@ -34,7 +34,7 @@ class Operation:
         current = lookup.get_job(job.pk)
         cluster = clusters.get(current.cluster)
         cluster.require_writable()
-        changed = self._apply(cluster, table(Job, cluster.database), {current.pk: current.status})
+        changed = self.apply_to_batch(cluster, table(Job, cluster.database), {current.pk: current.status})
         try:
             job.refresh_from_db(using=cluster.database)
         except Job.DoesNotExist:
@@ -57,13 +57,17 @@ class Operation:
                 if (cluster := clusters.get(name)).is_archived:
                     archived = cluster
                 else:
-                    changed += self._apply(cluster, selected, {pk: status for pk, its, status in page if its == name})
+                    statuses = {pk: status for pk, its, status in page if its == name}
+                    changed += len(self.apply_to_batch(cluster, selected, statuses))
         if archived and not changed:
             archived.require_writable()
         return changed
 
-    def _apply(self, cluster: ClusterConfig, selected: QuerySet[Job], statuses: dict[UUID, str]) -> int:
-        """`statuses` are the jobs' when they were selected. One that has gone on since may have left the selection."""
+    def apply_to_batch(self, cluster: ClusterConfig, selected: QuerySet[Job], statuses: dict[UUID, str]) -> list[UUID]:
+        """Returns those that it changed.
+
+        `statuses` are the jobs' when they were selected. One that has gone on since may have left the selection.
+        """
         db = cluster.database
         with atomic(db):
             # It may have been archived while we waited for its lock.
@@ -76,7 +80,7 @@ class Operation:
             jobs = [job for job in jobs if job.pk not in left]
             if jobs:
                 self.change(cluster, jobs, clock.now(db))
-        return len(jobs)
+        return [job.pk for job in jobs]
 
 
 def _update(cluster: ClusterConfig, jobs: list[Job], **columns: Any) -> None:

@@ -1,8 +1,11 @@
 """A cluster's row obeys the rules of the settings, and no change to it may strand work."""
 
 import dataclasses
+from collections.abc import Iterator
+from copy import copy
+from datetime import timedelta
 
-from django.core.exceptions import ValidationError
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 
 from jobmaster.api.registry import discover
 from jobmaster.conf import get_settings, readers
@@ -13,30 +16,57 @@ from jobmaster.models import Cluster, Job, Move, Schedule
 from jobmaster.store.cluster import catalog, clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.transactions import table
+from jobmaster.values.durations import parse_age
 
 
 def validate(row: Cluster) -> None:
-    """Bring the row's fields to their clean form, or raise `ValidationError`."""
-    _clean_fields(row)
+    """Bring the row's fields to their clean form, or raise a `ValidationError` that names all that is wrong."""
+    errors = _clean_fields(row)
+    # The rules are checked without the fields that cannot be read.
+    readable = copy(row)
+    readable.assign({field: getattr(Cluster(), field) for field in errors})
     stored = list(table(Cluster, clusters.home_database()))
-    proposed = [other for other in stored if other.name != row.name] + [row]
-    _check_rules(row.name, stored, proposed)
-    before, after = clusters.resolve(stored).get(row.name), clusters.resolve(proposed)
-    cluster = after[row.name]
-    if cluster.is_archived and not (before and before.is_archived) and has_unfinished_work(cluster):
-        raise ValidationError(
-            {"mode": "It still has unfinished jobs or active schedules. Migrate or finish them first."}
-        )
+    proposed = [other for other in stored if other.name != readable.name] + [readable]
+    for field, cause in (*_rules_broken_by(readable.name, stored, proposed), *_stranded(readable, stored, proposed)):
+        errors.setdefault(field, cause)
+    if errors:
+        raise ValidationError(errors)
+
+
+def _stranded(row: Cluster, stored: list[Cluster], proposed: list[Cluster]) -> Iterator[tuple[str, str]]:
+    before, cluster = clusters.resolve(stored).get(row.name), clusters.resolve(proposed)[row.name]
+    if cluster.is_archived and not (before and before.is_archived):
+        if has_unfinished_work(cluster):
+            yield "mode", "It still has unfinished jobs or active schedules. Migrate or finish them first."
+        elif cause := _why_it_gets_work(row.name):
+            yield "mode", cause
     if set(cluster.disabled_priorities) - set(before.disabled_priorities if before else ()):
         discover()
         try:
             catalog.require_enabled_priorities({row.name: cluster})
         except PriorityDisabled as error:
-            raise ValidationError({"disabled_priorities": str(error)}) from None
+            yield "disabled_priorities", str(error)
 
 
-def _clean_fields(row: Cluster) -> None:
+def _why_it_gets_work(name: str) -> str | None:
+    if name == get_settings().default_cluster:
+        return "It is the default cluster, so nothing could be enqueued. Point DEFAULT_CLUSTER at another one first."
+    if wanted_by := catalog.first_to_name(name):
+        return f"{wanted_by} names this cluster, and could not be enqueued. Point it at another one first."
+    return None
+
+
+def _retention(value: object) -> timedelta | None:
+    """Stricter than the setting, which is written once and read by others before it holds."""
+    kept_for = readers.retention(value)
+    parse_age(value)
+    return kept_for
+
+
+def _clean_fields(row: Cluster) -> dict[str, str]:
+    """Returns the causes, by field."""
     read = {field.name: field.metadata["read"] for field in dataclasses.fields(ClusterSettings)}
+    read["retention_ttl"] = readers.optional(_retention)
     errors = {}
     if row.mode == Cluster.Mode.MIGRATING and (row.migrate_to or not row._state.adding):
         row.mode = Cluster.Mode.ACTIVE
@@ -45,11 +75,13 @@ def _clean_fields(row: Cluster) -> None:
             setattr(row, field, read.get(field, readers.name)(getattr(row, field)))
         except ValueError as error:
             errors[field] = str(error)
-    if errors:
-        raise ValidationError(errors)
-    row.disabled_priorities = [priority.name.lower() for priority in row.disabled_priorities]
+    if row.is_new and "name" not in errors and {".", ".."} & set(row.name.split("/")):
+        errors["name"] = 'must be more than dots, since a browser would take "." and ".." for steps in an address'
+    if "disabled_priorities" not in errors:
+        row.disabled_priorities = [priority.name.lower() for priority in row.disabled_priorities]
     if row.migrate_to and row.mode == Cluster.Mode.ACTIVE:
         row.mode = Cluster.Mode.MIGRATING
+    return errors
 
 
 def _broken_rules(rows: list[Cluster]) -> list[tuple[str, str, str]]:
@@ -57,13 +89,13 @@ def _broken_rules(rows: list[Cluster]) -> list[tuple[str, str, str]]:
     return list(broken_cluster_rules({name: clusters.settings_over(name, row) for name, row in by_name.items()}))
 
 
-def _check_rules(changed: str, stored: list[Cluster], proposed: list[Cluster]) -> None:
+def _rules_broken_by(changed: str, stored: list[Cluster], proposed: list[Cluster]) -> Iterator[tuple[str, str]]:
     already_broken = _broken_rules(stored)
     for name, field, cause in _broken_rules(proposed):
         if name == changed:
-            raise ValidationError({field: cause})
-        if (name, field, cause) not in already_broken:
-            raise ValidationError(f"This would break {field} of the cluster {name!r}: {cause}.")
+            yield field, cause
+        elif (name, field, cause) not in already_broken:
+            yield NON_FIELD_ERRORS, f"This would break {field} of the cluster {name!r}: {cause}."
 
 
 def has_unfinished_work(cluster: ClusterConfig) -> bool:
@@ -87,9 +119,12 @@ def validate_deletion_of_all(rows: list[Cluster]) -> None:
     """A cluster that is declared in the settings outlives its row, and so keeps its jobs."""
     stored = list(table(Cluster, clusters.home_database()))
     for row in rows:
-        _check_rules(row.name, stored, [other for other in stored if other not in rows])
+        for _field, cause in _rules_broken_by(row.name, stored, [other for other in stored if other not in rows]):
+            raise ValidationError(cause)
         if row.name not in get_settings().clusters and _has_rows(clusters.resolve([row])[row.name]):
             raise ValidationError(f"The cluster {row.name!r} still has jobs or schedules.")
+        if row.name not in get_settings().clusters and (needed := _why_it_gets_work(row.name)):
+            raise ValidationError(needed)
 
 
 def _has_rows(cluster: ClusterConfig) -> bool:

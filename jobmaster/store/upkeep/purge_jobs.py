@@ -3,7 +3,8 @@
 Each step is one small transaction that skips locked rows, so purgers wait neither for each other nor for workers.
 """
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -18,7 +19,7 @@ from jobmaster.store.cluster import clusters, events
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, notifications
 from jobmaster.store.db.dialects.by_key import among
-from jobmaster.store.db.paging import Walk, values_by_id
+from jobmaster.store.db.paging import Walk, batches, values_by_id
 from jobmaster.store.db.transactions import BATCH, atomic, table
 from jobmaster.store.moves import deletion, protocol
 
@@ -50,6 +51,8 @@ def expired(cluster: ClusterConfig) -> Selection | None:
 
 def older_than(cluster: ClusterConfig, age: timedelta, statuses: tuple[str, ...] = Job.FINISHED) -> Selection:
     cluster.require_writable()
+    if age < timedelta(0):
+        raise InvalidOption("older_than: must not be negative")
     if unfinished := [str(status) for status in statuses if status not in Job.FINISHED]:
         raise InvalidOption(f"status: only finished jobs can be purged, and {unfinished[0]!r} is not a finished status")
     return Selection(cluster, _ago(cluster, age), tuple(dict.fromkeys(statuses)))
@@ -72,6 +75,13 @@ def _jobs(selection: Selection) -> QuerySet[Job]:
 def count(selection: Selection, at_most: int | None = None) -> int:
     """Jobs that a foreign key or a dependant will keep are counted too."""
     return _jobs(selection).values("status")[:at_most].count()
+
+
+def foresee(selection: Selection, at_most: int) -> tuple[int, int]:
+    """Of so many of its jobs, how many would leave, and how many would be kept."""
+    ids = list(_jobs(selection).values_list("pk", flat=True)[:at_most])
+    staying = sum(len(kept(selection.cluster, page)) for page in batches(ids))
+    return len(ids) - staying, staying
 
 
 def purge(selection: Selection, progress: Progress | None = None) -> Iterator[int]:
@@ -103,6 +113,17 @@ def purge_jobs(jobs: QuerySet[Job]) -> Iterator[int]:
                 yield len(_purge_batch(cluster, _END_OF_TIME, Progress(), [pk for pk, its in page if its == name]))
     if archived and not any_writable:
         archived.require_writable()
+
+
+def kept(cluster: ClusterConfig, ids: Collection[UUID]) -> set[UUID]:
+    """Those of a batch that a purge would leave, because of a dependant or a foreign key."""
+    return deletion.kept_by_dependants(ids) | deletion.kept_by_project(Job, cluster.database, ids)
+
+
+def purge_ids(cluster: ClusterConfig, ids: list[UUID], finished_by: datetime) -> list[UUID]:
+    """Returns those that have gone. They go to this `cluster`'s archive, whatever its row says by now."""
+    before = finished_by + timedelta(microseconds=1)
+    return [pk for page in batches(ids, _batch_size(cluster)) for pk in _purge_batch(cluster, before, Progress(), page)]
 
 
 def _batch_size(cluster: ClusterConfig) -> int:
@@ -159,6 +180,7 @@ def request_purge(selection: Selection, requested_by: str) -> Purge:
         statuses=[str(status) for status in selection.statuses],
         total=count(selection, _MOST_COUNTED),
         requested_by=requested_by[:255],
+        archive_to=cluster.archive_to or "",
         created_at=clock.now(cluster.database),
     )
     notifications.send(cluster.database, cluster.name, notifications.Hint(notifications.Topic.HOUSEKEEPING))
@@ -176,6 +198,9 @@ def carry_out_requests(cluster: ClusterConfig) -> Iterator[int]:
     while request := later.order_by("pk").first():
         later = unfinished.filter(pk__gt=request.pk)
         row, progress = table(Purge, db).filter(pk=request.pk), Progress()
+        if request.archive_to not in (None, cluster.archive_to or ""):
+            _stop_request(cluster, request)
+            continue
         for removed in purge(Selection(cluster, request.finished_before, tuple(request.statuses)), progress):
             if not row.update(done=F("done") + removed):
                 break
@@ -183,3 +208,18 @@ def carry_out_requests(cluster: ClusterConfig) -> Iterator[int]:
         with atomic(db):
             if not progress.missed and row.filter(finished_at__isnull=True).update(finished_at=clock.now(db)):
                 events.record(cluster, f"The purge requested by {request.requested_by or 'an operator'} is done.")
+
+
+def _stop_request(cluster: ClusterConfig, request: Purge) -> None:
+    """Nobody agreed to delete what was to be archived, or to send it elsewhere."""
+    db = cluster.database
+    clusters.forget()
+    # This process may be the one that has yet to hear of a change.
+    if request.archive_to == (clusters.get(cluster.name).archive_to or ""):
+        return
+    with atomic(db):
+        if table(Purge, db).filter(pk=request.pk, finished_at=None).update(finished_at=clock.now(db), was_stopped=True):
+            who = request.requested_by or "an operator"
+            events.record(
+                cluster, f"The purge requested by {who} has stopped: ARCHIVE_TO has changed.", logging.WARNING
+            )
