@@ -12,6 +12,7 @@ from jobmaster.process.connections import DATABASE_ERRORS, ThreadConnections
 from jobmaster.process.troubles import Trouble
 from jobmaster.store.cluster import workers
 from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db import dialects
 from jobmaster.store.db.notifications import QUIET, Hint, Listener, Topic
 
 logger = logging.getLogger("jobmaster")
@@ -34,6 +35,8 @@ class Presence:
         self._on_stop_request = on_stop_request
         self._lease = settings.claim_lease.total_seconds()
         self._interval = settings.heartbeat_interval.total_seconds()
+        # SQLite's write lock holds up every renewal at once, and another's lease may end a heartbeat before ours.
+        self._margin = 0 if dialects.of(cluster.database).can_be_cut_off else (self._lease - self._interval) / 2
         self._in_contact_since = math.inf
         self._renew_at = 0.0
         self._told: list[Trouble] = []
@@ -44,7 +47,7 @@ class Presence:
     def has_had_a_lease_of_contact(self) -> bool:
         """Only then can it tell that another process is gone, and not merely cut off by the same outage."""
         now = time.monotonic()
-        return now - self._in_contact_since >= self._lease and now < self.lease_ends
+        return now - self._in_contact_since >= self._lease and now < self.lease_ends - self._margin
 
     def start(self) -> None:
         self._thread.start()
@@ -117,7 +120,7 @@ class Presence:
         sent_at, self._told = time.monotonic(), self.worker.troubles
         self._renew_at = sent_at + self._interval
         should_stop = workers.renew(self._cluster.database, self.worker)
-        if time.monotonic() > self.lease_ends or self._in_contact_since == math.inf:
+        if time.monotonic() > self.lease_ends - self._margin or self._in_contact_since == math.inf:
             self._in_contact_since = time.monotonic()
         self.lease_ends = sent_at + self._lease
         if should_stop:

@@ -28,6 +28,7 @@ def prepare(cluster_name: str | None) -> None:
     if chosen.database != home:
         _require_tables(chosen.database)
     catalog.check_priorities(clusters.every())
+    catalog.check_migrations(clusters.declared())
     from_code.check_clusters()
     for alias in clusters.databases():
         dialects.of(alias).prepare_for_workers(connections[alias])

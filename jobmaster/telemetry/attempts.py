@@ -14,6 +14,8 @@ def conclusion_of(job: Assignment, outcome: Outcome, exception: BaseException | 
         word = "failed"
     elif outcome.ending == Ending.ERROR or (outcome.ending == Ending.INTERRUPTED and timed_out):
         word = "failed" if job.is_last_attempt else "retried"
+    elif outcome.ending == Ending.CANCELLED:
+        word = Ending.INTERRUPTED
     else:
         word = outcome.ending
     return Conclusion(outcome, word, exception)

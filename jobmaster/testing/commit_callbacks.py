@@ -12,12 +12,12 @@ logger = logging.getLogger("jobmaster")
 leave_captured_callbacks_to_the_test()
 
 
-def run_commit_callbacks() -> None:
+def run_commit_callbacks(*, all_robust: bool = False) -> None:
     while pending := [entry for one in connections.all(initialized_only=True) for entry in take_commit_callbacks(one)]:
         for callback, robust in pending:
             try:
                 callback()
             except Exception:
-                if not robust:
+                if not (robust or all_robust):
                     raise
                 logger.exception("Error calling %r in on_commit().", callback)

@@ -26,6 +26,7 @@ from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import claim
+from jobmaster.store.jobs.atomic_attempt import CancelledInTime
 from jobmaster.store.jobs.claim_keyed import claim_keyed
 from jobmaster.store.jobs.settle import settle
 from jobmaster.store.jobs.start import start
@@ -145,7 +146,7 @@ def _attempt(cluster: ClusterConfig, taken: Claim, attempt_class: type[Attempt])
 
     def after_call() -> None:
         require_intact()
-        run_commit_callbacks()
+        run_commit_callbacks(all_robust=bool(attempt.atomic))
 
     attempt = attempt_class(taken.job, cluster.origin, taken.token, on_progress)
     taken.started_at = time.monotonic()
@@ -162,7 +163,7 @@ def _attempt(cluster: ClusterConfig, taken: Claim, attempt_class: type[Attempt])
     context.run(attempt.conclude, outcome)
     if isinstance(attempt.exception, KeyboardInterrupt):
         raise attempt.exception
-    return attempt.exception
+    return None if isinstance(attempt.exception, CancelledInTime) else attempt.exception
 
 
 @contextmanager

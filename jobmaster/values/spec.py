@@ -27,6 +27,8 @@ class JobSpec:
         self.options = options
         self.signature = signature
         self.secret_args = frozenset(options.get("secret_args", ()))
+        # The alias of the database whose transaction it runs in.
+        self.atomic: str | None = options.get("atomic")
         self.call_form = lru_cache(maxsize=256)(self._call_form)
 
     def _call_form(self, positional: int, keywords: tuple[str, ...]) -> int:
@@ -37,6 +39,18 @@ class JobSpec:
             raise InvalidPayload(f"the arguments do not fit {self.name}: {error}") from None
         digest = hashlib.blake2b(ascii((self.name, positional, sorted(keywords))).encode(), digest_size=8)
         return int.from_bytes(digest.digest(), signed=True)
+
+    @property
+    def bound_database(self) -> str | None:
+        """The only database that may hold its jobs, if there is one."""
+        return self.atomic
+
+    def require_database(self, cluster: str, database: str) -> None:
+        if (alias := self.bound_database) and alias != database:
+            raise InvalidOption(
+                f"{self.name} commits together with its writes to the database {alias!r}, "
+                f"so it cannot run in the cluster {cluster!r}, which is in {database!r}."
+            )
 
     @property
     def positional_names(self) -> list[str]:

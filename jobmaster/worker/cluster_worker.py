@@ -11,6 +11,7 @@ from jobmaster.process.troubles import Trouble, Troubles
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import dialects
 from jobmaster.store.db.notifications import Hint, Topic
+from jobmaster.store.jobs import atomic_jobs
 from jobmaster.store.jobs import claim as claiming
 from jobmaster.store.jobs.settle import Settlement
 from jobmaster.telemetry.failures import tell_failure
@@ -201,11 +202,22 @@ class ClusterWorker:
 
     def _reconcile(self, rows: dict[tuple[str, str], bool], checked: Collection[Claim]) -> None:
         """Make memory agree with what the database says we hold. We have been told of every earlier claim."""
-        now = time.monotonic()
         known = {(claim.job.id, claim.token): claim for claim in checked}
         unfinished = {key: claim for key, claim in known.items() if not claim.ending}
         void = {claim for key, claim in unfinished.items() if key not in rows}
         cancelled = {claim for key, claim in unfinished.items() if rows.get(key)}
+        if in_doubt := atomic_jobs.among_claims(void):
+            # An atomic job gives up its token as it commits, and may still have callbacks to run.
+            find = partial(atomic_jobs.find_taken_away, self._cluster.database, self._presence.worker.pk, in_doubt)
+            self._claiming.ask("look for commits", find, lambda lost: self._drop(lost, set()), self._poller.doubt)
+        self._drop(void.difference(in_doubt), cancelled)
+        if checked is self.claims and (strays := rows.keys() - known.keys()):
+            # A claim whose reply was lost. If they were only settled meanwhile, the fence makes this a no-op.
+            rebuild = partial(claiming.rebuild, self._cluster.database, strays)
+            self._claiming.ask("look for lost claims", rebuild, self._hand_back, self._poller.doubt)
+
+    def _drop(self, void: set[Claim], cancelled: set[Claim]) -> None:
+        now = time.monotonic()
         self._unwanted = (self._unwanted & self.claims) | void | cancelled
         if void or cancelled:
             self._step_followers(now, may_go_on=False)
@@ -214,10 +226,6 @@ class ClusterWorker:
                 lane.drop(void, Ending.INTERRUPTED, "Its claim was taken away.", now)
             if cancelled:
                 lane.drop(cancelled, Ending.CANCELLED, "Cancelled.", now)
-        if checked is self.claims and (strays := rows.keys() - known.keys()):
-            # A claim whose reply was lost. If they were only settled meanwhile, the fence makes this a no-op.
-            rebuild = partial(claiming.rebuild, self._cluster.database, strays)
-            self._claiming.ask("look for lost claims", rebuild, self._hand_back, self._poller.doubt)
 
     def _hand_back(self, strays: list[Claim]) -> None:
         if strays:

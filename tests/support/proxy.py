@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 class _Trap:
     marker: bytes
     when: Callable[[bytes], bool] | None
+    after: bytes
     sprung: threading.Event = field(default_factory=threading.Event)
 
 
@@ -23,6 +24,7 @@ class _Link:
     trap: _Trap | None = None  # set while the reply to a marked message is awaited
     reply: bytes = b""
     was_answered: bool = True
+    primed: set[_Trap] = field(default_factory=set)
 
     def cut(self) -> None:
         for end in filter(None, (self.client, self.server)):
@@ -83,13 +85,16 @@ class Proxy:
                 link.silent = False
                 link.cut()
 
-    def drop_reply_to(self, marker: bytes, *, when: Callable[[bytes], bool] | None = None) -> threading.Event:
+    def drop_reply_to(
+        self, marker: bytes, *, when: Callable[[bytes], bool] | None = None, after: bytes = b""
+    ) -> threading.Event:
         """Forward the next client message that contains marker, discard its reply, and close that connection.
 
         `when` is shown the reply so far each time more of it arrives. A reply that it never accepts is delivered, and
-        the next message with the marker is tried. The event is set once a reply has been lost.
+        the next message with the marker is tried. The event is set once a reply has been lost. With `after`, only a
+        connection that has sent that from now on is a victim.
         """
-        trap = _Trap(marker, when)
+        trap = _Trap(marker, when, after)
         with self._lock:
             self._traps.append(trap)
         return trap.sprung
@@ -131,7 +136,12 @@ class Proxy:
                 continue
             with self._lock:
                 # A marker may straddle two reads, and a long message goes on after its marker.
-                marked = [trap for trap in self._traps if trap.marker in previous[-len(trap.marker) :][1:] + data]
+                link.primed |= {trap for trap in self._traps if trap.after in data}
+                marked = [
+                    trap
+                    for trap in self._traps
+                    if trap in link.primed and trap.marker in previous[-len(trap.marker) :][1:] + data
+                ]
                 if marked or link.reply:
                     link.trap, link.reply = next(iter(marked), None), b""
                 is_new, link.was_answered = link.was_answered, False

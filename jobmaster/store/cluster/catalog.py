@@ -7,7 +7,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from jobmaster.api import registry
 from jobmaster.conf import get_settings
-from jobmaster.exceptions import PriorityDisabled, UnknownJob
+from jobmaster.exceptions import InvalidOption, PriorityDisabled, UnknownJob
 from jobmaster.models import PublishedJob
 from jobmaster.store.cluster.clusters import ClusterConfig, home_database
 from jobmaster.store.db.transactions import BATCH, table
@@ -90,6 +90,27 @@ def require_enabled_priorities(configs: Mapping[str, ClusterConfig]) -> None:
     for wanted_by, options in _declared():
         if cluster := configs.get(options.get("cluster", get_settings().default_cluster)):
             cluster.require_priority(options.get("priority", Priority.MEDIUM), wanted_by)
+
+
+def why_it_cannot_migrate(name: str, configs: Mapping[str, ClusterConfig]) -> str | None:
+    """A job of this cluster's may be unable to leave its database."""
+    cluster = configs[name]
+    if not (target := configs.get(cluster.migrate_to or "")) or target.database == cluster.database:
+        return None
+    registry.discover()
+    for spec in (definition.spec for definition in registry.definitions.values()):
+        if spec.options.get("cluster", get_settings().default_cluster) == name:
+            try:
+                spec.require_database(target.name, target.database)
+            except InvalidOption as error:
+                return str(error)
+    return None
+
+
+def check_migrations(configs: Mapping[str, ClusterConfig]) -> None:
+    for name in configs:
+        if cause := why_it_cannot_migrate(name, configs):
+            raise ImproperlyConfigured(f"JOBMASTER['CLUSTERS'][{name!r}]['MIGRATE_TO']: {cause}")
 
 
 def check_priorities(configs: Mapping[str, ClusterConfig]) -> None:

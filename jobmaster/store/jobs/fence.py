@@ -48,57 +48,68 @@ def _own_row(hold: Hold) -> QuerySet[Job]:
 
 
 def commit_once(
-    hold: Hold, work: Callable[[], Value], record: Callable[[Value], object], is_recorded: Callable[[], bool]
+    hold: Hold,
+    work: Callable[[], Value],
+    record: Callable[[Value], object],
+    is_recorded: Callable[[], bool],
+    on_committed: Callable[[Value], object] | None = None,
 ) -> Value:
     """Run a project's `work` and then `record`, which must begin with the fence, in one transaction.
 
     If the commit gets no answer, `is_recorded` is asked, once that transaction is surely over. An error in an
     `on_commit` callback is only logged. Inside a test's transaction this is a savepoint, and callbacks are left to it.
     """
-    db = hold.database
+    db, interruption = hold.database, None
     is_outermost, is_committing = not connections[db].in_atomic_block, False
     callbacks: list[Callable[[], object]] = []
     try:
-        with _begin(hold, is_outermost=is_outermost):
+        with _begin(hold):
             depth = transaction_depth(db)
             value = work()
-            _require_intact(db, depth)
+            if transaction_depth(db) > depth:
+                raise TransactionManagementError(f"The job left a transaction open on {db!r}.")
+            require_unbroken(db)
             record(value)
             callbacks = take_commit_callbacks(db) if is_outermost else []
             is_committing = is_outermost
     except BaseException as error:
-        if not is_committing or not _has_committed(hold, error, is_recorded):
+        if not is_committing or not _has_committed(hold, is_recorded):
             raise
-        if not isinstance(error, Exception):
-            _call_each(callbacks)
-            raise
+        interruption = None if isinstance(error, Exception) else error
+    if on_committed:
+        on_committed(value)
     _call_each(callbacks)
+    if interruption:
+        raise interruption
     return value
 
 
-def _begin(hold: Hold, *, is_outermost: bool) -> ExitStack:
+def is_strict(db: str) -> bool:
+    """Whether the next transaction will keep its snapshot, and with it the supervisor's news from the job's row."""
+    is_postgresql = dialects.of(db).has_job_statements
+    return is_postgresql and not connections[db].in_atomic_block and postgresql_fence.keeps_its_snapshot(db)
+
+
+def _begin(hold: Hold) -> ExitStack:
+    """Nothing has been done yet, so it tries for as long as it is only kept waiting."""
     db = hold.database
-    dialect = dialects.of(db)
-    is_strict = is_outermost and dialect.has_job_statements and postgresql_fence.keeps_its_snapshot(db)
+    dialect, needs_quiet = dialects.of(db), is_strict(db)
     while True:
         try:
             with ExitStack() as stack:
                 stack.enter_context(transaction.atomic(using=db))
                 dialect.begin(connections[db], is_own=False)
-                if is_strict and not postgresql_fence.keep_news_away(hold):
+                if needs_quiet and not postgresql_fence.keep_news_away(hold):
                     raise ClaimLost
                 return stack.pop_all()
         except OperationalError as error:
-            # News has come between the snapshot and the lock.
-            if not (is_strict and postgresql_fence.is_conflict(error)):
+            if not dialect.is_contention(error):
                 raise
 
 
-def _require_intact(db: str, depth: int) -> None:
+def require_unbroken(db: str) -> None:
     connection = connections[db]
     dialect = dialects.of_connection(connection)
-    if transaction_depth(db) > depth:
-        raise TransactionManagementError(f"The job left a transaction open on {db!r}.")
     if connection.needs_rollback or dialect.is_in_failed_transaction(connection):
         raise TransactionManagementError(
             f"Its transaction on {db!r} was marked for rollback, so nothing that it wrote there is kept. "
@@ -108,12 +119,9 @@ def _require_intact(db: str, depth: int) -> None:
         raise TransactionManagementError(f"It ended its own transaction on {db!r}, which is jobmaster's to commit.")
 
 
-def _has_committed(hold: Hold, error: BaseException, is_recorded: Callable[[], bool]) -> bool:
+def _has_committed(hold: Hold, is_recorded: Callable[[], bool]) -> bool:
     """It asks until the database answers, or the job is stopped."""
     db = hold.database
-    if isinstance(error, DatabaseError) and not isinstance(error, OperationalError):
-        # Such as a deferred constraint: the database has said no.
-        return False
     while True:
         with suppress(DatabaseError, InterfaceError):
             connections[db].close()

@@ -69,13 +69,17 @@ def succeed_plainly(cluster: ClusterConfig, claims: Sequence[Claim], timeline: T
         times.setdefault(claim.job.name, []).append((claim.finished_at - claim.started_at, claim.waited))
     counts = {(cluster.name, name, Job.Status.SUCCEEDED.value): pairs for name, pairs in times.items()}
     tallies.record(db, timeline.now, counts)
+    review_if_awaited(db, stored)
+    return list(stored)
 
-    # Asked only after the commit: a dependant that is born before then takes its parent for unfinished.
+
+def review_if_awaited(db: str, claims: Collection[Claim]) -> None:
+    """Asked only after the commit: a dependant that is born before then takes its parent for unfinished."""
+
     def review_dependants() -> None:
-        _review_dependants(db, postgresql_attempts.awaited(db, stored))
+        _review_dependants(db, postgresql_attempts.awaited(db, claims))
 
     transaction.on_commit(review_dependants, using=db, robust=True)
-    return list(stored)
 
 
 def without_running(db: str, reasons: Mapping[Job, str], status: Job.Status, now: datetime) -> None:

@@ -64,6 +64,7 @@ class Recipe:
 
     def __init__(self, spec: JobSpec, options: Options, cluster: ClusterConfig) -> None:
         refuse_endless_hold(options)
+        spec.require_database(cluster.name, cluster.database)
         self.spec = spec
         self.cluster = cluster
         run_after = options.get("run_after", NO_DELAY)

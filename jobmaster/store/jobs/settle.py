@@ -12,7 +12,7 @@ from jobmaster.store.db.dialects.by_key import among
 from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.transactions import atomic, skipping_locked, table
-from jobmaster.store.jobs import expiry, finish, suspension, transitions
+from jobmaster.store.jobs import atomic_jobs, expiry, finish, suspension, transitions
 from jobmaster.store.jobs.claim import lock_current, still_claimed
 from jobmaster.store.jobs.progress import Timeline, news_columns, store_lines
 from jobmaster.store.limits import waitlist
@@ -37,9 +37,13 @@ def settle(cluster: ClusterConfig, claims: Sequence[Claim]) -> Settlement:
     db, settlement = cluster.database, Settlement()
     with atomic(db):
         timeline = Timeline.of(db)
-        if dialects.of(db).has_job_statements and (plain := [claim for claim in claims if _is_plain_success(claim)]):
+        settlement.stored = dict.fromkeys(
+            atomic_jobs.follow_up(cluster, claims, timeline), (Job.Status.SUCCEEDED, None)
+        )
+        rest = [claim for claim in claims if claim not in settlement.stored] if settlement.stored else claims
+        if dialects.of(db).has_job_statements and (plain := [claim for claim in rest if _is_plain_success(claim)]):
             stored = finish.succeed_plainly(cluster, plain, timeline)
-            settlement.stored = dict.fromkeys(stored, (Job.Status.SUCCEEDED, None))
+            settlement.stored |= dict.fromkeys(stored, (Job.Status.SUCCEEDED, None))
         unstarted = [claim for claim in claims if claim.ending == Ending.UNSTARTED]
         given_back = _give_back(cluster, unstarted) if unstarted else []
         settlement.stored |= dict.fromkeys(given_back, (Job.Status.QUEUED, None))

@@ -40,6 +40,9 @@ def _stranded(row: Cluster, stored: list[Cluster], proposed: list[Cluster]) -> I
             yield "mode", "It still has unfinished jobs or active schedules. Migrate or finish them first."
         elif cause := _why_it_gets_work(row.name):
             yield "mode", cause
+    has_new_target = cluster.migrate_to != (before.migrate_to if before else None)
+    if has_new_target and (cause := catalog.why_it_cannot_migrate(row.name, clusters.resolve(proposed))):
+        yield "migrate_to", cause
     if set(cluster.disabled_priorities) - set(before.disabled_priorities if before else ()):
         discover()
         try:

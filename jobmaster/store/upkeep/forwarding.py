@@ -116,8 +116,10 @@ def _forward_jobs(cluster: ClusterConfig, reserved: set[Gate], ids: Collection[U
         lock_names(db, [f"{cluster.name} forwarding"])
         now = clock.now(db)
         rows = among(_jobs(cluster), ids).filter(unindexed(Q(status=Job.Status.HELD) | _AFTER_PARENTS))
-        jobs = list(skipping_locked(rows).only("status", "run_after", "unique_key", *keys.FIELDS))
+        jobs = list(skipping_locked(rows).only("name", "status", "run_after", "unique_key", *keys.FIELDS))
         kept = deletion.kept_by_project(Job, db, ids) if target.database != db else set()
+        bound = {name for name in {job.name for job in jobs} if _is_bound_here(name, cluster, target)}
+        kept |= {job.pk for job in jobs if job.name in bound}
         due = [job for job in jobs if job.pk in kept and job.status == Job.Status.HELD and job.run_after <= now]
         queued = _queue_at_source(cluster, target, due, now)
         reserved.update(gate for job in due for gate in gates_of(job))
@@ -130,6 +132,10 @@ def _forward_jobs(cluster: ClusterConfig, reserved: set[Gate], ids: Collection[U
         leaving = [pk for pk in leaving if pk not in pinned]
         move = protocol.begin(Job, cluster, target, leaving)
     return queued + (protocol.finish(cluster, move) if move else leaving)
+
+
+def _is_bound_here(name: str, cluster: ClusterConfig, target: ClusterConfig) -> bool:
+    return target.database != cluster.database and catalog.find_or_assume(name).bound_database == cluster.database
 
 
 def _with_keys(cluster: ClusterConfig, gates: set[Gate]) -> Iterator[tuple[str, QuerySet[Job]]]:
@@ -162,7 +168,7 @@ def _keys_at_work(cluster: ClusterConfig, gates: set[Gate], now: datetime) -> se
 
 
 def _queue_at_source(cluster: ClusterConfig, target: ClusterConfig, jobs: list[Job], now: datetime) -> list[UUID]:
-    """Jobs that the project's foreign keys keep in this database run here, when the target has done with their keys."""
+    """Jobs that cannot leave this database run here, when the target has done with their keys."""
     gates = {gate for job in jobs for gate in gates_of(job)}
     taken = _keys_of(cluster, gates, _MOVING) | _keys_of(target, gates, Q(run_after__lte=now) & ~_AFTER_PARENTS)
     if ids := [job.pk for job in jobs if taken.isdisjoint(gates_of(job))]:
@@ -199,6 +205,8 @@ def _forward_schedules(cluster: ClusterConfig, ids: list[UUID], stuck: list[str]
         for schedule in schedules:
             if schedule.pk in kept:
                 stuck.append(f"The schedule {schedule.name} stays, because a foreign key of the project refers to it.")
+            elif _is_bound_here(schedule.job_name, cluster, target):
+                stuck.append(f"The schedule {schedule.name} stays, because its job commits in the database {db!r}.")
             elif schedule.name in taken and schedule.status != Schedule.Status.RETIRED:
                 stuck.append(f"The schedule {schedule.name} stays, because {target.name!r} has one of that name.")
             else:

@@ -46,4 +46,6 @@ class LogCapture(logging.Handler):
         if attempt.log_lines == bounds.LOG_LINES:
             notice = f"No more is stored: a job keeps {bounds.LOG_LINES} lines."
             line = LogLine(line.at, logging.WARNING, "jobmaster", notice)
+        if attempt.atomic:
+            attempt.atomic.lines.append(line)
         self._deliver(line)

@@ -47,6 +47,10 @@ class Dialect:
     def begin(self, connection: Connection, *, is_own: bool) -> None:
         """At the start of each of the store's transactions. One that is not its own is a savepoint in the caller's."""
 
+    def is_contention(self, error: Exception) -> bool:
+        """Whether a transaction has failed only because of another, so that a new one may do."""
+        return False
+
     def lock_names(self, connection: Connection, names: Iterable[str]) -> None:
         pass
 

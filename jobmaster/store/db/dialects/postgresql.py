@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import psycopg
 from django.db import OperationalError, transaction
-from psycopg.errors import QueryCanceled
+from psycopg.errors import QueryCanceled, SerializationFailure
 from psycopg.pq import TransactionStatus
 
 from jobmaster.models.django_internals import quoted
@@ -66,6 +66,9 @@ class PostgreSQL(Dialect):
         if is_own:
             with connection.cursor() as cursor:
                 cursor.execute(_OWN_TRANSACTION)
+
+    def is_contention(self, error: Exception) -> bool:
+        return isinstance(error.__cause__, SerializationFailure)
 
     def lock_names(self, connection: Connection, names: Iterable[str]) -> None:
         digests = (hashlib.blake2b(f"jobmaster {name}".encode(), digest_size=8).digest() for name in names)

@@ -98,15 +98,15 @@ _NEWS_CHANGES = f"""
 # With the strongest lock, so that `postgresql_fence.keep_news_away` needs only the weakest.
 _NEWS = _update_own(_NEWS_COLUMNS, f"{_NEWS_CHANGES}, status = '{Status.RUNNING}'", lock="UPDATE")
 _SUCCESS_COLUMNS = _NEWS_COLUMNS | {"finished": "bigint", "result": "jsonb"}
-_SUCCESS_CHANGES = f"""
+SUCCESS_CHANGES = f"""
     {_NEWS_CHANGES}, status = '{Status.SUCCEEDED}', finished_at = {_at("finished")}, result = given.result,
     claim = NULL, slot_held_until = NULL, cancel_requested = false, error = '', unfit = false,
     absorbs_duplicates = false"""
-_SUCCEED = _update_own(_SUCCESS_COLUMNS, _SUCCESS_CHANGES)
+_SUCCEED = _update_own(_SUCCESS_COLUMNS, SUCCESS_CHANGES)
 # Locking first is a tenth of the cost, and is left out for a row that no other transaction has locked since it was
 # written. One that is locked in the microsecond before its update is waited for, but no longer than `lock_timeout`.
 _SUCCEED_UNTOUCHED = f"""
-    UPDATE jobmaster_job AS job SET {_SUCCESS_CHANGES}
+    UPDATE jobmaster_job AS job SET {SUCCESS_CHANGES}
     FROM {_given(_SUCCESS_COLUMNS)} WHERE {_IS_OWN} AND (job.xmax = job.xmin OR job.xmax = 0)
     RETURNING position, job.log_lines
 """

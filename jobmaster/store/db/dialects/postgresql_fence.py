@@ -10,7 +10,7 @@ from psycopg.errors import SerializationFailure
 from jobmaster.values.attempts import Hold
 
 # A runner that freezes, or is cut off, while it has the row's lock loses its transaction.
-_LET_GO_IF_SILENT = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
+LET_GO_IF_SILENT = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
 _KEEPS_ITS_SNAPSHOT = "SELECT setting LIKE ANY('{rep%,ser%}') FROM pg_settings WHERE name = 'transaction_isolation'"
 _keeps_its_snapshot: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
 
@@ -24,7 +24,7 @@ def own_row(hold: Hold, lock: str = "NO KEY UPDATE") -> str:
 def lock(hold: Hold) -> bool | None:
     """Whether it is to be cancelled, or None if the claim is lost."""
     with connections[hold.database].cursor() as cursor:
-        row = cursor.execute(f"{own_row(hold)}; {_LET_GO_IF_SILENT}").fetchone()
+        row = cursor.execute(f"{own_row(hold)}; {LET_GO_IF_SILENT}").fetchone()
     return bool(row[1]) if row else None
 
 

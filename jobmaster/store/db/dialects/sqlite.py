@@ -24,6 +24,9 @@ class SQLite(Dialect):
         with connection.cursor() as cursor:
             cursor.execute("UPDATE jobmaster_lane SET paused = paused WHERE 0")
 
+    def is_contention(self, error: Exception) -> bool:
+        return getattr(error.__cause__, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
+
     def listen(self, connection: Connection) -> Hearing:
         return _Writes(connection)
 

@@ -1,0 +1,114 @@
+"""The transaction of an atomic job, as its runner makes it. It ends with the job's fenced success."""
+
+import inspect
+import time
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from django.db import transaction
+
+from jobmaster.api import registry
+from jobmaster.api.context import Progress
+from jobmaster.conf import get_settings
+from jobmaster.exceptions import Fail, InvalidOption, JobInterrupted
+from jobmaster.models import Job
+from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db import dialects, job_rows
+from jobmaster.store.db.dialects import postgresql_atomic, postgresql_attempts
+from jobmaster.store.db.transactions import atomic, table
+from jobmaster.store.jobs.fence import commit_once, fence, is_strict, require_unbroken
+from jobmaster.store.jobs.progress import Timeline, store_lines
+from jobmaster.store.jobs.settle import settle_portably
+from jobmaster.values.attempts import Assignment, Claim, Ending, Hold, LogLine, Outcome
+from jobmaster.values.spec import JobSpec
+
+
+class CancelledInTime(JobInterrupted):
+    """The request came before the commit, though the worker had not heard of it yet."""
+
+
+class AtomicAttempt:
+    def __init__(self, job: Assignment, hold: Hold) -> None:
+        now = time.monotonic()
+        # What it has also told the supervisor, which may not have stored it yet.
+        self.lines: list[LogLine] = []
+        self.progress: Progress | None = None
+        # Set as soon as it is known to have committed.
+        self.success: Outcome | None = None
+        self._hold = hold
+        self._claim = Claim(job, hold.token, job.lane, 0, now, started_at=now)
+        self._finished_at: datetime | None = None
+
+    def run(self, spec: JobSpec, work: Callable[[], Outcome]) -> None:
+        db = self._hold.database
+        try:
+            spec.require_database(self._hold.cluster, db)
+        except InvalidOption as error:
+            # It was enqueued before it was made atomic, or as another job's failure handler.
+            raise Fail(str(error)) from None
+        if is_strict(db) and not self._claim.job.needs_recorded_start:
+            # No news will reach its row, so it would never be shown as running.
+            with atomic(db):
+                postgresql_attempts.start(db, [self._claim])
+        commit_once(self._hold, work, self._record, self._is_recorded, self._note_success)
+
+    def guarded(self, definition: registry.Definition) -> Callable[..., Any]:
+        """Its function, with a savepoint of its own if middleware could catch what it raises."""
+        db = self._hold.database
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            value = definition.func(*args, **kwargs)
+            if inspect.iscoroutine(value):
+                value.close()
+                raise Fail(f"{definition.name} returned a coroutine, and an async job cannot be atomic.")
+            require_unbroken(db)
+            return value
+
+        has_middleware = get_settings().middleware or definition.middleware
+        return transaction.atomic(using=db)(call) if has_middleware else call
+
+    def _note_success(self, outcome: Outcome) -> None:
+        self.success = outcome
+
+    def _record(self, outcome: Outcome) -> None:
+        hold, claim = self._hold, self._claim
+        # A copy, since the job's threads may still be logging.
+        claim.logs, claim.progress = list(self.lines), self.progress
+        claim.end(Ending.SUCCEEDED, time.monotonic(), outcome.error).result = outcome.result
+        if not dialects.of(hold.database).has_job_statements:
+            self._record_portably()
+        elif stored := postgresql_atomic.succeed(hold, claim):
+            self._finished_at, had = stored
+            if claim.logs or claim.error:
+                self._add_words(had, Timeline(self._finished_at, claim.finished_at))
+        else:
+            fence(hold)
+            raise CancelledInTime
+
+    def _add_words(self, had: int, timeline: Timeline) -> None:
+        claim = self._claim
+        store_lines(self._cluster, {claim: had}, timeline)
+        columns = {"error": claim.error, "log_lines": max(had, claim.job.log_lines + len(claim.logs))}
+        job_rows.update(self._hold.database, {UUID(claim.job.id): columns})
+
+    def _record_portably(self) -> None:
+        db, claim = self._hold.database, self._claim
+        if fence(self._hold):
+            raise CancelledInTime
+        timeline = Timeline.of(db)
+        due_at = max(table(Job, db).values_list("run_after", "created_at").get(pk=claim.job.id))
+        claim.job = claim.job._replace(waited=(timeline.at(claim.started_at) - due_at).total_seconds())
+        settle_portably(self._cluster, [claim], timeline)
+        self._finished_at = timeline.at(claim.finished_at)
+
+    @property
+    def _cluster(self) -> ClusterConfig:
+        """A success needs none of its settings."""
+        return ClusterConfig(name=self._hold.cluster, database=self._hold.database)
+
+    def _is_recorded(self) -> bool:
+        """The very moment tells this success from that of a worker which has taken the job over."""
+        row = table(Job, self._hold.database).filter(pk=self._hold.job_id)
+        return row.values_list("status", "finished_at").first() == (Job.Status.SUCCEEDED, self._finished_at)
