@@ -38,6 +38,7 @@ JOBMASTER = Contender(
     conn_max_age=0,  # Django's default
 )
 RELEASED = replace(JOBMASTER, name="jobmaster 0.1.0", revision="4ae0cc4")
+EXACTLY_ONCE = JOBMASTER.with_settings(JOBMASTER={"IMPORTS": ["tests.benchmarks.project.exactly_once"]})
 
 
 def sharing(**worker) -> Contender:

@@ -1,10 +1,13 @@
 from importlib import import_module
 
+from django.conf import settings
+
 from tests.benchmarks.project import jobs
 
 
 def _definition(kind):
-    return getattr(jobs, kind, None) or getattr(import_module("tests.benchmarks.project.waiting"), kind)
+    modules = [jobs, *map(import_module, getattr(settings, "JOBMASTER", {}).get("IMPORTS", []))]
+    return next(getattr(module, kind) for module in modules if hasattr(module, kind))
 
 
 def enqueue(kind, number):

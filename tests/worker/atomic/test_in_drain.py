@@ -7,8 +7,8 @@ from django.db import DatabaseError, connection, transaction
 
 import jobmaster
 from jobmaster import job, signals
-from jobmaster.exceptions import InvalidOption
 from jobmaster.coordinator.loop import run_once
+from jobmaster.exceptions import InvalidOption
 from jobmaster.models import Cluster, Job, Log, Schedule, Tally
 from jobmaster.process import startup
 from jobmaster.store.cluster import clusters
