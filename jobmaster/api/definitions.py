@@ -17,7 +17,7 @@ from jobmaster.api.secret_parameters import clean_secret_args
 from jobmaster.api.signatures import signature_of
 from jobmaster.exceptions import InvalidOption
 from jobmaster.values import bounds
-from jobmaster.values.atomicity import clean_atomic
+from jobmaster.values.atomicity import clean_databases
 from jobmaster.values.options import (
     CallOptions,
     JobOptions,
@@ -58,6 +58,7 @@ class JobDefinition(Generic[Called, Enqueued, Result]):
         middleware: Sequence[Middleware | str] = (),
         shared: bool = False,
         atomic: bool | str = False,
+        step_database: str | None = None,
         secret_args: Sequence[str] | None = None,
         **options: Unpack[JobOptions],
     ) -> None:
@@ -81,8 +82,7 @@ class JobDefinition(Generic[Called, Enqueued, Result]):
         if secret_args:
             # Among the options, so that it is published with them.
             clean["secret_args"] = clean_secret_args(secret_args, self.name, func, signature)
-        if atomic is not False:
-            clean["atomic"] = clean_atomic(atomic, is_async=inspect.iscoroutinefunction(func))
+        clean |= clean_databases(atomic, step_database, is_async=inspect.iscoroutinefunction(func))
         self.middleware = _checked_middleware(middleware)
         self.spec = JobSpec(self.name, clean, signature)
         self.spec.check_keys(self.spec.options)
@@ -152,6 +152,7 @@ class _DecoratorOptions(JobOptions, total=False):
     middleware: Sequence[Middleware | str]
     shared: bool
     atomic: bool | str
+    step_database: str
     secret_args: Sequence[str]
 
 

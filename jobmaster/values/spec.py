@@ -43,7 +43,7 @@ class JobSpec:
     @property
     def bound_database(self) -> str | None:
         """The only database that may hold its jobs, if there is one."""
-        return self.atomic
+        return self.atomic or self.options.get("step_database")
 
     def require_database(self, cluster: str, database: str) -> None:
         if (alias := self.bound_database) and alias != database:

@@ -184,6 +184,12 @@ class TestAnotherDatabase:
         abroad.using(cluster="new").enqueue("other")
         assert (drain()[0].status, Note.objects.using("other").count()) == ("succeeded", 1)
 
+    def test_a_job_with_a_step_database_is_enqueued_only_there(self):
+        with pytest.raises(InvalidOption, match="its writes to the database 'other'"):
+            self.define(step_database="other").enqueue()
+        with pytest.raises(InvalidOption, match="cannot have steps"):
+            self.define(step_database="other", atomic=True)
+
     def test_a_job_from_before_it_was_atomic_fails_without_running(self):
         self.define().using(cluster="new").enqueue()
         self.define(atomic=True)
