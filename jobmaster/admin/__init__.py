@@ -6,9 +6,12 @@ from jobmaster.admin.agents import AgentAdmin
 from jobmaster.admin.clusters import ClusterAdmin
 from jobmaster.admin.jobs import JobAdmin
 from jobmaster.admin.logs import LogAdmin
+from jobmaster.admin.panel import JobsPanel
 from jobmaster.admin.schedules import ScheduleAdmin
 from jobmaster.admin.workers import WorkerAdmin
 from jobmaster.models import Agent, Cluster, Job, Log, Schedule, Worker
+
+__all__ = ["JobsPanel", "register"]
 
 
 def register(site: admin.AdminSite) -> None:

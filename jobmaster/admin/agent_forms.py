@@ -1,13 +1,17 @@
 """The filters of an agent's lists, and the form that enqueues a job there. The agent checks them again."""
 
+import re
 from typing import Any
+from uuid import UUID
 
 from django import forms
+from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
+from jobmaster.admin.job_filters import JobFilterForm
 from jobmaster.admin.job_forms import CallForm
 from jobmaster.agents.protocol.answers import JobType
-from jobmaster.queries.reading import MOST_TAKEN
+from jobmaster.queries.reading import MOST_TAKEN, iso
 from jobmaster.values import bounds, payload
 from jobmaster.values.priority import Priority
 
@@ -18,6 +22,24 @@ class RemoteFilterForm(forms.Form):
     search = forms.CharField(required=False)
     cursor = forms.CharField(required=False)
     take = forms.IntegerField(required=False, min_value=1, max_value=MOST_TAKEN)
+
+
+class RemoteJobFilterForm(JobFilterForm):
+    cursor = forms.CharField(required=False)
+    take = forms.IntegerField(required=False, min_value=1, max_value=MOST_TAKEN)
+
+
+def as_parameters(request: HttpRequest, filters: forms.Form) -> dict[str, object]:
+    """Only those that are set, which an older agent may know."""
+    given = {"cluster": request.GET.get("cluster"), **filters.cleaned_data}
+    given["search"] = given.pop("q", None) or given.get("search")
+    given["limit_kind"], given["limit_job"] = given.pop("limit", None) or (None, None)
+    for end in ("since", "until"):
+        # "1h" must stay the same question for long enough to be answered.
+        if (moment := given.get(end)) and not re.search("[:-]", filters.data[end].lstrip("-")):
+            moment = moment.replace(second=0, microsecond=0)
+        given[end] = iso(moment)
+    return {name: str(value) if isinstance(value, UUID) else value for name, value in given.items() if value}
 
 
 class RemoteEnqueueForm(CallForm):

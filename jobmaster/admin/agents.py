@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
+from django import forms
 from django.contrib import messages
 from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
@@ -13,7 +14,8 @@ from django.urls import URLPattern
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
-from jobmaster.admin.agent_forms import RemoteEnqueueForm, RemoteFilterForm
+from jobmaster.admin.agent_finding import AgentFinding
+from jobmaster.admin.agent_forms import RemoteEnqueueForm, RemoteFilterForm, RemoteJobFilterForm, as_parameters
 from jobmaster.admin.pages import ReadOnlyPages, can, errors_as_messages, require
 from jobmaster.agents.hub import asking
 from jobmaster.agents.hub.asking import Outcome, Reading
@@ -41,10 +43,14 @@ _STATUS_HUES = {"online": "ok", "unknown": "degraded"}
 
 class AgentAdmin(ReadOnlyPages):
     def get_urls(self) -> list[URLPattern]:
+        finding = AgentFinding(self._read, self._show)
         pages: list[tuple[str, Callable[..., HttpResponse], str]] = [
             ("change/", self.overview_page, "change"),
             ("jobs/", self.jobs_page, "jobs"),
             ("jobs/<uuid:pk>/", self.job_page, "job"),
+            ("errors/", finding.errors_page, "errors"),
+            ("limits/", finding.limits_page, "limits"),
+            ("logs/", finding.logs_page, "logs"),
             ("schedules/", self.schedules_page, "schedules"),
             ("schedules/<uuid:pk>/", self.schedule_page, "schedule"),
             ("workers/", self.workers_page, "workers"),
@@ -135,16 +141,19 @@ class AgentAdmin(ReadOnlyPages):
         return self._show(request, agent, "workers", reading)
 
     def jobs_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
-        return self._list(request, agent, "jobs", statuses=Job.Status.values, actions=["retry", "cancel"])
+        filters = RemoteJobFilterForm(request)
+        return self._list(request, agent, "jobs", filters, statuses=Job.Status.values, actions=["retry", "cancel"])
 
     def schedules_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
         actions = ["trigger", "pause", "resume"]
-        return self._list(request, agent, "schedules", statuses=STATUSES, actions=actions)
+        return self._list(
+            request, agent, "schedules", RemoteFilterForm(request.GET), statuses=STATUSES, actions=actions
+        )
 
-    def _list(self, request: HttpRequest, agent: Agent, kind: str, **context: Any) -> HttpResponse:
-        filters = RemoteFilterForm(request.GET)
-        filters.is_valid()
-        reading = self._read(request, agent, operations.READS[f"list_{kind}"], **filters.cleaned_data)
+    def _list(self, request: HttpRequest, agent: Agent, kind: str, filters: forms.Form, **context: Any) -> HttpResponse:
+        if not filters.is_valid():
+            return self._show(request, agent, kind, template="list", filters=filters, live="", **context)
+        reading = self._read(request, agent, operations.READS[f"list_{kind}"], **as_parameters(request, filters))
         rows: list[answers.Ruling] = reading.data[kind] if reading.data else []
         context |= {"filters": filters, "rows": rows, "tick": _may_operate(request, agent) and any(map(_open, rows))}
         return self._show(request, agent, kind, reading, is_still=True, template="list", **context)

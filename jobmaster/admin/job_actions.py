@@ -70,7 +70,7 @@ def _finished_by(moment: datetime) -> Q:
 RETRY = Action(
     "retry",
     _("Retry"),
-    "operate_job",
+    "retry_job",
     operations.RETRY,
     _("Only a failed, cancelled or skipped job can be retried, and not a record of missed instants."),
     ngettext_lazy("Retry %(count)s job in %(cluster)s?", "Retry %(count)s jobs in %(cluster)s?", "number"),

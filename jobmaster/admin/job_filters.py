@@ -1,5 +1,6 @@
 """The filters of the lists of jobs, errors and logs, as they stand in a query string."""
 
+import logging
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -14,7 +15,7 @@ from django.utils.translation import gettext_lazy as _
 from jobmaster.admin.pages import can
 from jobmaster.exceptions import InvalidOption
 from jobmaster.models import Job
-from jobmaster.queries import causes, terms
+from jobmaster.queries import causes, logs, terms
 from jobmaster.queries.selection import JobFilter
 from jobmaster.store.limits import keys
 from jobmaster.values import bounds
@@ -53,6 +54,12 @@ class PeriodForm(forms.Form):
         return (gettext("since %(since)s") if "since" in ends else gettext("before %(until)s")) % ends if ends else ""
 
 
+class ErrorFilterForm(PeriodForm):
+    SHORTCUTS = (("1h", _("Last hour")), ("today", _("Today")), ("7d", _("Last week")), ("", _("Any time")))
+
+    thorough = forms.BooleanField(required=False)
+
+
 class SearchForm(PeriodForm):
     q = forms.CharField(required=False, label=_("Search"))
 
@@ -62,6 +69,21 @@ class SearchForm(PeriodForm):
         except InvalidOption as error:
             raise ValidationError(str(error)) from None
         return " ".join(text.split())
+
+
+class LogFilterForm(SearchForm):
+    of = forms.ChoiceField(required=False, choices=[("jobs", "jobs")], label=_("Source"))
+    level = forms.ChoiceField(
+        required=False,
+        choices=[("", _("all levels")), ("warning", _("warning and up")), ("error", _("error and up"))],
+        label=_("Level"),
+        widget=forms.Select({"aria-label": _("Level")}),
+    )
+
+    def wanted(self) -> logs.LogFilter:
+        given = self.cleaned_data
+        level = logs.LEVELS.get(given["level"], logging.NOTSET)
+        return logs.LogFilter(bool(given["of"]), level, given["q"], given["since"], given["until"])
 
 
 class JobFilterForm(SearchForm):
@@ -96,7 +118,7 @@ class JobFilterForm(SearchForm):
         return (kind, forms.UUIDField().clean(job_id)) if kind else None
 
     def wanted(self) -> JobFilter:
-        fields = dict(self.cleaned_data)
+        fields = {name: self.cleaned_data[name] for name in JobFilterForm.base_fields}
         return JobFilter(search=fields.pop("q"), payloads=self.payloads, **fields)
 
     def quoted(self) -> str:

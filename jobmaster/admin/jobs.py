@@ -7,12 +7,12 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 from django.utils.translation import gettext as _
 
-from jobmaster.admin.job_filters import JobFilterForm
+from jobmaster.admin.job_filters import ErrorFilterForm, JobFilterForm
 from jobmaster.admin.job_operating import JobOperating
 from jobmaster.admin.pages import can, chosen_cluster, cluster_context, errors_as_messages, require
 from jobmaster.exceptions import UnknownJob
 from jobmaster.models import Job
-from jobmaster.queries import job_detail, job_list, jobs
+from jobmaster.queries import errors, job_detail, job_list, jobs, limits
 from jobmaster.queries.selection import JobFilter
 from jobmaster.store.cluster import clusters, lookup
 
@@ -21,6 +21,8 @@ class JobAdmin(JobOperating):
     def get_urls(self) -> list[URLPattern]:
         return [
             self.route("", self.list_page, "changelist"),
+            self.route("errors/", self.errors_page, "errors"),
+            self.route("limits/", self.limits_page, "limits"),
             *super().get_urls(),
             self.route("<object_id>/change/", self.job_page, "change"),
             self.route("<object_id>/history/", self.history_view, "history"),
@@ -56,6 +58,24 @@ class JobAdmin(JobOperating):
             tabs=dict.fromkeys(Job.Status.values) if wanted.is_narrowed else jobs.counts(cluster),
             actions={name: one for name, one in self._offered(request, cluster).items() if name not in unfit},
         )
+
+    def errors_page(self, request: HttpRequest) -> HttpResponse:
+        require(self.has_view_permission(request))
+        cluster, filters, found = chosen_cluster(request), ErrorFilterForm(request.GET), None
+        if filters.is_valid():
+            with errors_as_messages(request):
+                found = errors.grouped(cluster, **filters.cleaned_data, payloads=can(request, "view_job_payload"))
+        actions = {name: one for name, one in self._offered(request, cluster).items() if name in ("retry", "purge")}
+        data = {"errors": found, "filters": filters, "actions": actions, "jobs_url": self.url("job_changelist")}
+        return self.page(request, "errors", _("Errors"), **cluster_context(cluster), **data)
+
+    def limits_page(self, request: HttpRequest) -> HttpResponse:
+        require(self.has_view_permission(request))
+        cluster, found = chosen_cluster(request), None
+        with errors_as_messages(request):
+            found = limits.listing(cluster, payloads=can(request, "view_job_payload"))
+        data = {"limits": found, "jobs_url": self.url("job_changelist")}
+        return self.page(request, "limits", _("Limits"), **cluster_context(cluster), **data)
 
     def job_page(self, request: HttpRequest, object_id: str) -> HttpResponse:
         require(self.has_view_permission(request))

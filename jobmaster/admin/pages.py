@@ -33,7 +33,8 @@ else:
 
 
 def can(request: HttpRequest, codename: str) -> bool:
-    return bool(request.user.has_perm(f"jobmaster.{codename}"))
+    granting = (codename, "operate_job") if codename == "retry_job" else (codename,)
+    return any(request.user.has_perm(f"jobmaster.{one}") for one in granting)
 
 
 def can_see_jobs(request: HttpRequest) -> bool:

@@ -202,6 +202,7 @@ class Job(Movable):
         permissions = [
             ("view_job_payload", "Can view arguments, results, tracebacks and logs"),
             ("operate_job", "Can retry, cancel and release jobs"),
+            ("retry_job", "Can retry jobs"),
             ("enqueue_job", "Can enqueue jobs and choose what a schedule runs"),
             ("purge_job", "Can purge jobs and change retention or migration"),
         ]

@@ -5,6 +5,8 @@ import re
 from jobmaster.values.text import one_line
 
 GAP, LONGEST = "\u2026", 160
+# No more of an error than this decides its cause.
+READ = 500
 # What these quote is a name in the code, and so tells one fault from another.
 _ABOUT_CODE = re.compile(r"(?:Attribute|Import|Key|ModuleNotFound|Name|Type|UnboundLocal)Error: ")
 _QUOTED = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*")""")
@@ -14,7 +16,7 @@ _VARYING = re.compile(rf"({_CODE})|(?<![\w.+%@/-])[\w.+%-]*[\d@/](?:[\w.+%@/:?&=
 
 
 def cause_of(error: str) -> str:
-    line = error.strip().partition("\n")[0][: 3 * LONGEST]
+    line = error[:READ].strip().partition("\n")[0]
     exception = match[0] if (match := _EXCEPTION.match(line)) else ""
     message = line.removeprefix(exception)
     if not _ABOUT_CODE.fullmatch(exception):

@@ -3,22 +3,27 @@
 from typing import Any, NotRequired, TypedDict
 from uuid import UUID
 
+from django.db.models import Q
+
 from jobmaster.models import Dependency, Failure, Job, Log, Schedule, Worker
-from jobmaster.queries import jobs, logs
+from jobmaster.queries import job_list, jobs, logs
 from jobmaster.queries.jobs import JobSummary
 from jobmaster.queries.logs import LogLine
 from jobmaster.queries.payloads import Call, Masking
-from jobmaster.queries.reading import iso
+from jobmaster.queries.reading import COUNT_CAP, iso
 from jobmaster.queries.records import Id, Moment, Payload, Public, Word
-from jobmaster.store.cluster import clusters
+from jobmaster.store.cluster import clusters, lanes
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock
+from jobmaster.store.db.dialects.by_key import unindexed
 from jobmaster.store.db.transactions import table
 from jobmaster.store.limits import keys
 from jobmaster.values import bounds
 from jobmaster.values.attempts import Gate
 
 MOST_RELATED = 50
+# How many failures before a job are shown, and through how many cancelled jobs they are traced.
+_MOST_CAUSES, _LONGEST_CHAIN = 5, 20
 
 
 class FailedAttempt(TypedDict):
@@ -47,6 +52,7 @@ class ScheduleLink(TypedDict):
 class _Payloads(Call, total=False):
     result: Payload[Any]
     limit_keys: Payload[dict[str, str]]
+    tags: Payload[list[str]]
     logs: Payload[list[LogLine]]
 
 
@@ -66,6 +72,10 @@ class JobDetail(JobSummary, _Payloads):
     dependants: Public[RelatedJobs]
     holders: Public[RelatedJobs]
     operations: Public[list[Word]]
+    expires_at: NotRequired[Public[Moment | None]]
+    waits_for_paused_lane: NotRequired[Public[bool]]
+    # Failed jobs that it depends on, also by way of cancelled ones.
+    failed_parents: NotRequired[Public[list[JobSummary]]]
 
 
 def detail(job: Job, *, payloads: bool = False) -> JobDetail:
@@ -81,6 +91,7 @@ def detail(job: Job, *, payloads: bool = False) -> JobDetail:
     # Pending first, so that a long list shows what is still waited for.
     parents = links.filter(job_id=job.pk).order_by("-pending").values_list("parent_id", flat=True)
     dependants = links.filter(parent_id=job.pk).order_by("-pending").values_list("job_id", flat=True)
+    dependencies = _related(db, list(parents[: MOST_RELATED + 1]), payloads)
     brief, shown = jobs.summary(job, payloads=payloads), _Payloads()
     if payloads:
         masking = Masking(job.name, job)
@@ -95,12 +106,17 @@ def detail(job: Job, *, payloads: bool = False) -> JobDetail:
         "worker": str(worker) if worker else None,
         "worker_vanished": is_orphan,
         "slot_held_until": iso(job.slot_held_until),
+        "expires_at": iso(job.expires_at),
+        "waits_for_paused_lane": job.status in Job.WAITING and lanes.paused(cluster).filter(name=job.lane).exists(),
         "schedule": {"id": str(job.schedule_id), "name": schedule["name"]} if schedule else None,
         "failures": [_failure(failure, payloads) for failure in reversed(failures[:MOST_RELATED])],
         "more_failures": len(failures) > MOST_RELATED,
-        "dependencies": _related(db, list(parents[: MOST_RELATED + 1])),
-        "dependants": _related(db, list(dependants[: MOST_RELATED + 1])),
-        "holders": _related(db, _holders(cluster, job)),
+        "dependencies": dependencies,
+        "failed_parents": job_list.summaries(
+            _failed_parents(db, job) if dependencies["jobs"] else [], payloads=payloads
+        ),
+        "dependants": _related(db, list(dependants[: MOST_RELATED + 1]), payloads),
+        "holders": _related(db, _holders(cluster, job), payloads),
         "operations": [] if cluster.is_archived else _operations(job, is_orphan, job.run_after > now),
         **shown,
     }
@@ -119,14 +135,28 @@ def _failure(failure: Failure, payloads: bool) -> FailedAttempt:
     }
 
 
-def _related(db: str, ids: list[UUID]) -> RelatedJobs:
+def _related(db: str, ids: list[UUID], payloads: bool) -> RelatedJobs:
     shown = ids[:MOST_RELATED]
     found = {job.pk: job for job in table(Job, db).filter(pk__in=shown).only(*jobs.SUMMARY_FIELDS)}
     return {
-        "jobs": [jobs.summary(found[pk]) for pk in shown if pk in found],
+        "jobs": job_list.summaries([found[pk] for pk in shown if pk in found], payloads=payloads),
         "elsewhere": [str(pk) for pk in shown if pk not in found],
         "more": len(ids) > MOST_RELATED,
     }
+
+
+def _failed_parents(db: str, job: Job) -> list[Job]:
+    """A failure cancels all that follows it, so the cause may be many jobs back."""
+    children = [job.pk]
+    for _ in range(_LONGEST_CHAIN):
+        links = table(Dependency, db).filter(job_id__in=children).values("parent_id")[:COUNT_CAP]
+        ended = unindexed(Q(status__in=(Job.Status.FAILED, Job.Status.CANCELLED)))
+        parents = table(Job, db).filter(ended, pk__in=links).only(*jobs.SUMMARY_FIELDS)
+        found = list(parents.order_by("-status", "id")[:MOST_RELATED])
+        if not found or found[0].status == Job.Status.FAILED:
+            return [parent for parent in found if parent.status == Job.Status.FAILED][:_MOST_CAUSES]
+        children = [parent.pk for parent in found]
+    return []
 
 
 def _holders(cluster: ClusterConfig, job: Job) -> list[UUID]:
@@ -150,11 +180,14 @@ def _operations(job: Job, is_orphan: bool, is_early: bool) -> list[str]:
 
 
 def _payloads(db: str, job: Job, masking: Masking) -> _Payloads:
-    limit_keys = {kind: key for kind in ("unique", *keys.KINDS, "fair") if (key := getattr(job, f"{kind}_key"))}
+    limit_keys = {
+        kind: key for kind in ("unique", *keys.KINDS, "fair", "idempotency") if (key := getattr(job, f"{kind}_key"))
+    }
     lines = table(Log, db).filter(job_id=job.pk).order_by("id")[: bounds.LOG_LINES + 1]
     return {
         **masking.call(),
         "result": masking.value(job.result),
         "limit_keys": masking.value(limit_keys),
+        "tags": masking.value(job.tags),
         "logs": [logs.summary(line) for line in lines],
     }

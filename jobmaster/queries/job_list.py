@@ -38,9 +38,11 @@ class JobPage(Findings):
     jobs: list[JobSummary]
 
 
-def listing(cluster: ClusterConfig, wanted: JobFilter, *, take: int = 50, cursor: str | None = None) -> JobPage:
+def listing(
+    cluster: ClusterConfig, wanted: JobFilter, *, take: int = 50, cursor: str | None = None, patient: bool = False
+) -> JobPage:
     selection = Selection(cluster, wanted)
-    found, paged = selection.find(take, cursor)
+    found, paged = selection.find(take, cursor, patient=patient)
     page: JobPage = {"cursor": paged["cursor"], "jobs": summaries(found, payloads=wanted.payloads)}
     if "reached" in paged:
         page["reached"] = paged["reached"]

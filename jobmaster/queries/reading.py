@@ -47,6 +47,10 @@ def count_up_to(rows: QuerySet[Any], cap: int, order: Sequence[str]) -> Count:
     return {"count": min(count, cap), "capped": count > cap}
 
 
+def within(column: str, since: datetime | None, until: datetime | None) -> Q:
+    return Q(**{f"{column}__{test}": moment for test, moment in (("gte", since), ("lt", until)) if moment})
+
+
 def check_take(take: int) -> None:
     if not 1 <= take <= MOST_TAKEN:
         raise InvalidOption(f"take: must be from 1 to {MOST_TAKEN}")

@@ -61,9 +61,14 @@ class _Place:
 
 
 def scan(
-    stretches: Sequence[Stretch[Row]], take: int, cursor: str | None, accepts: Callable[[Row], bool] | None = None
+    stretches: Sequence[Stretch[Row]],
+    take: int,
+    cursor: str | None,
+    accepts: Callable[[Row], bool] | None,
+    *,
+    patient: bool,
 ) -> tuple[list[Row], Paged]:
-    """Up to `take` rows. `accepts` has the last word on each."""
+    """Up to `take` rows. `accepts` has the last word on each. A `patient` caller waits until it has them all."""
     reading.check_take(take)
     place = given = _place(stretches, cursor) if cursor else _Place()
     found: list[Row] = []
@@ -71,7 +76,7 @@ def scan(
 
     def is_time_to_stop() -> bool:
         """Never where it began, so that going on always gets further."""
-        return bool(place.after) and place.after is not given.after and time.monotonic() > deadline
+        return not patient and bool(place.after) and place.after is not given.after and time.monotonic() > deadline
 
     while place.stretch < len(stretches):
         if is_time_to_stop():

@@ -12,7 +12,7 @@ from jobmaster.exceptions import InvalidOption
 from jobmaster.models import Job
 from jobmaster.queries import causes, job_search, jobs, scanning
 from jobmaster.queries.jobs import Status
-from jobmaster.queries.reading import COUNT_CAP, Count, SearchTooSlow, count_up_to, time_limit
+from jobmaster.queries.reading import COUNT_CAP, Count, SearchTooSlow, count_up_to, time_limit, within
 from jobmaster.queries.scanning import Paged, Stretch
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.transactions import BATCH, table
@@ -82,8 +82,7 @@ class Selection:
         return rows.filter(_UNFINISHED & self._in_period(False) | _FINISHED & self._in_period(True))
 
     def _in_period(self, is_finished: bool) -> Q:
-        since, until, column = self._wanted.since, self._wanted.until, "finished_at" if is_finished else "created_at"
-        period = Q(**{f"{column}__{test}": moment for test, moment in (("gte", since), ("lt", until)) if moment})
+        period = within("finished_at" if is_finished else "created_at", self._wanted.since, self._wanted.until)
         return period if is_finished else period & self._recent_ids()
 
     def _recent_ids(self) -> Q:
@@ -97,10 +96,12 @@ class Selection:
         holds = Q(status__in=Job.ACTIVE, finished_at__isnull=True, **{f"{kind}_key": key})
         return Q(status=Status.BLOCKED, blocked_on=kind, blocked_key=key) | holds
 
-    def find(self, take: int, cursor: str | None, also: Q | None = None) -> tuple[list[Job], Paged]:
+    def find(
+        self, take: int, cursor: str | None, also: Q | None = None, *, patient: bool = False
+    ) -> tuple[list[Job], Paged]:
         """One bounded search, which may find fewer than there are. `also` narrows it."""
         stretches = self._stretches(self.rows.filter(also) if also else self.rows, is_whole=not also)
-        return scanning.scan(stretches, take, cursor, None if self._is_exact else self._accepts)
+        return scanning.scan(stretches, take, cursor, None if self._is_exact else self._accepts, patient=patient)
 
     def count(self) -> Count | None:
         """None if that cannot be told quickly."""

@@ -29,6 +29,9 @@ def populate(cluster="default", number=0):
     lists = {"dashboard": "", "jobs": "job/", "schedules": "schedule/", "workers": "worker/", "events": "log/"}
     return {name: f"{path}?cluster={cluster}" for name, path in lists.items()} | {
         "job logs": f"log/?cluster={cluster}&of=jobs",
+        "errors": f"job/errors/?cluster={cluster}",
+        "limits": f"job/limits/?cluster={cluster}",
+        "search": f"job/?cluster={cluster}&q=user%3Dann",
         "failed job": f"job/{failed.pk}/change/",
         "blocked job": f"job/{child.pk}/change/",
         "job history": f"job/{failed.pk}/history/",

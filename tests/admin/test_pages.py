@@ -159,7 +159,10 @@ QUERIES = {
     "events": 5,
     "job logs": 5,
     "failed job": 11,
-    "blocked job": 11,
+    "blocked job": 14,
+    "errors": 8,
+    "limits": 11,
+    "search": 10,
     "job history": 4,
     "enqueue": 4,
     "schedule": 23,
@@ -194,8 +197,10 @@ def test_queries_are_few_bounded_and_do_not_grow_with_the_rows(admin_client):
 
     on_jobs = [(name, sql) for name, run in many.items() for sql in run if 'FROM "jobmaster_job"' in sql]
     is_bounded = re.compile(r"""LIMIT \d+|"status" IN \('claimed', 'running'\)|"id" IN \(""").search
-    assert [sql for _, sql in on_jobs if "DISTINCT" in sql or not is_bounded(sql)] == []
+    # These two group the rows up to one that they have found with a LIMIT.
+    unbounded = [(name, "GROUP BY" in sql) for name, sql in on_jobs if "DISTINCT" in sql or not is_bounded(sql)]
+    assert set(unbounded) == {("errors", True), ("limits", True)}
     with_payload = {
         name for name, sql in on_jobs if re.search(r'"jobmaster_job"\."(args|kwargs|metadata|result)"', sql)
     }
-    assert with_payload == {"jobs", "failed job", "blocked job", "job history"}
+    assert with_payload == {"jobs", "search", "errors", "failed job", "blocked job", "job history"}

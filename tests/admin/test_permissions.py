@@ -61,7 +61,7 @@ def test_each_change_needs_its_permission_and_is_in_the_history(staff):
     permitted = staff(*every)
     for name, (permission, path, data) in changes().items():
         before = state()
-        assert staff(*every - {permission}).post(ADMIN + path, data).status_code == 403, name
+        assert staff(*every - {permission, "retry_job"}).post(ADMIN + path, data).status_code == 403, name
         permitted.get(ADMIN + path, data)
         assert state() == before, name
         with transaction.atomic():

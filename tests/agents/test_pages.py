@@ -141,7 +141,7 @@ def test_the_hubs_rules_hide_the_buttons_and_refuse_what_is_behind_them(admin_cl
     assert f'href="{FLEET}"' not in admin_client.get("/admin/").text
 
 
-@pytest.mark.parametrize("query", ["take=0", "take=x", "status=%00", "search=%00", "cursor=x", "cluster=nowhere"])
+@pytest.mark.parametrize("query", ["take=0", "take=x", "status=%00", "q=%00", "cursor=x", "cluster=nowhere"])
 def test_a_mangled_address_is_explained(admin_client, caller, base, query):
     assert re.search("errorlist|jm-callout jm-failed", filled_in(admin_client, caller, f"{base}jobs/?{query}"))
 

@@ -1,10 +1,13 @@
 """At an agent: what it tells its hub, made from the records that its own admin shows."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from functools import cache
 from http import HTTPStatus
 from typing import Any
+from uuid import UUID
 
 from jobmaster.agents.agent import changes
 from jobmaster.agents.protocol import answers, operations
@@ -13,7 +16,7 @@ from jobmaster.agents.protocol.operations import Answer, Given
 from jobmaster.models import Job
 from jobmaster.monitoring import health
 from jobmaster.process.connections import DATABASE_ERRORS, ThreadConnections
-from jobmaster.queries import job_detail, job_list, jobs, lanes, schedules, workers
+from jobmaster.queries import errors, job_detail, job_list, jobs, lanes, limits, logs, schedules, workers
 from jobmaster.queries.records import NOT_SHARED
 from jobmaster.queries.selection import JobFilter
 from jobmaster.store.cluster import clusters, lookup
@@ -97,12 +100,55 @@ def _workers(given: operations.InCluster, payloads: bool) -> answers.Workers:
 @_answers(operations.LIST_JOBS)
 def _list_jobs(given: operations.WhichJobs, payloads: bool) -> answers.Jobs:
     cluster, scope = _scope(given)
+    kind, job_id = given.get("limit_kind"), given.get("limit_job")
+    since, until = _period(given)
     wanted = JobFilter(
-        given.get("status", ""), search=given.get("search", ""), lane=given.get("lane", ""), payloads=payloads
+        status=given.get("status", ""),
+        name=given.get("name", ""),
+        search=given.get("search", ""),
+        lane=given.get("lane", ""),
+        priority=given.get("priority"),
+        schedule=UUID(given["schedule"]) if "schedule" in given else None,
+        worker=UUID(given["worker"]) if "worker" in given else None,
+        tag=given.get("tag", ""),
+        since=since,
+        until=until,
+        cause=given.get("cause", ""),
+        limit=(kind, UUID(job_id)) if kind and job_id else None,
+        payloads=payloads,
     )
     page = job_list.listing(cluster, wanted, take=given.get("take", _TAKE), cursor=given.get("cursor"))
     ruling = cache(_ruling)
-    return {**scope, "cursor": page["cursor"], "jobs": [{**job, **ruling(job["name"])} for job in page["jobs"]]}
+    return {**scope, **page, "jobs": [{**job, **ruling(job["name"])} for job in page["jobs"]]}
+
+
+def _period(given: operations.InPeriod) -> list[datetime | None]:
+    return [datetime.fromisoformat(end) if end else None for end in (given.get("since"), given.get("until"))]
+
+
+@_answers(operations.LIST_ERRORS)
+def _list_errors(given: operations.WhichErrors, payloads: bool) -> answers.ErrorGroups:
+    cluster, scope = _scope(given)
+    return {
+        **scope,
+        **errors.grouped(cluster, *_period(given), thorough=given.get("thorough", False), payloads=payloads),
+    }
+
+
+@_answers(operations.LIST_LIMITS)
+def _list_limits(given: operations.InCluster, payloads: bool) -> answers.FullLimits:
+    cluster, scope = _scope(given)
+    return {**scope, **limits.listing(cluster, payloads=payloads)}
+
+
+@_answers(operations.LIST_LOGS)
+def _list_logs(given: operations.WhichLogs, payloads: bool) -> answers.Logs:
+    if not payloads:
+        raise Refusal(HTTPStatus.FORBIDDEN, "Logs may quote payloads, and this agent does not have SHARE_PAYLOADS.")
+    cluster, scope = _scope(given)
+    level = logs.LEVELS.get(given.get("level", ""), logging.NOTSET)
+    wanted = logs.LogFilter("of" in given, level, given.get("search", ""), *_period(given))
+    return {**scope, **logs.listing(cluster, wanted, take=given.get("take", _TAKE), cursor=given.get("cursor"))}
 
 
 @_answers(operations.SHOW_JOB)

@@ -8,6 +8,8 @@ from datetime import datetime, timedelta
 from http import HTTPStatus
 from typing import Any, Generic
 
+from django.utils.translation import gettext as _
+
 from jobmaster.agents.protocol import operations
 from jobmaster.agents.protocol.messages import Refusal
 from jobmaster.agents.protocol.operations import Answer, Given, Read
@@ -22,6 +24,8 @@ from jobmaster.values.text import one_line
 Outcome = AgentRequest.Outcome
 
 FRESH_FOR = timedelta(seconds=2)
+# How an agent refuses an operation or a parameter that is newer than it is.
+_UNKNOWN_TO_IT = ("This agent has no operation", "may only have the keys")
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,8 @@ def read(
         return Reading(None, None, is_pending, "")
     if last.outcome_at(now) == Outcome.DONE:
         return Reading(json.loads(last.answer), last.answered_at, is_pending, "")
+    if last.code == HTTPStatus.BAD_REQUEST and last.reason.startswith(_UNKNOWN_TO_IT):
+        return Reading(None, None, is_pending, _("This agent's version does not have this page or filter. Upgrade it."))
     problem = f"Refused ({last.code}): {last.reason}" if last.code else "Timed out: the agent did not answer."
     return Reading(None, None, is_pending, problem)
 

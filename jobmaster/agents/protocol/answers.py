@@ -3,9 +3,13 @@
 from typing import NotRequired, TypedDict
 
 from jobmaster.monitoring.health import BriefHealth
+from jobmaster.queries.errors import Errors
 from jobmaster.queries.job_detail import JobDetail
+from jobmaster.queries.job_list import Findings
 from jobmaster.queries.jobs import Counts, JobSummary
 from jobmaster.queries.lanes import LaneSummary
+from jobmaster.queries.limits import Limits
+from jobmaster.queries.logs import LogPage
 from jobmaster.queries.records import Id, Public, Word
 from jobmaster.queries.schedules import ListedSchedule, ScheduleDetail, ScheduleSummary
 from jobmaster.queries.workers import WorkerSummary
@@ -59,9 +63,17 @@ class RuledSchedule(ListedSchedule, Ruling): ...
 class RuledScheduleDetail(ScheduleDetail, Ruling): ...
 
 
-class Jobs(Scope):
-    cursor: Public[str | None]
+class Jobs(Scope, Findings):
     jobs: Public[list[RuledJob]]
+
+
+class ErrorGroups(Scope, Errors): ...
+
+
+class FullLimits(Scope, Limits): ...
+
+
+class Logs(Scope, LogPage): ...
 
 
 class Schedules(Scope):

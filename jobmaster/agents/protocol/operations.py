@@ -9,9 +9,12 @@ from jobmaster.agents.protocol import answers, wire
 from jobmaster.agents.protocol.messages import Seconds, ShortName
 from jobmaster.models import Job
 from jobmaster.monitoring.health import Health
+from jobmaster.queries.logs import LEVELS
 from jobmaster.queries.reading import MOST_TAKEN
 from jobmaster.queries.schedules import STATUSES
+from jobmaster.store.limits import keys
 from jobmaster.values import bounds
+from jobmaster.values.priority import Priority
 
 Given = TypeVar("Given")
 Answer = TypeVar("Answer")
@@ -36,9 +39,32 @@ class _Page(InCluster, total=False):
     cursor: Annotated[str, wire.name(2000)]
 
 
-class WhichJobs(_Page, total=False):
+class InPeriod(InCluster, total=False):
+    since: wire.Moment
+    until: wire.Moment
+
+
+class WhichJobs(_Page, InPeriod, total=False):
     status: Annotated[str, wire.one_of(*Job.Status.values)]
     lane: ShortName
+    name: _Name
+    priority: Annotated[int, Meta(ge=min(Priority.values), le=max(Priority.values))]
+    schedule: wire.Id
+    worker: wire.Id
+    tag: Annotated[str, wire.name(bounds.KEY_LENGTH)]
+    cause: _Name
+    # A kind of limit, and a job that has the key.
+    limit_kind: Annotated[str, wire.one_of(*keys.KINDS)]
+    limit_job: wire.Id
+
+
+class WhichErrors(InPeriod, total=False):
+    thorough: bool
+
+
+class WhichLogs(_Page, InPeriod, total=False):
+    of: Annotated[str, wire.one_of("jobs")]
+    level: Annotated[str, wire.one_of(*LEVELS)]
 
 
 class WhichSchedules(_Page, total=False):
@@ -78,10 +104,16 @@ SHOW_JOB = Read("show_job", ById, answers.RuledJobDetail)
 LIST_SCHEDULES = Read("list_schedules", WhichSchedules, answers.Schedules)
 SHOW_SCHEDULE = Read("show_schedule", ById, answers.RuledScheduleDetail)
 LIST_JOB_TYPES = Read("list_job_types", Nothing, answers.JobTypes)
+LIST_ERRORS = Read("list_errors", WhichErrors, answers.ErrorGroups)
+LIST_LIMITS = Read("list_limits", InCluster, answers.FullLimits)
+LIST_LOGS = Read("list_logs", WhichLogs, answers.Logs)
 
 READS: dict[str, Read[Any, Any]] = {
     read.name: read
-    for read in (OVERVIEW, HEALTH, WORKERS, LIST_JOBS, SHOW_JOB, LIST_SCHEDULES, SHOW_SCHEDULE, LIST_JOB_TYPES)
+    for read in (
+        *(OVERVIEW, HEALTH, WORKERS, LIST_JOBS, SHOW_JOB, LIST_SCHEDULES, SHOW_SCHEDULE, LIST_JOB_TYPES),
+        *(LIST_ERRORS, LIST_LIMITS, LIST_LOGS),
+    )
 }
 CHANGES: dict[str, type[NewJob | Target]] = {
     "enqueue": NewJob,

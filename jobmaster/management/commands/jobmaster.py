@@ -6,7 +6,7 @@ from typing import Any
 from django.core.management import BaseCommand
 
 from jobmaster.management.process_command import plain_errors
-from jobmaster.management.subcommands import jobs, lanes, purge, reencrypt, schedules, status
+from jobmaster.management.subcommands import finding, jobs, lanes, purge, reencrypt, schedules, status
 from jobmaster.management.subcommands.terminal import Terminal
 
 
@@ -17,7 +17,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         commands = parser.add_subparsers(required=True, metavar="COMMAND")
-        for module in (status, jobs, lanes, schedules, purge, reencrypt):
+        for module in (status, jobs, finding, lanes, schedules, purge, reencrypt):
             module.add_to(commands)
 
     def handle(self, *args: Any, **options: Any) -> None:

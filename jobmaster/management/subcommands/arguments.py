@@ -4,6 +4,7 @@ import re
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace, _SubParsersAction
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, TypeAlias
 
 from jobmaster.conf import readers
@@ -12,6 +13,7 @@ from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.values import payload
 from jobmaster.values.durations import parse_age, parse_duration
+from jobmaster.values.moments import parse_moment
 from jobmaster.values.priority import Priority
 
 Commands: TypeAlias = "_SubParsersAction[Any]"
@@ -41,6 +43,12 @@ def command(
     if json:
         parser.add_argument("--json", action="store_true", help="Print JSON.")
     return parser
+
+
+def add_period(parser: ArgumentParser) -> None:
+    when = "Such as 2h, 08:30, yesterday or 2030-01-31T08:30, in TIME_ZONE."
+    parser.add_argument("--since", type=_reader(parse_moment), metavar="WHEN", help=when)
+    parser.add_argument("--until", type=_reader(partial(parse_moment, is_end=True)), metavar="WHEN")
 
 
 def scope(options: Namespace) -> list[ClusterConfig]:

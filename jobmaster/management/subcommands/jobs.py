@@ -1,5 +1,6 @@
 import json
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from uuid import UUID
@@ -33,7 +34,9 @@ def add_to(commands: Commands) -> None:
 
     parser = command(own, "list", _list, "List jobs.", json=True)
     _add_filters(parser)
-    parser.add_argument("--search", default="", metavar="TEXT", help="A part of the job's name.")
+    parser.add_argument(
+        "--search", default="", metavar="TEXT", help="An id, a tag, a part of a name, an argument or words of an error."
+    )
     parser.add_argument("--limit", type=arguments.how_many, default=20, help="Default: 20. At most 1000.")
     parser.add_argument("--cursor", help="Go on where an earlier list ended.")
 
@@ -66,27 +69,36 @@ def _add_filters(parser: ArgumentParser) -> None:
     parser.add_argument("--status", type=arguments.word, choices=Job.Status.values, metavar="STATUS")
     parser.add_argument("--name", type=str.strip, default="", help="The job's whole name.")
     parser.add_argument("--lane", type=str.strip, default="")
+    parser.add_argument("--tag", type=str.strip, default="")
+    arguments.add_period(parser)
+
+
+def _filters(options: Namespace) -> JobFilter:
+    given = {name: getattr(options, name) for name in ("name", "lane", "tag", "since", "until")}
+    return JobFilter(options.status or "", **given)
 
 
 def _list(terminal: Terminal, options: Namespace) -> None:
-    wanted = JobFilter(options.status or "", options.name, options.search, options.lane, payloads=True)
+    wanted = replace(_filters(options), search=options.search, payloads=True)
     cluster = clusters.get(options.cluster)
-    listing = job_list.listing(cluster, wanted, take=options.limit, cursor=options.cursor)
+    listing = job_list.listing(cluster, wanted, take=options.limit, cursor=options.cursor, patient=True)
     if terminal.as_json:
         terminal.json(listing)
         return
     _table(terminal, listing["jobs"])
-    if listing["cursor"]:
-        terminal.say(f"There are more: raise --limit, or add --cursor {listing['cursor']}")
+    terminal.offer_more(listing["cursor"])
 
 
 def _table(terminal: Terminal, summaries: list[jobs.JobSummary]) -> None:
     def row(job: jobs.JobSummary) -> list[object]:
         when = wording.relative(job["finished_at"]) or f"due {wording.relative(job['run_after'])}"
         note = f"waits for {job['waits_for']}" if job["waits_for"] else Truncator(job["error"] or "").chars(50)
-        return [job["id"], job["name"], job["status"], job["lane"], job["attempts"], when, note]
+        call = Truncator(job.get("call", "")).chars(40)
+        return [job["id"], job["name"], job["status"], job["lane"], job["attempts"], when, call, note]
 
-    terminal.table(["id", "name", "status", "lane", "attempts", "when", ""], map(row, summaries), "No job matches.")
+    terminal.table(
+        ["id", "name", "status", "lane", "attempts", "when", "arguments", ""], map(row, summaries), "No job matches."
+    )
 
 
 def _show(terminal: Terminal, options: Namespace) -> None:
@@ -97,10 +109,12 @@ def _show(terminal: Terminal, options: Namespace) -> None:
     facts: dict[str, object] = {
         key: job[key] for key in ("id", "name", "status", "waits_for", "error", "cluster", "lane", "priority")
     }
+    facts |= {"lane": f"{job['lane']} (paused)"} if job["waits_for_paused_lane"] else {}
+    facts |= {"tags": ", ".join(job["tags"])}
     facts |= {"attempts": job["attempts"], "retries_used": f"{job['retries_used']} of {job['max_retries']}"}
     facts |= {"timeout": wording.timeout(job["timeout_seconds"]), "stop_grace": wording.span(job["stop_grace_seconds"])}
     facts |= {"schedule": job["schedule"] and job["schedule"]["name"], "worker": job["worker"]}
-    facts |= {key: local(job[key]) for key in ("created_at", "run_after", "started_at", "finished_at")}
+    facts |= {key: local(job[key]) for key in ("created_at", "run_after", "expires_at", "started_at", "finished_at")}
     values = {key: job[key] for key in ("args", "kwargs", "metadata", "progress", "result")}
     facts |= {
         key: json.dumps(value, ensure_ascii=False) for key, value in values.items() if value not in (None, [], {})
@@ -114,6 +128,9 @@ def _show(terminal: Terminal, options: Namespace) -> None:
         if related["jobs"]:
             terminal.heading(heading + " (there are more)" * related["more"])
             _table(terminal, related["jobs"])
+    for parent in job["failed_parents"]:
+        terminal.heading(f"It depends on {parent['name']} {parent['id']}, which has failed")
+        terminal.block(parent["error"] or "")
     for failure in job["failures"]:
         terminal.heading(f"Attempt {failure['attempt']}, {local(failure['finished_at'])}: {failure['description']}")
         terminal.block(failure["traceback"] or failure["error"] or "")
@@ -138,7 +155,7 @@ def _enqueue(terminal: Terminal, options: Namespace) -> None:
 
 def _operate(name: str, terminal: Terminal, options: Namespace) -> None:
     operation, done, _ = _OPERATIONS[name]
-    wanted = JobFilter(status=options.status or "", name=options.name, lane=options.lane)
+    wanted = _filters(options)
     if bool(options.ids) == (wanted != JobFilter()):
         raise CommandError("Give either the jobs' ids, or filters such as --status and --name.", returncode=2)
     refusals = []

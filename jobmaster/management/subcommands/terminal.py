@@ -51,6 +51,10 @@ class Terminal:
             padded = (self._coloured(cell) + " " * (width - len(cell)) for cell, width in zip(row, widths, strict=True))
             self.out.write("  ".join(padded).rstrip())
 
+    def offer_more(self, cursor: str | None) -> None:
+        if cursor:
+            self.say(f"There are more: raise --limit, or add --cursor {cursor}")
+
     def _coloured(self, word: str) -> str:
         for words, style in ((_BAD, self._style.ERROR), (_DOUBTFUL, self._style.WARNING), (_GOOD, self._style.SUCCESS)):
             if word in words:
