@@ -109,6 +109,13 @@ class JobSuspended(BaseException):
         super().__init__(f"suspended at {step!r}" if step else "handed over")
         self.step = step
 
+    @classmethod
+    def is_all_of(cls, error: BaseException) -> bool:
+        """A task group raises it in a group."""
+        if isinstance(error, BaseExceptionGroup):
+            return all(map(cls.is_all_of, error.exceptions))
+        return isinstance(error, cls)
+
 
 class JobInterrupted(BaseException):
     """Raised inside a job that must stop. Not an `Exception`, so that `except Exception` lets it pass."""

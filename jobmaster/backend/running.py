@@ -20,7 +20,7 @@ from jobmaster.backend import errors
 from jobmaster.backend.framework import AnyTask, TaskContext, TaskResultStatus, signals
 from jobmaster.backend.payloads import normalized
 from jobmaster.backend.results import amend, result_of, task_as_enqueued
-from jobmaster.exceptions import Fail, JobInterrupted, JobTimeout, Snooze
+from jobmaster.exceptions import FINAL_ERRORS, JobInterrupted, JobSuspended, JobTimeout, Snooze
 from jobmaster.values import bounds, payload, redaction, secret_args
 from jobmaster.values.text import storable
 
@@ -63,7 +63,7 @@ class TaskAttempt:
         context = current_context()
         if context is None:
             raise RuntimeError(f"{declared.module_path} is not running as a job; use the task's call().")
-        self._is_last = context.is_last_attempt
+        self._context = context
         self._job = job = get_job(context.job_id)
         self._max_result_bytes = clusters.get(job.cluster).max_message_bytes
         if job.status != "running":
@@ -98,7 +98,9 @@ class TaskAttempt:
         if isinstance(error, JobInterrupted | asyncio.CancelledError) and not isinstance(error, JobTimeout):
             # A worker that is shutting down hands back any job that may be repeated.
             return not self._job.max_retries
-        return isinstance(error, Fail) or (self._is_last and not isinstance(error, Snooze))
+        if isinstance(error, Snooze) or JobSuspended.is_all_of(error):
+            return False
+        return isinstance(error, FINAL_ERRORS) or self._context.is_last_attempt
 
     def finish(self, status: TaskResultStatus, value: object = None) -> None:
         amend(self._result, status=status, finished_at=timezone.now(), _return_value=value)

@@ -1,6 +1,7 @@
 """One attempt, as the receivers of its signals and the observers hear of it. All its state is in its context."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 
 from jobmaster import signals
 from jobmaster.telemetry import observers
@@ -29,6 +30,13 @@ class Watch:
         for observer in watching:
             with observers.harmless():
                 self._ends.append(observer.begin(job))
+
+    def step(self, name: str, kind: str, *, is_current: bool) -> ExitStack:
+        spans = ExitStack()
+        for observer in self._observers:
+            with observers.harmless():
+                spans.enter_context(observer.step(name, kind, is_current=is_current))
+        return spans
 
     # The rest may block, and may be called from a copy of that context on another thread.
 

@@ -22,7 +22,7 @@ _LONGEST_HEADER = 2048
 
 class Conclusion(NamedTuple):
     outcome: Outcome
-    # What `job_finished` calls it: succeeded, retried, failed, snoozed or interrupted.
+    # What `job_finished` calls it: succeeded, retried, failed, snoozed, suspended or interrupted.
     word: str
     exception: BaseException | None = None
 
@@ -42,6 +42,9 @@ class Observer(Protocol):
 
     def begin(self, job: Assignment) -> Callable[[Conclusion], None]:
         """Make the rest of this context the attempt's. What it returns may be called from a copy of the context."""
+
+    def step(self, name: str, kind: str, *, is_current: bool) -> AbstractContextManager[None]:
+        """Around a step that is not stored yet. What a loop's body does is not inside its step, so is not `current`."""
 
     def failed_here(self, job: Assignment, conclusion: Conclusion) -> None:
         """The job has raised, and this is its context."""

@@ -150,3 +150,10 @@ def test_django_still_logs_the_failures_of_other_backends(settings, caplog):
     settings.TASKS = {"default": backend(), "now": IMMEDIATE}
     outcome("log_in.using(backend='now').enqueue('ann', 'x')")
     assert [record.name for record in caplog.records if record.levelno >= logging.ERROR] == [signals.logger.name]
+
+
+def test_a_task_may_sleep_and_is_not_finished_meanwhile(heard):
+    result = outcome("import jobmaster; jobmaster.current_context().sleep('nap', '1h')")
+    assert (result.status, result.errors) == ("READY", [])
+    drain(advance="2h")
+    assert [(name, one.status) for name, _, one in heard if name == "finished"] == [("finished", "SUCCESSFUL")]

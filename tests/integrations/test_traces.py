@@ -70,3 +70,41 @@ def test_every_way_of_enqueueing_has_its_trace(processes, configure, collector, 
         assert {span.attributes["jobmaster.job.outcome"] for span in attempts["fail"]} == {"retried", "failed"}
     assert [job.result for job in Job.objects.filter(name="sees_baggage").order_by("created_at")] == ["acme", None]
     assert Job.objects.get(name__endswith="mark").metadata.keys() == {"pad"}
+
+
+STEPS = """
+from opentelemetry import trace
+from jobmaster import job
+from jobmaster.testing import drain
+
+@job(name="flow", takes_context=True, max_retries=0)
+def flow(context):
+    context.step("charge", lambda: trace.get_tracer("lab").start_span("inside").end())
+    list(context.iterate("items", [1]))
+    context.sleep("nap", "1h")
+    context.atomic_step("book", lambda: 1 / 0)
+
+flow.enqueue()
+drain(advance="2h", raise_errors=False)
+"""
+
+
+@pytest.mark.slow
+def test_each_step_has_a_span_and_a_suspension_is_no_failure(processes, collector, project):
+    environment = project(SET_UPS["documented"], example("TracerProvider()"))
+    processes.run("shell", "-c", f"exec({STEPS!r}, {{'__name__': 'script'}})", env=environment)
+    spans = {span.id: span for span in collector.otel_spans()}
+    inside = [
+        (span.name, parent.attributes.get("jobmaster.job.outcome", parent.name), span.attributes.get("error.type"))
+        for span in spans.values()
+        if (parent := spans.get(span.parent)) and parent.kind != "producer" and span.name.split()[0].islower()
+    ]
+    assert [one for one in inside if one[0] != "inside"] == [
+        ("step charge", "suspended", None),
+        ("iterate items", "suspended", None),
+        ("sleep nap", "suspended", None),
+        ("sleep nap", "failed", None),
+        ("atomic_step book", "failed", "ZeroDivisionError"),
+    ]
+    assert ("inside", "step charge", None) in inside
+    assert [event["exception"]["values"][-1]["type"] for event in collector.items("event")] == ["ZeroDivisionError"]

@@ -121,3 +121,14 @@ def test_a_connection_has_the_public_attributes_that_django_does_not_document(db
     names = ["in_atomic_block", "errors_occurred", "queries_log", "execute_wrappers", "wrap_database_errors", "copy"]
     names.append("close_pool" if connection.vendor == "postgresql" else "transaction_mode")
     assert [name for name in names if not hasattr(connection, name)] == []
+
+
+def test_a_block_of_the_projects_own_is_told_from_a_test_cases(db):
+    assert not django_internals.is_in_own_atomic_block(connection)
+    with transaction.atomic():
+        assert django_internals.is_in_own_atomic_block(connection)
+
+
+def test_a_queryset_tells_which_values_it_selects():
+    selections = [Note.objects.all(), Note.objects.values("pk"), Note.objects.values_list(models.F("text"), "id")]
+    assert [django_internals.selected_names(rows)[-1:] for rows in selections] == [[], ["pk"], ["id"]]

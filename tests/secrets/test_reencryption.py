@@ -73,3 +73,17 @@ def test_it_does_not_call_a_rotation_finished_that_is_not(charge, run, settings)
     settings.SECRET_KEY_FALLBACKS = [OLD]
     with pytest.raises(CommandError, match="1 were in use"):
         run("reencrypt")
+
+
+def test_steps_are_scrubbed_of_what_has_become_secret(run):
+    def flow(context, card):
+        context.step("echo", str, card)
+        list(context.iterate("all", [1], state={"card": card}))
+
+    job(name="flow", takes_context=True)(flow).enqueue(CARD)
+    (done,) = drain()
+    del registry.definitions["flow"]
+    job(name="flow", takes_context=True, secret_args=["card"])(flow)
+    run("reencrypt")
+    echo, loop = (step.result for step in done.steps.all())
+    assert (echo, loop["state"], loop["done"]) == (MASK, {"card": MASK}, 1)

@@ -1,8 +1,8 @@
-"""A producer span for each call that enqueues, and a consumer span for each attempt."""
+"""A producer span for each call that enqueues, a consumer span for each attempt, and a span for each step."""
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from uuid import UUID
 
@@ -72,6 +72,22 @@ def begin(job: Assignment) -> Callable[[Conclusion], None]:
         import_module("jobmaster.integrations.opentelemetry.masking").install(trace.get_tracer_provider())
     span = _start(job, "process", SpanKind.CONSUMER)
     return lambda conclusion: _end(span, conclusion)
+
+
+@contextmanager
+def step(name: str, kind: str, *, is_current: bool) -> Iterator[None]:
+    span = _tracer.start_span(f"{kind} {name}", attributes={"jobmaster.step.name": name, "jobmaster.step.kind": kind})
+    current = trace.use_span(span, record_exception=False, set_status_on_exception=False)
+    try:
+        with current if is_current else nullcontext():
+            yield
+    except Exception as error:
+        # The attempt's span has the message, masked.
+        span.set_attribute("error.type", type(error).__qualname__)
+        span.set_status(StatusCode.ERROR)
+        raise
+    finally:
+        span.end()
 
 
 def failed_here(job: Assignment, conclusion: Conclusion) -> None:

@@ -21,7 +21,7 @@ _RETRY_MINUTES = 60
 _PLAIN_ITEM = re.compile(r"(?:\*|\d+|[a-z]{3})(?:-(?:\d+|[a-z]{3}))?(?:/\d+)?")
 
 
-def send(job: Assignment, status: str) -> None:
+def send(job: Assignment, status: str, *, is_suspended: bool = False) -> None:
     if schedule := observers.carried(job, "monitor"):
         config: Any = None
         if status == "in_progress" and (timing := timing_of(schedule["cron"], schedule["every"])):
@@ -29,7 +29,7 @@ def send(job: Assignment, status: str) -> None:
             config = {
                 "schedule": timing,
                 "timezone": job.scheduled_zone,
-                "max_runtime": min(minutes, _LONGEST_RUN_MINUTES),
+                "max_runtime": _LONGEST_RUN_MINUTES if is_suspended else min(minutes, _LONGEST_RUN_MINUTES),
             }
         # By the job's id, so that whichever process learns of its end can close it.
         capture_checkin(slug_of(schedule["name"]), UUID(job.id).hex, status, monitor_config=config)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from uuid import UUID
 
@@ -78,6 +78,8 @@ def begin(job: Assignment) -> Callable[[Conclusion], None]:
     def end(conclusion: Conclusion) -> None:
         if conclusion.word == "succeeded":
             check_ins.send(job, "ok")
+        elif conclusion.word == "suspended":
+            check_ins.send(job, "in_progress", is_suspended=True)
         span.set({"jobmaster.job.outcome": conclusion.word})
         span.end(is_failure=conclusion.is_failure)
         if conclusion.exception:
@@ -85,6 +87,10 @@ def begin(job: Assignment) -> Callable[[Conclusion], None]:
             vars(conclusion.exception).pop("_handled_by_sentry", None)
 
     return end
+
+
+def step(name: str, kind: str, *, is_current: bool) -> AbstractContextManager[None]:
+    return nullcontext()
 
 
 def failed_here(job: Assignment, conclusion: Conclusion) -> None:

@@ -62,7 +62,8 @@ def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timelin
         # It goes on holding its singleton key, which is the first gate.
         suspended = {"suspended_for": wait.reason, "gates_passed": int(bool(job.singleton_key))}
         if wait.until:
-            return wait_until(wait.until) | suspended
+            # However short its waits are, it leaves a migrating cluster at the first.
+            return wait_until(wait.until) | suspended | ({"status": Status.HELD} if cluster.is_migrating else {})
         return changes | suspended | {"status": Status.BLOCKED, "blocked_on": wait.reason}
     if ending in (Ending.INTERRUPTED, Ending.CANCELLED) and job.max_retries:
         return wait_until(job.run_after)

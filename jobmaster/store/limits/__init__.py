@@ -4,6 +4,7 @@ No limit is exceeded:
 
 1. A job with a gate is claimed only under the gate's lock, after the gate's use has been counted.
 2. Use is counted, and never kept. A slot's is its claimed and running jobs, and a rate's its unexpired starts.
+   A suspended job counts for its singleton key too, and has no rate to pass when it resumes.
 3. Such a claim must begin by its permit's deadline, or not at all. So its slot's hold, and its start in a rate, are
    written with the claim and run from that deadline. Only the worker, which knows the real start, shortens them.
 

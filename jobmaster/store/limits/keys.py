@@ -28,7 +28,10 @@ def gates_of(job: Job | Candidate) -> list[Gate]:
 
 
 def limit_at(gate: Gate, job: Candidate) -> int:
-    return job.concurrency_limit if gate.kind == CONCURRENCY else job.rate_limit if gate.kind == RATE else 1
+    if gate.kind == SINGLETON:
+        # A suspended job is counted as a use of its own key.
+        return 1 + job.holds_its_singleton_key
+    return job.concurrency_limit if gate.kind == CONCURRENCY else job.rate_limit
 
 
 def has_passed(gate: Gate, job: Candidate) -> bool:

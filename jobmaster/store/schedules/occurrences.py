@@ -141,8 +141,9 @@ class Occurrences:
         unfinished = table(Job, self._cluster.database).filter(
             cluster=self._cluster.name, singleton_key__in=keys, finished_at__isnull=True
         )
-        found = list(unfinished.values_list("singleton_key", "status").distinct())
-        return {str(key) for key, _ in found}, {str(key) for key, status in found if status in Job.ACTIVE}
+        found = list(unfinished.values_list("singleton_key", "status", "suspended_for").distinct())
+        held = {str(key) for key, status, suspended in found if status in Job.ACTIVE or suspended}
+        return {str(key) for key, _, _ in found}, held
 
     def _supersede(self, series: list[list[Columns]]) -> None:
         """The newest occurrence of each schedule takes the place of those that have never started."""

@@ -26,6 +26,7 @@ from jobmaster.store.limits.keys import KINDS, RATE, SINGLETON, gates_of
 from jobmaster.store.moves import deletion, protocol
 from jobmaster.store.moves.protocol import MOVE_BATCH, MoveFailed
 from jobmaster.store.schedules import from_code, occurrences
+from jobmaster.store.upkeep import suspended_jobs
 from jobmaster.values.attempts import Gate
 
 _MOST_COUNTED = 100_000
@@ -33,7 +34,10 @@ _MOST_COUNTED = 100_000
 _SOON = timedelta(minutes=1)
 _MOVING = Q(status=Job.Status.BLOCKED, blocked_on=Job.BlockedOn.MOVE)
 _AT_A_LIMIT = Q(status=Job.Status.BLOCKED, blocked_on__in=KINDS)
-_AFTER_PARENTS = Q(status=Job.Status.BLOCKED, blocked_on=Job.BlockedOn.DEPENDENCIES)
+# Or for a signal, which can reach it anywhere.
+_AFTER_PARENTS = Q(
+    status=Job.Status.BLOCKED, blocked_on__in=[Job.BlockedOn.DEPENDENCIES, Job.BlockedOn.JOBS, Job.BlockedOn.SIGNAL]
+)
 
 
 @dataclass(frozen=True)
@@ -120,11 +124,15 @@ def _forward_jobs(cluster: ClusterConfig, reserved: set[Gate], ids: Collection[U
         kept = deletion.kept_by_project(Job, db, ids) if target.database != db else set()
         bound = {name for name in {job.name for job in jobs} if _is_bound_here(name, cluster, target)}
         kept |= {job.pk for job in jobs if job.name in bound}
+        kept |= suspended_jobs.kept_by_atomic_steps(db, ids) if target.database != db else set()
         due = [job for job in jobs if job.pk in kept and job.status == Job.Status.HELD and job.run_after <= now]
         queued = _queue_at_source(cluster, target, due, now)
         reserved.update(gate for job in due for gate in gates_of(job))
         free = [job for job in jobs if job.pk not in kept]
-        busy = reserved | _keys_at_work(cluster, {gate for job in free for gate in gates_of(job)}, now)
+        gates = {gate for job in free for gate in gates_of(job)}
+        holders = suspended_jobs.singleton_holders(cluster, gates)
+        free = [job for job in free if job.pk in holders or set(gates_of(job)).isdisjoint(holders.values())]
+        busy = reserved | _keys_at_work(cluster, gates, now)
         leaving = [job.pk for job in free if busy.isdisjoint(gates_of(job))]
         # The move would wait for the callers that they have absorbed. They go with a later pass.
         pinned = uniqueness.find_pinned(db, {job.pk for job in free if job.unique_key}.intersection(leaving))
@@ -211,7 +219,9 @@ def _forward_schedules(cluster: ClusterConfig, ids: list[UUID], stuck: list[str]
                 stuck.append(f"The schedule {schedule.name} stays, because {target.name!r} has one of that name.")
             else:
                 gates_by_id[schedule.pk] = _gates_of_occurrences(cluster, schedule)
-        busy = _keys_at_work(cluster, set().union(*gates_by_id.values()), clock.now(db))
+        wanted: set[Gate] = set().union(*gates_by_id.values())
+        busy = {*suspended_jobs.singleton_holders(cluster, wanted).values()}
+        busy |= _keys_at_work(cluster, wanted, clock.now(db))
         leaving = [pk for pk, gates in gates_by_id.items() if busy.isdisjoint(gates)]
         move = protocol.begin(Schedule, cluster, target, leaving)
     return protocol.finish(cluster, move) if move else leaving

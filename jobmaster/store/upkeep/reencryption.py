@@ -11,7 +11,7 @@ from django.db.models import Q, TextField
 from django.db.models.functions import Cast
 
 from jobmaster.exceptions import CannotDecrypt, InvalidPayload
-from jobmaster.models import Failure, Job, Log, Schedule
+from jobmaster.models import Failure, Job, Log, Schedule, Signal, Step
 from jobmaster.store.cluster import catalog, clusters
 from jobmaster.store.db.paging import batches, by_id, ids_after
 from jobmaster.store.db.transactions import BATCH, atomic, skipping_locked, table
@@ -106,3 +106,19 @@ def _scrub_history(db: str, job_id: UUID, secrets: set[str]) -> None:
                     clean["progress"] = redaction.scrubbed_progress(row["progress"], secrets)
                 if changed := {name: value for name, value in clean.items() if value != row[name]}:
                     rows.filter(pk=row["pk"]).update(**changed)
+    _scrub_steps(db, job_id, secrets)
+
+
+def _scrub_steps(db: str, job_id: UUID, secrets: set[str]) -> None:
+    rows: Any
+    for rows in (table(Step, db).filter(job_id=job_id), table(Signal, db).filter(job_id=job_id)):
+        for page in by_id(rows, BATCH):
+            for row in rows.filter(pk__in=page):
+                value = payload.loads(row.value)
+                if getattr(row, "kind", None) == Step.Kind.ITERATE:
+                    # Its cursor is a key or a count, whatever it looks like.
+                    clean = value | {key: redaction.scrubbed(value[key], secrets) for key in value.keys() & {"state"}}
+                else:
+                    clean = redaction.scrubbed(value, secrets)
+                if clean != value:
+                    rows.filter(pk=row.pk).update(value=payload.dumps(clean))

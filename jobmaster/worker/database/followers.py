@@ -26,13 +26,14 @@ class Followers:
         self._waiting |= {id(queue): (queue, dispatch) for queue in queues}
 
     def finished(self, claims: list[Claim]) -> bool:
-        """Each one that has run leaves its slot to a follower. Returns whether any did."""
+        """Each one that has run leaves its slot to a follower, unless it is to go on. Returns whether any did."""
         for claim in claims:
             if not claim.permit or claim.ending in Ending.NEVER_STARTED:
                 continue
             if not self.worth_claiming and claim.finished_at - claim.started_at < _SHORT_JOB:
                 self.worth_claiming = 2
-            if queue := claim.permit.followers:
+            has_handed_over = claim.ending == Ending.SUSPENDED and not claim.result
+            if not has_handed_over and (queue := claim.permit.followers):
                 self._ready.append((queue.popleft(), self._waiting[id(queue)][1]))
                 # Nobody else waits for its outcome.
                 claim.permit = None

@@ -9,7 +9,7 @@ from django.db import connections
 
 from jobmaster.store.db import dialects
 from jobmaster.store.db.dialects.for_each import Query
-from jobmaster.store.db.dialects.keyed_jobs import BLOCKED
+from jobmaster.store.db.dialects.keyed_jobs import BLOCKED, HOLDS_WHILE_SUSPENDED, RATE_KEY
 from jobmaster.values.attempts import Gate
 from jobmaster.values.turns import OTHER_KIND
 
@@ -48,6 +48,8 @@ class Head(NamedTuple):
 
 
 _USED = {kind: _count_jobs(kind, ["claimed", "running"]) for kind in ("singleton", "concurrency")}
+_SUSPENDED_HOLDERS = _count_jobs("singleton", ["held", "blocked", "queued"], HOLDS_WHILE_SUSPENDED)
+_USED["singleton"] += f" + CASE WHEN {_SUSPENDED_HOLDERS} > 0 THEN 1 ELSE 0 END"
 _USED["rate"] = f"(SELECT count(*) {_UNEXPIRED})"
 
 
@@ -116,13 +118,14 @@ def fronts(query: Query, gates: Sequence[Gate], condition: str) -> dict[Gate, Fr
         # One that has gone on to wait at another gate still comes first: occurrences run in order.
         "singleton": _count_jobs("singleton", ["queued", "blocked"], f"gates_passed > 0 AND {can_go}"),
         "concurrency": _count_jobs("concurrency", ["queued"], f"gates_passed > 1 AND {can_go}"),
-        "rate": _count_jobs("rate", ["queued"], f"gates_passed > 2 AND {can_go}"),
+        "rate": _count_jobs("rate", ["queued"], f"gates_passed > 2 AND suspended_for IS NULL AND {can_go}"),
     }
     opens_at = dict.fromkeys(_LIMITS, "NULL") | {"rate": f"({_OPENING})"}
     other_key, other_limit = (
         {"singleton": "NULL"} | {kind: f"{other}_{column}" for kind, other in OTHER_KIND.items()}
         for column in ("key", "limit")
     )
+    other_key["concurrency"] = RATE_KEY
     of_the_head = ", ".join(_by_kind(gates, column) for column in (_LIMITS, other_key, other_limit))
     select = f"""
         SELECT head.*, {_by_kind(gates, _USED)}, {_by_kind(gates, on_their_way)}, {_by_kind(gates, opens_at)} FROM (

@@ -34,12 +34,18 @@ class Candidate(NamedTuple):
     # In microseconds on SQLite.
     rate_period: timedelta | int
     may_be_skipped: bool
+    holds_its_singleton_key: bool
     is_wanted: bool
 
 
+# A job that resumes has had its start, and goes on holding its singleton key meanwhile.
+RATE_KEY = "CASE WHEN suspended_for IS NULL THEN rate_key END"
+HOLDS_WHILE_SUSPENDED = "gates_passed > 0 AND suspended_for IS NOT NULL"
 _WORKED_OUT = {
     "id": "CAST(id AS text)",
-    "may_be_skipped": "coalesce(overlap = 'skip' AND attempts = 0, false)",
+    "may_be_skipped": "coalesce(overlap = 'skip' AND attempts = 0 AND suspended_for IS NULL, false)",
+    "holds_its_singleton_key": f"({HOLDS_WHILE_SUSPENDED})",
+    "rate_key": f"{RATE_KEY} AS rate_key",
     "is_wanted": "{wanted}",
 }
 _COLUMNS = ", ".join(_WORKED_OUT.get(name, name) for name in Candidate._fields)

@@ -5,7 +5,7 @@ from typing import Any
 
 from jobmaster.store.db.dialects.for_each import Query
 from jobmaster.store.db.dialects.gates import IN_ORDER
-from jobmaster.store.db.dialects.keyed_jobs import BLOCKED
+from jobmaster.store.db.dialects.keyed_jobs import BLOCKED, RATE_KEY
 from jobmaster.values.attempts import Gate
 from jobmaster.values.turns import OTHER_KIND
 
@@ -54,7 +54,7 @@ def represented(query: Query, others: Mapping[Gate, tuple[Gate, int]], condition
 
 def of_first_jobs(query: Query, gates: Collection[Gate], most: int) -> Sequence[tuple[str, Gate, int]]:
     """Those of each waitlist's first jobs that have another gate: their ids, that gate and their limits there."""
-    select = f"""SELECT CAST(id AS text), concurrency_key, concurrency_limit, rate_key, rate_limit FROM jobmaster_job
+    select = f"""SELECT CAST(id AS text), concurrency_key, concurrency_limit, {RATE_KEY}, rate_limit FROM jobmaster_job
         WHERE {BLOCKED} {IN_ORDER} LIMIT {most:d}"""
     found = query.for_each([gate._asdict() for gate in gates], select)
     return [

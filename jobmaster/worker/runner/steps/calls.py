@@ -50,7 +50,7 @@ def step(journal: Journal, given: str, call: Callable[[], Any]) -> Any:
     journal.prepare()
     name, stored = journal.open(given, Kind.PLAIN)
     if not stored:
-        with _running(journal, name):
+        with _running(journal, name), journal.span(name, Kind.PLAIN):
             began_at = time.monotonic()
             stored = _write(journal, name, call(), began_at)
     return journal.decode(name, stored.value)
@@ -65,7 +65,7 @@ async def astep(journal: Journal, given: str, call: Callable[[], Any]) -> Any:
         await sync_to_async(journal.prepare)()
     name, stored = journal.open(given, Kind.PLAIN)
     if not stored:
-        with _running(journal, name):
+        with _running(journal, name), journal.span(name, Kind.PLAIN):
             began_at = time.monotonic()
             value = call() if iscoroutinefunction(getattr(call, "func", call)) else await sync_to_async(call)()
             stored = await sync_to_async(store)(await value if inspect.isawaitable(value) else value)
@@ -77,7 +77,7 @@ def atomic_step(journal: Journal, given: str, call: Callable[[], Any]) -> Any:
     name, stored = journal.open(given, Kind.ATOMIC)
     if not stored:
         _require_its_database(journal, name)
-        with _running(journal, name):
+        with _running(journal, name), journal.span(name, Kind.ATOMIC):
             text = journal.records.write_with(name, lambda: _as_text(journal, name, call()))
             journal.note_progress(name, stored := Stored(Kind.ATOMIC, text))
     return journal.decode(name, stored.value)

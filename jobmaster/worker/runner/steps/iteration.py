@@ -3,6 +3,7 @@
 import pickle
 import time
 from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -47,8 +48,10 @@ class Iteration:
         self._look_at = self._copy_at = 0.0
         # The cursor, the count and the state as an item left them. The job may stop with the next one's half done.
         self._copy: tuple[Any, int, bytes] | None = None
+        self._span = ExitStack()
         if self._is_unfinished:
             journal.cursors[name] = self._store_what_is_done
+            self._span.enter_context(journal.span(name, Step.Kind.ITERATE))
 
     def __iter__(self) -> Iterator[Any]:
         journal = self._journal
@@ -120,8 +123,10 @@ class Iteration:
             self._store(self._cursor, self._done, self._state, is_finished=True)
             self._is_unfinished = False
             del self._journal.cursors[self._name]
+            self._span.close()
 
     def _store_what_is_done(self) -> None:
+        self._span.close()
         if self._state is None and self._done > self._done_when_stored:
             self._store(self._cursor, self._done, None)
         elif self._copy and self._copy[1] > self._done_when_stored:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from django.db import connections
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 Kind = Step.Kind
 _CALLS = {Kind.PLAIN, Kind.ATOMIC}
+_NO_SPAN = nullcontext()
 
 
 class Journal:
@@ -32,7 +34,7 @@ class Journal:
         self.suspension: JobSuspended | None = None
         # The names of the steps whose functions are running.
         self.running: set[str] = set()
-        # For each iteration that is under way, what stores its cursor.
+        # For each iteration that is under way, what stores its cursor when the job stops.
         self.cursors: dict[str, Callable[[], None]] = {}
         self.hand_over_at = 0.0 if attempt.hands_over_always else attempt.began_at + job.timeout / 2
         self._stored: dict[str, Stored] = {}
@@ -77,6 +79,10 @@ class Journal:
             self.suspend(None)
         self._used.add(name)
         return name, stored
+
+    def span(self, name: str, kind: Step.Kind) -> AbstractContextManager[object]:
+        watch = self.attempt.watch
+        return watch.step(name, kind.value, is_current=kind != Kind.ITERATE) if watch else _NO_SPAN
 
     def require_going_on(self) -> None:
         """A job that has swallowed its interruption may have skipped any part of its work."""
@@ -135,7 +141,7 @@ class Journal:
             try:
                 store()
             except JobInterrupted:
-                return
+                continue
             except Exception as error:
                 job = self.attempt.job
                 logger.warning(

@@ -33,7 +33,9 @@ def sleep(journal: Journal, given: str, duration: Duration | datetime) -> None:
     journal.prepare()
     name, stored = journal.open(given, Kind.SLEEP)
     if not (stored and stored.is_finished):
-        if not waits.sleep(journal.records, name, _when(name, duration)):
+        with journal.span(name, Kind.SLEEP):
+            is_over = waits.sleep(journal.records, name, _when(name, duration))
+        if not is_over:
             journal.suspend(name)
         journal.note_progress(name, Stored(Kind.SLEEP, "null"))
 
@@ -42,7 +44,9 @@ def receive(journal: Journal, given: str, timeout: Duration | datetime | None) -
     journal.prepare()
     name, stored = journal.open(given, Kind.RECEIVE)
     if not (stored and stored.is_finished):
-        if not (stored := waits.receive(journal.records, name, None if timeout is None else _when(name, timeout))):
+        with journal.span(name, Kind.RECEIVE):
+            stored = waits.receive(journal.records, name, None if timeout is None else _when(name, timeout))
+        if not stored:
             journal.suspend(name)
         journal.note_progress(name, stored)
     if stored.timed_out:
@@ -53,7 +57,9 @@ def receive(journal: Journal, given: str, timeout: Duration | datetime | None) -
 def join(journal: Journal, given: str, jobs: Iterable[Job | UUID | str]) -> list[Job]:
     journal.prepare()
     name, stored = journal.open(given, Kind.JOIN)
-    if (finished := waits.join(journal.records, name, _ids(journal, name, jobs))) is None:
+    with journal.span(name, Kind.JOIN):
+        finished = waits.join(journal.records, name, _ids(journal, name, jobs))
+    if finished is None:
         journal.suspend(name)
     if not (stored and stored.is_finished):
         journal.note_progress(name, Stored(Kind.JOIN, "null"))
