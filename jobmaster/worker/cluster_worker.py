@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from functools import partial
 
 from jobmaster.process.database_errors import is_out_of_connections, kind_of
@@ -123,11 +124,13 @@ class ClusterWorker:
             self.finished(unwanted)
 
     def gather_starts(self) -> None:
-        """Let quick jobs end, and ask for the next starts at once. The whole step then runs during their commit."""
-        if not self._starter.gathers_for(time.monotonic()):
-            return
-        while seconds := self._starter.gathers_for(now := time.monotonic()):
-            self._loop.turn(seconds)
+        if self._starter.gathers_for(time.monotonic()):
+            with ExitStack() as stack:
+                for lane in self._pool.lanes_of(self):
+                    stack.enter_context(lane.gathering_outcomes())
+                self._starter.keep_going(self._loop, self._start_next_jobs)
+
+    def _start_next_jobs(self, now: float) -> None:
         if self._may_work(now):
             for lane in self._pool.lanes_of(self):
                 lane.dispatch(now)

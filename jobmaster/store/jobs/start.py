@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from django.db import connections
+
 from jobmaster.models import Job
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, dialects, job_rows, notifications
-from jobmaster.store.db.dialects import postgresql_attempts
+from jobmaster.store.db.dialects import postgresql_attempts, postgresql_prepared
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.transactions import atomic
 from jobmaster.store.jobs import expiry, uniqueness
@@ -33,6 +35,28 @@ def start(cluster: ClusterConfig, claims: Sequence[Claim]) -> list[Claim]:
         running |= {"absorbs_duplicates": False}
         job_rows.update(db, {job.pk: running | {"attempts": claim.job.attempt} for claim, job in started.items()})
     return list(started)
+
+
+class ShortCut:
+    """`start` for a thread that has no connection, through that of the thread which made this, while that is idle."""
+
+    def __init__(self, cluster: ClusterConfig) -> None:
+        self._loan = postgresql_prepared.Loan(connections[cluster.database])
+        self.wait = self._loan.wait
+
+    @classmethod
+    def of(cls, cluster: ClusterConfig) -> "ShortCut | None":
+        db = cluster.database
+        return cls(cluster) if dialects.of(db).has_job_statements and connections[db].connection else None
+
+    def send(self, claims: Sequence[Claim]) -> bool:
+        """If it could, either thread must `wait` until it is over."""
+        is_plain = not any(claim.job.absorbs_duplicates for claim in claims)
+        return is_plain and self._loan.send(*postgresql_attempts.start_to_prepare(claims))
+
+    def started(self, claims: Sequence[Claim]) -> list[Claim] | None:
+        """None after an error, which `start` will raise if it lasts."""
+        return None if self._loan.answer is None else postgresql_attempts.started(claims, self._loan.answer)
 
 
 def _leave_to_its_callers(cluster: ClusterConfig, job: Job) -> None:

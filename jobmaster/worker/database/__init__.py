@@ -1,1 +1,1 @@
-"""The supervisor's side of the store. Statements run on threads of their own; the main thread never waits for one."""
+"""The supervisor's side of the store. Statements run on threads of their own, so that none can hold it up."""

@@ -2,6 +2,8 @@
 
 A start is recorded only for a runner that is free and waits for it, so a commit has at most one for each runner. Jobs
 that are quicker than a commit would fall into two groups that take turns, so the first to end waits for the others.
+Waking a thread and being woken by it would cost such jobs a seventh of their time, so the main thread then sends the
+statement itself. It leaves to the connection's own thread an answer that does not come in a few milliseconds.
 """
 
 import time
@@ -12,10 +14,11 @@ from typing import NamedTuple
 
 from jobmaster.process.database_errors import first_line
 from jobmaster.store.cluster.clusters import ClusterConfig
-from jobmaster.store.jobs.start import start
+from jobmaster.store.jobs.start import ShortCut, start
 from jobmaster.values.attempts import Claim, Ending
 from jobmaster.worker.database import refusals
 from jobmaster.worker.database.thread import DatabaseThread
+from jobmaster.worker.event_loop import EventLoop
 from jobmaster.worker.pool.interface import Seat
 
 Reservations = list[tuple[Claim, Seat]]
@@ -29,6 +32,8 @@ class Starts(NamedTuple):
 
 _NONE = Starts([], {})
 _LONGEST_GATHERING = 0.001
+# The supervisor's whole step costs more than a quick job, so it is put off for this long while they follow each other.
+_BETWEEN_STEPS = 0.004
 
 
 class Starter:
@@ -41,6 +46,8 @@ class Starter:
         # The jobs of the last commit, and until when the next waits for them to end.
         self._begun: list[Claim] = []
         self._gather_until = 0.0
+        self._next_step_at = 0.0
+        self._short_cuts: dict[DatabaseThread, ShortCut | None] = {}
 
     def add(self, reserved: Reservations) -> None:
         self._waiting += reserved
@@ -57,6 +64,19 @@ class Starter:
             return 0
         return self._gather_until - now
 
+    def keep_going(self, loop: EventLoop, start_next_jobs: Callable[[float], None]) -> None:
+        """Let quick jobs end, and ask for the next starts at once. It returns during a commit, if there is one."""
+        self._next_step_at = time.monotonic() + _BETWEEN_STEPS
+        while self.gathers_for(time.monotonic()):
+            while seconds := self.gathers_for(now := time.monotonic()):
+                loop.turn(seconds)
+            start_next_jobs(now)
+            while self._is_recording and (seconds := self._next_step_at - time.monotonic()) > 0:
+                loop.turn(seconds)
+            if self._is_recording:
+                break
+        self._next_step_at = 0
+
     def step(self, cluster: ClusterConfig) -> None:
         if self._is_recording or not self._waiting:
             return
@@ -68,9 +88,21 @@ class Starter:
             self._expect(starts.recorded, asked_at)
             self._on_recorded(reserved, starts)
 
-        work = partial(_record, cluster, [claim for claim, _ in reserved])
+        claims = [claim for claim, _ in reserved]
         # The first, unless another is free while it is busy.
         thread = next((one for one in self._threads if not one.errands), self._threads[0])
+        short_cut = self._short_cuts.get(thread) if asked_at < self._next_step_at and not thread.errands else None
+        sent = short_cut if short_cut and short_cut.send(claims) else None
+        if sent and sent.wait(self._next_step_at - asked_at) and (recorded := sent.started(claims)) is not None:
+            on_done(Starts(recorded, {}))
+            return
+
+        def work() -> Starts:
+            recorded = sent.started(claims) if sent and sent.wait(None) else None
+            starts = _record(cluster, claims) if recorded is None else Starts(recorded, {})
+            self._short_cuts[thread] = ShortCut.of(cluster)
+            return starts
+
         thread.ask("record starts", work, on_done, partial(on_done, _NONE))
 
     def _expect(self, begun: list[Claim], asked_at: float) -> None:

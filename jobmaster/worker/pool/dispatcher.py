@@ -3,6 +3,8 @@
 import math
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice, takewhile
 from typing import Protocol
 
@@ -49,8 +51,23 @@ class Dispatcher:
         self._prefetch = Prefetch()
         # How long its last claim went on after it had taken its jobs. Far from the database, that alone is too long.
         self._delivery_took = 0.0
+        self._gathered: list[Claim] | None = None
+
+    @contextmanager
+    def gathering_outcomes(self) -> Iterator[None]:
+        """They are passed on together at the end, which costs little more than passing on one."""
+        gathered = self._gathered = []
+        try:
+            yield
+        finally:
+            self._gathered = None
+            if gathered:
+                self.finished(gathered)
 
     def finished(self, claims: list[Claim]) -> None:
+        if self._gathered is not None:
+            self._gathered += claims
+            return
         self._prefetch.record(claims)
         self.owner.finished(
             claims, more_to_come=bool(self.buffer) or any(len(runner.jobs) > 1 for runner in self.runners)

@@ -1,8 +1,11 @@
 import pytest
+from django.db import connection
 
 from jobmaster.models import Job
 from jobmaster.store.cluster import clusters
+from jobmaster.store.db.dialects import postgresql_prepared
 from jobmaster.values.attempts import Ending
+from jobmaster.worker.database import starter as starter_module
 from jobmaster.worker.database.starter import Starter
 from tests.lab import jobs
 from tests.worker.stand_ins import claim_all
@@ -77,3 +80,70 @@ def test_the_next_commit_waits_a_moment_only_for_jobs_that_are_quick(starter, th
     assert (starter.gathers_for(clock.now) > 0, starter.gathers_for(clock.now + 0.002)) == (gathers, 0)
     end(second)
     assert starter.gathers_for(clock.now) == 0
+
+
+@pytest.fixture
+def follow(starter, thread, clock, told, monkeypatch):
+    """It lets the last of many quick jobs end, and has the starter go on to another, whose claim it returns."""
+    monkeypatch.setattr(postgresql_prepared, "PLAN_LIFETIME", 1000)
+    monkeypatch.setattr(postgresql_prepared, "_sessions", {})
+    jobs.echo.using(max_retries=0).enqueue_many((number,) for number in range(13))
+    *earlier, last, following = claim_all()
+
+    def begin(claim):
+        starter.add([(claim, None)])
+        starter.step(clusters.get())
+
+    def end(claim):
+        claim.started_at = clock.now
+        claim.end(Ending.SUCCEEDED, clock.now)
+
+    for claim in (*earlier, last):
+        begin(claim)
+        clock.advance(0.001)
+        thread.run()
+        if claim is not last:
+            end(claim)
+
+    class Loop:
+        def turn(self, seconds):
+            clock.advance(seconds) if last.ending else end(last)
+
+    def follow(patience):
+        monkeypatch.setattr(starter_module, "_BETWEEN_STEPS", patience)
+        told.clear()
+        starter.keep_going(Loop(), lambda now: told or begin(following))
+        return following
+
+    yield follow
+    connection.close()
+
+
+@pytest.mark.postgresql
+@pytest.mark.direct
+class TestWhileQuickJobsFollowEachOther:
+    def test_a_start_needs_no_thread(self, follow, thread, told):
+        claim = follow(patience=60)
+        assert (told, thread.errands, Job.objects.get(pk=claim.job.id).status) == ([([claim], {})], 0, "running")
+
+    def test_a_slow_answer_is_left_to_the_thread(self, follow, thread, told, triggers):
+        triggers.refuse("UPDATE", "jobmaster_job", "true", by="PERFORM pg_sleep(0.5)")
+        claim = follow(patience=0.001)
+        assert (told, thread.errands) == ([], 1)
+        thread.run()
+        assert told == [([claim], {})]
+
+    def test_a_start_whose_commit_is_refused_does_not_count(self, follow, thread, told, triggers):
+        triggers.refuse("UPDATE", "jobmaster_job", "NEW.status = 'running'", deferred=True)
+        claim = follow(patience=60)
+        thread.run()
+        assert [(starts.recorded, list(starts.refused)) for starts in told] == [([], [claim])]
+
+    def test_nor_does_one_whose_connection_is_lost(self, follow, thread, told, triggers):
+        triggers.refuse(
+            "UPDATE", "jobmaster_job", "true", by="PERFORM pg_terminate_backend(pg_backend_pid())", deferred=True
+        )
+        claim = follow(patience=60)
+        thread.run()
+        connection.close()
+        assert (told, Job.objects.get(pk=claim.job.id).status) == ([([], {})], "claimed")

@@ -101,3 +101,13 @@ def test_the_time_that_its_claim_took_to_commit_does_not_make_a_job_stale(site, 
     assert site.handed_back == []
     site.step(0.1)
     assert len(site.handed_back) == 5
+
+
+def test_outcomes_that_are_gathered_are_all_passed_on_at_the_end(site):
+    site = site()
+    lane = site.enqueue("a", count=4)
+    site.step()
+    with lane.gathering_outcomes():
+        site.finish()
+        assert site.outcomes == []
+    assert len(site.outcomes) == 4

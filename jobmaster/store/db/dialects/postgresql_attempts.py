@@ -39,16 +39,26 @@ def start(db: str, claims: Sequence[Claim]) -> list[Claim]:
 
     Of two claims of one job, it tries only the last.
     """
-    by_id = {claim.job.id: claim for claim in claims}
-    connection, now = connections[db], current_time()
-    ids, tokens = _array(by_id), _array([claim.token for claim in by_id.values()])
-    rows = postgresql_prepared.first_column(connection, _START.format(now=now, ids="$1", tokens="$2"), [ids, tokens])
+    connection, (sql, values) = connections[db], start_to_prepare(claims)
+    rows = postgresql_prepared.first_column(connection, sql, values)
     if rows is None:
         with connection.cursor() as cursor:
-            cursor.execute(_START.format(now=now, ids="%(ids)s", tokens="%(tokens)s"), {"ids": ids, "tokens": tokens})
+            sql = _START.format(now=current_time(), ids="%(ids)s", tokens="%(tokens)s")
+            cursor.execute(sql, {"ids": values[0], "tokens": values[1]})
             rows = [pk for (pk,) in cursor.fetchall()]
-    started = {by_id[pk] for pk in rows}
-    return [claim for claim in claims if claim in started]
+    return started(claims, rows)
+
+
+def start_to_prepare(claims: Sequence[Claim]) -> tuple[str, list[str]]:
+    tokens = {claim.job.id: claim.token for claim in claims}
+    return _START.format(now=current_time(), ids="$1", tokens="$2"), [_array(tokens), _array(tokens.values())]
+
+
+def started(claims: Sequence[Claim], ids: Iterable[str]) -> list[Claim]:
+    """From the ids that the statement has returned."""
+    by_id = {claim.job.id: claim for claim in claims}
+    chosen = {by_id[pk] for pk in ids}
+    return [claim for claim in claims if claim in chosen]
 
 
 def _array(values: Iterable[str]) -> str:

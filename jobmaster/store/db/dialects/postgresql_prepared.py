@@ -4,11 +4,13 @@ It is only ever a short cut. The caller sends the statement in the usual way whe
 statement must be safe to repeat, and errors are raised there.
 """
 
+import select
 import time
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import psycopg
 from psycopg.pq import ExecStatus, TransactionStatus
 
 from jobmaster.store.db.dialects.base import Connection
@@ -63,4 +65,54 @@ def first_column(connection: Connection, sql: str, values: list[str]) -> list[st
     if result.status != ExecStatus.TUPLES_OK:
         session.uses = 0
         return None
+    return _first_column(result)
+
+
+def _first_column(result: Any) -> list[str]:
     return [result.get_value(row, 0).decode() for row in range(result.ntuples)]
+
+
+class Loan:
+    """A connection's prepared statement, for another thread to send while the connection's own thread is idle.
+
+    Once it is sent, nobody may use the connection until `wait` has returned True.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._raw = connection.connection
+        # As `first_column` would give it.
+        self.answer: list[str] | None = None
+
+    def send(self, sql: str, values: list[str]) -> bool:
+        """False if it is not prepared, or no longer."""
+        session, pgconn = _sessions.get(self._raw), self._raw.pgconn
+        if not session or session.prepared != sql or session.uses < USES_WORTH_A_PLAN:
+            return False
+        if time.monotonic() - session.counting_since > PLAN_LIFETIME:
+            return False
+        self.answer = None
+        try:
+            pgconn.send_query_prepared(_NAME, [value.encode() for value in values])
+        except psycopg.Error:
+            return False
+        return True
+
+    def wait(self, seconds: float | None) -> bool:
+        """Whether it is over: answered, refused or cut off. Without `seconds` it waits until it is."""
+        pgconn, poller, began = self._raw.pgconn, select.poll(), time.monotonic()
+        try:
+            while True:
+                while not pgconn.is_busy():
+                    if not (result := pgconn.get_result()):
+                        # Rows count for nothing if the connection was lost before the commit.
+                        self.answer = self.answer if pgconn.transaction_status == TransactionStatus.IDLE else None
+                        return True
+                    # An error in the commit comes after the rows.
+                    self.answer = _first_column(result) if result.status == ExecStatus.TUPLES_OK else None
+                poller.register(pgconn.socket, select.POLLIN | select.POLLOUT * pgconn.flush())
+                if not poller.poll(None if seconds is None else 1000 * max(0, began + seconds - time.monotonic())):
+                    return False
+                pgconn.consume_input()
+        except psycopg.Error:
+            self.answer = None
+            return True
