@@ -13,3 +13,7 @@ def token_from_file():
     if token.startswith("!"):
         raise RuntimeError(f"the vault refused {token}")
     return token
+
+
+def has_our_certificate(request):
+    return request.is_secure() and request.headers.get("X-Client-Name") == "north"
