@@ -56,6 +56,6 @@ class RemoteEnqueueForm(CallForm):
         return given | {
             "args": payload.dumps(given["args"]),
             "kwargs": payload.dumps(given["kwargs"]),
-            "run_after": given["run_after"].total_seconds() if given["run_after"] else None,
+            **{key: given[key].total_seconds() if given[key] else None for key in ("run_after", "expires")},
             "priority": given["priority"] and Priority(int(given["priority"])).name.lower(),
         }

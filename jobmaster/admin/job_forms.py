@@ -22,9 +22,9 @@ from jobmaster.models.fields import DurationFormField
 from jobmaster.queries import jobs
 from jobmaster.store.cluster import catalog, clusters
 from jobmaster.values import bounds, payload
-from jobmaster.values.options import clean_call_options
+from jobmaster.values.options import clean_call_options, clean_tags
 from jobmaster.values.priority import Priority
-from jobmaster.values.spec import JobSpec
+from jobmaster.values.spec import JobSpec, literal
 
 
 class PayloadField(forms.JSONField):
@@ -65,6 +65,24 @@ class PayloadField(forms.JSONField):
         return super().prepare_value(value) if value else ""
 
 
+class TagsField(forms.Field):
+    def __init__(self) -> None:
+        widget, help_text = forms.Textarea({"rows": 2}), _("One on each line. They are added to the job's own.")
+        super().__init__(required=False, label=_("Tags"), help_text=help_text, widget=widget)
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(map(str, value)) if isinstance(value, list) else value
+
+    def to_python(self, value: Any) -> list[str] | None:
+        try:
+            return clean_tags([line for line in (value or "").splitlines() if line.strip()]) or None
+        except ValueError as error:
+            raise ValidationError(str(error)) from None
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return (self.prepare_value(initial) or "").split() != (data or "").split()
+
+
 def job_choices() -> list[tuple[str, str]]:
     """Each known job with its parameters, so that nobody has to guess the arguments."""
     return [("", "---------"), *((spec.name, f"{spec.name}({_parameters(spec)})") for spec in jobs.known())]
@@ -95,6 +113,16 @@ class CallForm(forms.Form):
     )
     priority = forms.ChoiceField(
         label=_("Priority"), required=False, choices=[("", _("the job's own")), *Priority.choices]
+    )
+    expires = DurationFormField(
+        required=False, label=_("Expires"), help_text=_("Skip it if it has not started this long after it is due.")
+    )
+    tags = TagsField()
+    idempotency_key = forms.CharField(
+        required=False,
+        max_length=bounds.KEY_LENGTH,
+        label=_("Idempotency key"),
+        help_text=_("If a job of this name has the key already, no new one is made."),
     )
 
     def clean_run_after(self) -> timedelta | None:
@@ -149,4 +177,6 @@ class EnqueueForm(CallForm):
             self.add_refusal(error)
 
     def options(self) -> dict[str, Any]:
-        return {key: self.cleaned_data[key] or None for key in ("run_after", "lane", "priority", "cluster")}
+        given = self.cleaned_data
+        texts = {key: literal(given[key]) for key in ("tags", "idempotency_key")}
+        return texts | {key: given[key] or None for key in ("run_after", "expires", "lane", "priority", "cluster")}

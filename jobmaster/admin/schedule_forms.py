@@ -9,7 +9,7 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext_lazy as _
 
-from jobmaster.admin.job_forms import PayloadField, job_choices
+from jobmaster.admin.job_forms import PayloadField, TagsField, job_choices
 from jobmaster.admin.model_forms import PartialModelForm
 from jobmaster.models import Schedule
 from jobmaster.models.fields import DurationFormField
@@ -54,11 +54,14 @@ class ScheduleForm(PartialModelForm):
     args = PayloadField(list, label=_("Positional arguments"))
     kwargs = PayloadField(dict, label=_("Keyword arguments"))
     metadata = PayloadField(dict)
+    tags = TagsField()
     retry_delay = DelaysField(required=False, help_text=_("Such as 10s, 1m, 10m. The last repeats."))
 
     class Meta:
         help_texts = {
             "cron": _("Such as 0 7 * * mon-fri, or @daily."),
+            "match_both_days": _("If it names a day of the month and a weekday, a day must be both, not either."),
+            "expires": _("A run that has not started this long after its instant is skipped. Such as 10m."),
             "every": _("In place of a cron expression: a duration such as 90s or 6h, or months such as 1mo."),
             "misfire": _("What becomes of instants that were missed, as when everything was down."),
             "max_catch_up": _("The most missed instants to replay."),

@@ -65,11 +65,11 @@ class ScheduleAdmin(Pages):
         missed = ["misfire", "max_catch_up", "overlap", "singleton_key"]
         edits = edits_call or self.has_change_permission(request, obj)
         timeout = "timeout" if edits else "timeout_in_words"
-        options = ["lane", "priority", timeout, "max_retries", "retry_delay", "monitor"]
+        options = ["lane", "priority", timeout, "max_retries", "retry_delay", "expires", "tags", "monitor"]
         opened = ["as_opened"] if obj and edits else []
         return [
             (None, {"fields": ["name", *call, "cluster", "status"]}),
-            (_("Timing"), {"fields": ["cron", "every", "time_zone", "start_at", "end_at", *opened]}),
+            (_("Timing"), {"fields": ["cron", "match_both_days", "every", "time_zone", "start_at", "end_at", *opened]}),
             (_("Missed and overlapping runs"), {"fields": missed, "classes": ["collapse"]}),
             (_("Options of its jobs"), {"fields": options, "classes": ["collapse"]}),
         ]
@@ -200,6 +200,7 @@ class ScheduleAdmin(Pages):
         try:
             for name in ("cron", "every", "time_zone"):
                 setattr(draft, name, request.GET.get(name, ""))
+            draft.match_both_days = "match_both_days" in request.GET
             for name in ("start_at", "end_at"):
                 field = self.formfield_for_dbfield(self.opts.get_field(name), request)  # type: ignore[arg-type]
                 setattr(draft, name, field and field.clean([request.GET.get(f"{name}_{i}") for i in (0, 1)]))

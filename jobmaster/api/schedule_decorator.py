@@ -11,6 +11,7 @@ from jobmaster.exceptions import InvalidPayload, InvalidSchedule
 from jobmaster.values.durations import Duration
 from jobmaster.values.priority import Priority
 from jobmaster.values.schedule_fields import check_timeout, clean_fields
+from jobmaster.values.spec import JobSpec
 
 Definition = TypeVar("Definition", bound=JobDefinition[Any, Any, Any])
 
@@ -18,6 +19,7 @@ Definition = TypeVar("Definition", bound=JobDefinition[Any, Any, Any])
 class ScheduleFields(TypedDict, total=False):
     name: str
     cron: str
+    match_both_days: bool
     every: Duration
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
@@ -34,8 +36,23 @@ class ScheduleFields(TypedDict, total=False):
     timeout: Duration
     max_retries: int
     retry_delay: Duration | Sequence[Duration]
+    expires: Duration
+    tags: Sequence[str]
     metadata: Mapping[str, Any]
     monitor: bool
+
+
+def checked(spec: JobSpec, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The clean fields of a schedule in code, as the registry holds them."""
+    declared = clean_fields({"name": spec.name, "job_name": spec.name, **fields})
+    try:
+        spec.call_form(len(declared["args"]), tuple(declared["kwargs"]))
+    except InvalidPayload as error:
+        raise InvalidSchedule(str(error), "kwargs") from None
+    check_timeout(declared, spec.options)
+    timing = {name: declared[name] for name in ("cron", "match_both_days", "every")}
+    timing_for(**timing, zone=parse_zone(declared["time_zone"] or "UTC"), anchor=datetime.now(UTC))
+    return declared
 
 
 def schedule(**fields: Unpack[ScheduleFields]) -> Callable[[Definition], Definition]:
@@ -46,14 +63,7 @@ def schedule(**fields: Unpack[ScheduleFields]) -> Callable[[Definition], Definit
     def declare(definition: Definition) -> Definition:
         if not isinstance(definition, JobDefinition):
             raise InvalidSchedule("@schedule goes above @job")
-        declared = clean_fields({"name": definition.name, "job_name": definition.name, **fields})
-        try:
-            definition.spec.call_form(len(declared["args"]), tuple(declared["kwargs"]))
-        except InvalidPayload as error:
-            raise InvalidSchedule(str(error), "kwargs") from None
-        check_timeout(declared, definition.spec.options)
-        zone = parse_zone(declared["time_zone"] or "UTC")
-        timing_for(cron=declared["cron"], every=declared["every"], zone=zone, anchor=datetime.now(UTC))
+        declared = checked(definition.spec, fields)
         if registry.schedules.setdefault(declared["name"], declared) != declared:
             raise InvalidSchedule(f"{declared['name']!r} is declared twice; give each schedule its own name", "name")
         return definition

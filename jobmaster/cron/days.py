@@ -23,7 +23,7 @@ class Days:
     either: bool
 
 
-def parse_days(day_field: str, weekday_field: str) -> Days:
+def parse_days(day_field: str, weekday_field: str, match_both: bool) -> Days:
     dates: set[int] = set()
     nearest: set[int] = set()
     for item in day_field.split(","):
@@ -43,7 +43,7 @@ def parse_days(day_field: str, weekday_field: str) -> Days:
         else:
             weekdays.update(expand(WEEKDAYS, item))
     # Debian's rule looks only at the first character, so "*/2" beside a weekday means both must hold.
-    either = not day_field.startswith("*") and not weekday_field.startswith("*")
+    either = not (match_both or day_field.startswith("*") or weekday_field.startswith("*"))
     return Days(frozenset(dates), frozenset(nearest), frozenset(weekdays), frozenset(nth), either)
 
 

@@ -103,7 +103,7 @@ def _spelt_out(field: Field, item: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def parse_expression(text: str) -> Expression:
+def parse_expression(text: str, match_both_days: bool = False) -> Expression:
     """`text` is in lower case. What comes back has a match in some year."""
     second, minute, hour, day, month, weekday = columns = _six_columns(text)
     expression = Expression(
@@ -111,7 +111,7 @@ def parse_expression(text: str) -> Expression:
         seconds=expand(SECONDS, second),
         minutes=expand(MINUTES, minute),
         hours=expand(HOURS, hour),
-        days=parse_days(day, weekday),
+        days=parse_days(day, weekday, match_both_days),
         months=expand(MONTHS, month),
         follows_real_time=minute.startswith("*") or hour.startswith("*"),
     )

@@ -62,7 +62,8 @@ class Timing:
                 spans += [(instants[0], middle), (middle + TICK, end)]
 
     def describe(self) -> str:
-        return self.rule.describe()
+        is_once = self.start_at == self.end_at == self.first_from(self.start_at)
+        return "Once" if is_once else self.rule.describe()
 
 
 def in_utc(moment: datetime) -> datetime:
@@ -87,6 +88,7 @@ def timing_for(
     every: str,
     zone: ZoneInfo,
     anchor: datetime,
+    match_both_days: bool = False,
     start_at: datetime | None = None,
     end_at: datetime | None = None,
 ) -> Timing:
@@ -101,7 +103,7 @@ def timing_for(
     anchor = in_utc(anchor)
     rule: Rule
     if cron:
-        rule = _cron_rule(cron, zone, anchor.year)
+        rule = _cron_rule(cron, match_both_days, zone, anchor.year)
     else:
         step = parse_every(every)
         rule = Months(anchor, step, zone) if isinstance(step, int) else Interval(anchor, step)
@@ -116,8 +118,8 @@ def _normalise(text: str, field: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _cron_rule(text: str, zone: ZoneInfo, year: int) -> Cron:
-    rule = Cron(parse_expression(text), zone)
+def _cron_rule(text: str, match_both_days: bool, zone: ZoneInfo, year: int) -> Cron:
+    rule = Cron(parse_expression(text, match_both_days), zone)
     try:
         fires = rule.first_from(_EARLIEST.replace(year=year)) is not None
     except OverflowError:

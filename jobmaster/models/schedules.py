@@ -71,6 +71,7 @@ class Schedule(Movable):
     kwargs = payload_field(default=dict)
 
     cron = models.CharField(max_length=200, blank=True)
+    match_both_days = models.BooleanField(default=False, db_default=False)
     every = models.CharField(max_length=100, blank=True)
     time_zone = models.CharField(max_length=64, blank=True)
     start_at = DateTimeField(null=True, blank=True)
@@ -87,6 +88,8 @@ class Schedule(Movable):
     timeout = DurationField(null=True, blank=True)
     max_retries = models.IntegerField(null=True, blank=True)
     retry_delay = models.JSONField(null=True, blank=True)
+    expires = DurationField(null=True, blank=True)
+    tags = models.JSONField(null=True, blank=True)
     metadata = payload_field(default=dict)
     monitor = models.BooleanField(default=False, db_default=False)
 
@@ -103,7 +106,7 @@ class Schedule(Movable):
     from_code = models.BooleanField(default=False, editable=False)
     code_digest = models.CharField(max_length=64, blank=True, editable=False)
 
-    JSON_FIELDS = ("args", "kwargs", "metadata", "retry_delay")
+    JSON_FIELDS = ("args", "kwargs", "metadata", "retry_delay", "tags")
     objects = ScheduleQuerySet.as_manager()
 
     class Meta:

@@ -1,7 +1,7 @@
 """Finding, listing and showing schedules."""
 
 from datetime import datetime
-from typing import Annotated, TypedDict
+from typing import Annotated, NotRequired, TypedDict
 from uuid import UUID
 
 from django.db.models import OuterRef, Q, QuerySet, Subquery
@@ -31,6 +31,7 @@ class ScheduleSummary(TypedDict):
     job_name: Public[str]
     status: Public[Word]
     cron: Public[str | None]
+    match_both_days: NotRequired[Public[bool]]
     every: Public[str | None]
     description: Public[str | None]
     time_zone: Public[str]
@@ -116,6 +117,7 @@ def summary(schedule: Schedule, cluster: ClusterConfig) -> ScheduleSummary:
         "job_name": schedule.job_name,
         "status": str(schedule.status),
         "cron": schedule.cron or None,
+        "match_both_days": schedule.match_both_days,
         "every": schedule.every or None,
         "description": words,
         "time_zone": zone,

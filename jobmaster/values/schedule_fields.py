@@ -14,7 +14,9 @@ from jobmaster.values.durations import format_duration, parse_duration, refuse_a
 from jobmaster.values.options import (
     Options,
     clean_job_options,
+    clean_tags,
     delays_in_seconds,
+    lifetime_seconds,
     refuse_endless_hold,
     timeout_seconds,
     whole_number,
@@ -66,6 +68,10 @@ def _metadata(value: object) -> Any:
     return payload.loads(payload.json_text(clean_job_options({"metadata": value})["metadata"]))
 
 
+def _boolean(value: object) -> bool:
+    return one_of("true", "false")(value) == "true"
+
+
 _LONGEST_EVERY = 100
 REQUIRED = object()
 # Each field's cleaner, and what it is when left out.
@@ -76,6 +82,7 @@ _FIELDS: dict[str, tuple[Callable[[Any], Any], Any]] = {
     "args": (partial(_container, accepted=list | tuple, kind=list), []),
     "kwargs": (partial(_container, accepted=Mapping, kind=dict), {}),
     "cron": (_cron, ""),
+    "match_both_days": (_boolean, False),
     "every": (_every, ""),
     "time_zone": (lambda value: parse_zone(str(value)).key, ""),
     "start_at": (_moment, None),
@@ -89,8 +96,10 @@ _FIELDS: dict[str, tuple[Callable[[Any], Any], Any]] = {
     "timeout": (lambda value: timedelta(seconds=timeout_seconds(value)), None),
     "max_retries": (partial(whole_number, lowest=0), None),
     "retry_delay": (delays_in_seconds, None),
+    "expires": (lambda value: timedelta(seconds=lifetime_seconds(value)), None),
+    "tags": (lambda value: clean_tags(value) or None, None),
     "metadata": (_metadata, {}),
-    "monitor": (lambda value: one_of("true", "false")(value) == "true", False),
+    "monitor": (_boolean, False),
 }
 DEFINING_FIELDS = tuple(_FIELDS)
 

@@ -21,6 +21,16 @@ EVERY_POSITION = "*"
 _FIELD = re.compile(r"(\w+)(\[[^\]]+\])*")
 
 
+def literal(given: Any) -> Any:
+    """A text or a list of them, as templates that stand for themselves.
+
+    What is typed into a form must be: a template could read out an argument or a default that its author may not see.
+    """
+    if isinstance(given, list):
+        return [literal(text) for text in given] or None
+    return given.replace("{", "{{").replace("}", "}}") if given else None
+
+
 class JobSpec:
     def __init__(self, name: str, options: Options, signature: Signature) -> None:
         self.name = name

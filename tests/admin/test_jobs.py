@@ -100,6 +100,15 @@ def test_enqueueing_with_options(admin_client):
     assert job.run_after - job.created_at == timedelta(hours=2)
 
 
+def test_a_typed_tag_or_key_is_no_template(admin_client):
+    data = {"name": jobs.echo.name, "args": "[5]", "expires": "1h", "tags": "a\n{value}", "idempotency_key": "{value}"}
+    for _ in range(2):
+        admin_client.post(f"{ADMIN}job/add/", data)
+    job = Job.objects.get()
+    assert (job.tags, job.idempotency_key) == (["a", "{value}"], "{value}")
+    assert job.expires_at - job.created_at == timedelta(hours=1)
+
+
 @pytest.mark.parametrize(
     ("data", "complaint"),
     [

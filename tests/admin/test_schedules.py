@@ -141,3 +141,12 @@ def test_changing_a_secret_does_not_uncover_it_where_it_recurs(admin_client):
     errors = edit(admin_client, schedule, kwargs=lambda old: old.replace('"********"', '"rotated"'))
     assert "Type that value anew" in errors["kwargs"][0]
     assert Schedule.objects.get().kwargs == arguments
+
+
+def test_both_days_an_expiry_and_tags_can_be_set(admin_client, nightly):
+    timing = {"cron": "0 3 13 * fri", "match_both_days": "on"}
+    assert "only on Friday" in admin_client.get(f"{ADMIN}schedule/preview/", timing).text
+    assert "at most 20" in edit(admin_client, nightly, tags="\n".join(map(str, range(21))))["tags"][0]
+    assert edit(admin_client, nightly, **timing, expires="10 min", tags=" one, two \r\n\r\nthree") == 302
+    stored = Schedule.objects.get()
+    assert (stored.match_both_days, stored.expires.seconds, stored.tags) == (True, 600, ["one, two", "three"])

@@ -122,6 +122,15 @@ def test_changes_need_their_permissions(caller, base):
     assert Job.objects.get().args == [1]
 
 
+def test_a_job_is_enqueued_there_with_an_expiry_tags_and_a_key(admin_client, caller, base):
+    form = {"job_name": ECHO, "expires": "1h", "tags": "a\n{value}", "idempotency_key": "k"}
+    for _ in range(2):
+        assert admin_client.post(f"{base}enqueue/", form).status_code == 302
+        caller.serve()
+    job = Job.objects.get()
+    assert (job.tags, job.idempotency_key, (job.expires_at - job.run_after).seconds) == (["a", "{value}"], "k", 3600)
+
+
 def test_the_hubs_rules_hide_the_buttons_and_refuse_what_is_behind_them(admin_client, caller, base, configure):
     job = failed_job()
     path = f"{base}jobs/{job.pk}/"

@@ -134,6 +134,11 @@ def test_a_timing_is_put_in_sentry_s_terms_or_left_out(cron, every, timing):
     assert list((timing_of(cron, every) or {}).values()) == timing
 
 
+def test_sentry_is_given_no_timing_for_days_that_must_both_match():
+    assert timing_of("0 9 13 * fri", "", match_both_days=True) is None
+    assert timing_of("0 9 * * fri", "", match_both_days=True)["value"] == "0 9 * * fri"
+
+
 def test_schedules_with_like_names_get_slugs_of_their_own():
     slugs = [
         slug_of(name) for name in ("shop.jobs.a_b", "Shop jobs a_b", "x" * 60, "y" + "x" * 60, "日報", "月報", "42")

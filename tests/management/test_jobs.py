@@ -70,6 +70,13 @@ def test_enqueue_list_and_show(run):
     assert run("jobs", "show", job_id, "--json")["args"] == ["ann", {"password": "********"}]
 
 
+def test_enqueue_with_an_expiry_tags_and_a_key(run):
+    options = ("--expires", "2100-01-01", "--tag", "a", "--tag", "{b}", "--idempotency-key", "k")
+    (job_id,) = {run("jobs", "enqueue", jobs.echo.name, *options).strip() for _ in range(2)}
+    job = Job.objects.get(pk=job_id)
+    assert (job.expires_at, job.tags) == (datetime(2100, 1, 1, tzinfo=UTC), ["a", "{b}"])
+
+
 def test_stored_text_cannot_steer_the_terminal(run):
     job = jobs.fail.using(max_retries=0).enqueue(message="\x1b[2J\rforged")
     drain(raise_errors=False)

@@ -21,6 +21,7 @@ from jobmaster.store.cluster import catalog, clusters, events, lookup
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.transactions import table
 from jobmaster.values import payload
+from jobmaster.values.spec import literal
 
 # Makes the change. Returns what it was made to, in words, and the job to look at.
 _Step = Callable[[], tuple[str, Job | None]]
@@ -93,7 +94,8 @@ def _plan_enqueue(given: NewJob) -> tuple[ClusterConfig, _Step]:
         args, kwargs = payload.loads_input(given.get("args", "[]")), payload.loads_input(given.get("kwargs", "{}"))
     except (ValueError, RecursionError):
         raise InvalidPayload("args and kwargs must each be the text of a JSON value") from None
-    options: Any = {key: given.get(key) for key in ("run_after", "lane", "priority")}
+    options: Any = {key: given.get(key) for key in ("run_after", "expires", "lane", "priority")}
+    options |= {key: literal(given.get(key)) for key in ("tags", "idempotency_key")}
 
     def step() -> tuple[str, Job]:
         job = jobmaster.enqueue(spec.name, args, kwargs, cluster=cluster.name, **options)

@@ -85,6 +85,9 @@ class NewJob(InCluster):
     args: NotRequired[wire.ExactText]
     kwargs: NotRequired[wire.ExactText]
     run_after: NotRequired[Seconds]
+    expires: NotRequired[Seconds]
+    tags: NotRequired[list[Annotated[str, wire.name(bounds.KEY_LENGTH)]]]
+    idempotency_key: NotRequired[Annotated[str, wire.name(bounds.KEY_LENGTH)]]
     lane: NotRequired[ShortName]
     priority: NotRequired[Annotated[str, wire.name(30)]]
 

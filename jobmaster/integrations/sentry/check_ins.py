@@ -24,7 +24,8 @@ _PLAIN_ITEM = re.compile(r"(?:\*|\d+|[a-z]{3})(?:-(?:\d+|[a-z]{3}))?(?:/\d+)?")
 def send(job: Assignment, status: str, *, is_suspended: bool = False) -> None:
     if schedule := observers.carried(job, "monitor"):
         config: Any = None
-        if status == "in_progress" and (timing := timing_of(schedule["cron"], schedule["every"])):
+        has_both = schedule.get("match_both_days", False)
+        if status == "in_progress" and (timing := timing_of(schedule["cron"], schedule["every"], has_both)):
             minutes = math.ceil((job.timeout + job.stop_grace) / 60) + (_RETRY_MINUTES if schedule["retries"] else 0)
             config = {
                 "schedule": timing,
@@ -43,10 +44,12 @@ def slug_of(name: str) -> str:
     return f"{slug[-41:].lstrip('-_') or 'schedule'}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def timing_of(cron: str, every: str) -> dict[str, Any] | None:
+def timing_of(cron: str, every: str, match_both_days: bool = False) -> dict[str, Any] | None:
     """None if Sentry has no way to say it."""
     if every:
         return _interval(every)
+    if match_both_days and parse_expression(cron).days.either:
+        return None
     columns = parse_expression(cron).columns[1:]
     if not all(_PLAIN_ITEM.fullmatch(item) for column in columns for item in column.split(",")):
         return None

@@ -21,6 +21,7 @@ from jobmaster.store.cluster import clusters
 from jobmaster.store.db import clock
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import operations, recover
+from jobmaster.values.spec import literal
 
 _OPERATIONS = {
     "retry": (operations.RETRY, "Retried", "Revive failed, cancelled or skipped jobs."),
@@ -142,7 +143,7 @@ def _show(terminal: Terminal, options: Namespace) -> None:
 
 def _enqueue(terminal: Terminal, options: Namespace) -> None:
     chosen = {"cluster": options.cluster, "lane": options.lane, "priority": options.priority}
-    chosen |= {"tags": options.tag or None, "idempotency_key": options.idempotency_key}
+    chosen |= {"tags": literal(options.tag), "idempotency_key": literal(options.idempotency_key)}
     for name in ("run_after", "expires"):
         when = getattr(options, name)
         chosen[name] = timezone.make_aware(when) if isinstance(when, datetime) and timezone.is_naive(when) else when

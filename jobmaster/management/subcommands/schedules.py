@@ -1,7 +1,7 @@
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,8 @@ from jobmaster.store.cluster import clusters
 from jobmaster.store.schedules import import_export
 from jobmaster.store.schedules.timings import zone_of
 
+# An integration may add commands of its own to the group.
+extensions: list[Callable[[Commands], None]] = []
 _WHICHEVER = "whichever has it"
 
 
@@ -36,6 +38,7 @@ def add_to(commands: Commands) -> None:
     which.add_argument("name", nargs="?")
     which.add_argument("--cron", default="", metavar="EXPRESSION")
     which.add_argument("--every", default="", metavar="DURATION")
+    parser.add_argument("--match-both-days", action="store_true", help="With --cron: both day fields must match.")
     parser.add_argument("--time-zone", default="", metavar="ZONE", help="With --cron or --every.")
     parser.add_argument("--count", type=arguments.how_many, default=5, help="Default: 5.")
 
@@ -59,6 +62,9 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("file", help="As export prints it. - is standard input.")
     parser.add_argument("--dry-run", action="store_true", help="Check the file and say what would change.")
 
+    for add_more in extensions:
+        add_more(own)
+
 
 def _list(terminal: Terminal, options: Namespace) -> None:
     page = partial(schedules.listing, clusters.get(options.cluster), status=options.status or "", take=MOST_TAKEN)
@@ -74,7 +80,8 @@ def _list(terminal: Terminal, options: Namespace) -> None:
 def show(terminal: Terminal, summaries: Sequence[schedules.ScheduleSummary]) -> None:
     def row(schedule: schedules.ScheduleSummary) -> list[object]:
         status = "quarantined" if schedule["quarantine"] else schedule["status"]
-        timing = f"{schedule['cron'] or 'every ' + str(schedule['every'])} ({schedule['time_zone']})"
+        both = ", both days" * schedule.get("match_both_days", False)
+        timing = f"{schedule['cron'] or 'every ' + str(schedule['every'])} ({schedule['time_zone']}{both})"
         following = schedule["quarantine"] or wording.relative(schedule["next_run_at"])
         return [schedule["name"], schedule["job_name"], status, timing, following]
 
@@ -87,6 +94,7 @@ def _next(terminal: Terminal, options: Namespace) -> None:
     else:
         cluster = clusters.get(options.cluster).name
         schedule = Schedule(cron=options.cron, every=options.every, time_zone=options.time_zone, cluster=cluster)
+        schedule.match_both_days = options.match_both_days
     description, zone, runs = schedule.describe(), zone_of(schedule), schedules.upcoming(schedule, options.count)
     if terminal.as_json:
         terminal.json({"description": description, "time_zone": zone, "status": str(schedule.status), "upcoming": runs})

@@ -43,6 +43,9 @@
         async function show() {
             const query = new URLSearchParams(names.map((name) => [name, form.elements[name]?.value ?? ""]));
             query.set("id", preview.dataset.id);
+            if (form.elements.match_both_days?.checked) {
+                query.set("match_both_days", "on");
+            }
             const url = `${preview.dataset.url}?${query}`;
             if (url !== asked) {
                 asked = url;

@@ -68,7 +68,7 @@ def import_file(file: BinaryIO, *, dry_run: bool = False) -> list[tuple[str, str
     checked, errors, seen = [], [], set()
     for number, entry in enumerate(_read(file), 1):
         try:
-            cluster, schedule, verdict = _check(entry)
+            cluster, schedule, verdict = check_entry(entry)
             if (cluster.name, schedule.name) in seen:
                 raise InvalidSchedule("is in the file twice", "name")
             seen.add((cluster.name, schedule.name))
@@ -111,7 +111,8 @@ def _whole(value: Any) -> Any:
     return int(match[1]) if match else value
 
 
-def _check(entry: Any) -> tuple[ClusterConfig, Schedule, str]:
+def check_entry(entry: Any) -> tuple[ClusterConfig, Schedule, str]:
+    """What to give to `saving.write`, and what that would do."""
     if not isinstance(entry, dict):
         raise InvalidSchedule(f"must be an object, not {type(entry).__name__}")
     given = {key.strip().lower(): value for key, value in entry.items()}

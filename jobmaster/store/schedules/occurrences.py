@@ -33,17 +33,19 @@ from jobmaster.values.options import (
     merge,
     refuse_endless_hold,
 )
-from jobmaster.values.spec import ANY_ARGUMENTS, JobSpec
+from jobmaster.values.schedule_fields import clean_field
+from jobmaster.values.spec import ANY_ARGUMENTS, JobSpec, literal
 from jobmaster.values.turns import turn_of
 
 CRON_LANE = "cron"
-_OWN_OPTIONS = ("priority", "timeout", "max_retries", "retry_delay")
+_OWN_OPTIONS = ("priority", "timeout", "max_retries", "retry_delay", "expires")
 
 
 def template(cluster: ClusterConfig, schedule: Schedule, spec: JobSpec) -> Columns:
     """The columns that all of a schedule's occurrences have. Raises if there could be none."""
     own = {name: getattr(schedule, name) for name in _OWN_OPTIONS}
     own |= {"lane": schedule.lane or None, "metadata": schedule.metadata or None}
+    own["tags"] = literal(clean_field("tags", schedule.tags))
     defaults = {"lane": CRON_LANE, "timeout": get_settings().cron.default_timeout.total_seconds()}
     options: Options = merge(defaults | for_every_occasion(spec.options), clean_job_options(own))
     recipe = Recipe(spec, announced(spec.name, options), cluster)
@@ -61,6 +63,7 @@ def template(cluster: ClusterConfig, schedule: Schedule, spec: JobSpec) -> Colum
     zone = zone_of(schedule, cluster)
     if schedule.monitor:
         timing = {"cron": schedule.cron, "every": schedule.every, "retries": recipe.shared["max_retries"]}
+        timing |= {"match_both_days": True} if schedule.match_both_days else {}
         row["telemetry"] = json.dumps({"monitor": {"name": schedule.name, **timing}})
     columns = recipe.shared | row | {"schedule_id": schedule.pk.hex, "singleton_key": key, "scheduled_zone": zone}
     return columns | {"turn": turn_of(columns)}

@@ -12,7 +12,7 @@ from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock
 from jobmaster.values.schedule_fields import clean_field
 
-_TIMING_FIELDS = ("cron", "every", "start_at", "end_at")
+_TIMING_FIELDS = ("cron", "match_both_days", "every", "start_at", "end_at")
 
 
 def timing_of(schedule: Schedule, zone: str, now: datetime) -> Timing:
@@ -22,7 +22,8 @@ def timing_of(schedule: Schedule, zone: str, now: datetime) -> Timing:
 
 def fingerprint(schedule: Schedule) -> str:
     """Differs when the schedule is retimed. A change of zone or of its end is no retiming."""
-    return "|".join(str(clean_field(name, getattr(schedule, name)) or "") for name in ("cron", "every", "start_at"))
+    parts = [str(clean_field(name, getattr(schedule, name)) or "") for name in ("cron", "every", "start_at")]
+    return "|".join(parts) + "|both days" * bool(schedule.cron and schedule.match_both_days)
 
 
 def zone_of(schedule: Schedule, cluster: ClusterConfig | None = None) -> str:
