@@ -1,6 +1,6 @@
 """Assertions on the jobs that wait to run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from jobmaster.api import registry
@@ -10,6 +10,7 @@ from jobmaster.store.cluster import catalog, clusters
 from jobmaster.store.db.transactions import table
 from jobmaster.testing.transactions import is_open_to_the_test
 from jobmaster.values import payload, secret_args
+from jobmaster.values.options import clean_tags
 from jobmaster.values.priority import Priority
 from jobmaster.values.spec import JobSpec
 
@@ -31,11 +32,13 @@ def enqueued(
     *,
     args: Sequence[Any] | None = None,
     kwargs: Mapping[str, Any] | None = None,
+    tags: Collection[str] = (),
     **fields: Any,
 ) -> list[Job]:
     """The waiting jobs that match, oldest first.
 
-    Only the arguments given are compared, whether passed by position or by name. `fields` are lookups on `Job`.
+    Only the arguments and tags given are compared, and arguments whether passed by position or by name. `fields` are
+    lookups on `Job`.
     """
     spec = None if job is None else _spec_of(job)
     stored_args, stored_kwargs = payload.loads(payload.dumps([list(args or ()), dict(kwargs or {})]))
@@ -50,7 +53,8 @@ def enqueued(
         fields["priority"] = Priority.parse(fields["priority"])
     found: list[Job] = []
     for db in filter(is_open_to_the_test, clusters.databases()):
-        found += table(Job, db).filter(status__in=Job.WAITING).filter(**fields)
+        waiting = table(Job, db).filter(status__in=Job.WAITING).filter(**fields)
+        found += [one for one in waiting if set(clean_tags(tags)) <= set(one.tags)]
     wanted = _by_name(spec, stored_args, stored_kwargs)
     return sorted((one for one in found if _has(_by_name(spec, one.args, one.kwargs), wanted)), key=lambda one: one.pk)
 

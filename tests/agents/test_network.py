@@ -16,7 +16,6 @@ from tests.support.web_proxies import ForwardProxy, TlsFront
 pytestmark = [pytest.mark.slow, pytest.mark.django_db(transaction=True, databases=["default", "other"])]
 
 
-
 @pytest.fixture(scope="module")
 def authority():
     return trustme.CA()

@@ -1,9 +1,10 @@
 from typing import Any
 
-from django.core.checks import CheckMessage, Warning
+from django.core.checks import CheckMessage, Error, Warning
 
 from jobmaster.api import registry
-from jobmaster.integrations.celery.discovery import celery_apps
+from jobmaster.integrations.celery.beat import entries
+from jobmaster.integrations.celery.discovery import celery_apps, discover
 
 
 def check_broker(**kwargs: Any) -> list[CheckMessage]:
@@ -18,3 +19,13 @@ def check_broker(**kwargs: Any) -> list[CheckMessage]:
     )
     message = "No Celery app has jobmaster as its broker, so jobmaster's workers will run no task."
     return [Warning(message, hint=hint, id="jobmaster_celery.W001")]
+
+
+def check_beat_schedule(**kwargs: Any) -> list[CheckMessage]:
+    """Any module of tasks may add an entry."""
+    registry.import_job_modules()
+    discover()
+    return [
+        Error(problem, hint="Change the entry, or remove it.", id="jobmaster_celery.E001")
+        for problem in entries.problems
+    ]

@@ -8,6 +8,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from jobmaster.api import registry
 from jobmaster.integrations.celery import celery_internals
+from jobmaster.integrations.celery.beat import entries
 from jobmaster.integrations.celery.definitions import TaskDefinition
 
 _imported: WeakSet[Any] = WeakSet()
@@ -31,6 +32,7 @@ def discover() -> None:
     # Apps have their shared tasks in common.
     for task in {name: task for app in reversed(apps) for name, task in app.tasks.items()}.values():
         _register(task)
+    entries.declare(apps)
 
 
 def _import_tasks(app: Any) -> None:

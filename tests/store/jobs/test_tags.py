@@ -5,7 +5,7 @@ import jobmaster
 from jobmaster import job
 from jobmaster.exceptions import InvalidOption, InvalidPayload
 from jobmaster.models import Job, Schedule, Tag
-from jobmaster.testing import drain
+from jobmaster.testing import assert_enqueued, drain
 from tests.lab import jobs
 from tests.store.rows import both_databases, coordinate, finish, total
 
@@ -30,6 +30,13 @@ def test_the_tags_of_all_levels_add_up_and_each_finds_the_job():
     assert not Job.objects.tagged("order:15")
     assert Job.objects.tagged("by:dhl").cancel() == 1
     assert Job.objects.tagged("order:151").delete()[1] == {"jobmaster.Job": 2, "jobmaster.Tag": 6}
+
+
+def test_a_test_can_ask_for_some_of_a_jobs_tags():
+    first, _ = tagged.using(tags="more").enqueue(1), tagged.enqueue(2)
+    assert assert_enqueued(jobs.echo, tags="value:1") == assert_enqueued(jobs.echo, tags=["more", "value:1"]) == [first]
+    with pytest.raises(AssertionError, match=r"echo\(2\) tags=\['value:2'\]"):
+        assert_enqueued(jobs.echo, tags=["value:3"])
 
 
 def test_a_job_without_tags_takes_one_statement(django_assert_num_queries):
