@@ -17,6 +17,7 @@ from django.views.decorators.http import require_POST
 from jobmaster.admin.agent_finding import AgentFinding
 from jobmaster.admin.agent_forms import RemoteEnqueueForm, RemoteFilterForm, RemoteJobFilterForm, as_parameters
 from jobmaster.admin.pages import ReadOnlyPages, can, errors_as_messages, require
+from jobmaster.admin.signals import AgentSignals
 from jobmaster.agents.hub import asking
 from jobmaster.agents.hub.asking import Outcome, Reading
 from jobmaster.agents.protocol import answers, operations
@@ -44,10 +45,12 @@ _STATUS_HUES = {"online": "ok", "unknown": "degraded"}
 class AgentAdmin(ReadOnlyPages):
     def get_urls(self) -> list[URLPattern]:
         finding = AgentFinding(self._read, self._show)
+        signal_page = sensitive_post_parameters("value")(AgentSignals(self, self._ask, self._show).page)
         pages: list[tuple[str, Callable[..., HttpResponse], str]] = [
             ("change/", self.overview_page, "change"),
             ("jobs/", self.jobs_page, "jobs"),
             ("jobs/<uuid:pk>/", self.job_page, "job"),
+            ("jobs/<uuid:pk>/signal/", signal_page, "signal"),
             ("errors/", finding.errors_page, "errors"),
             ("limits/", finding.limits_page, "limits"),
             ("logs/", finding.logs_page, "logs"),

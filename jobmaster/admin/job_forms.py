@@ -33,7 +33,7 @@ class PayloadField(forms.JSONField):
     def __init__(self, kind: type, **options: Any) -> None:
         self._kind = kind
         widget = forms.Textarea(
-            {"rows": 3, "class": "jm-json", "spellcheck": "false", "placeholder": json.dumps(kind())}
+            {"rows": 3, "class": "jm-json", "spellcheck": "false", "placeholder": json.dumps(self.blank())}
         )
         super().__init__(payload.PayloadEncoder, payload.InputDecoder, required=False, widget=widget, **options)
 
@@ -48,7 +48,10 @@ class PayloadField(forms.JSONField):
         if value is not None and not isinstance(value, self._kind):
             example = '[42, "text"]' if self._kind is list else '{"order_id": 42}'
             raise ValidationError(_("Enter JSON such as %(example)s."), params={"example": example})
-        return self._kind() if value is None else value
+        return self.blank() if value is None else value
+
+    def blank(self) -> Any:
+        return self._kind()
 
     def _read(self, text: str | None) -> Any:
         try:

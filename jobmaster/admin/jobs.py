@@ -1,15 +1,18 @@
 """The list of jobs, and a job's page."""
 
 from contextlib import suppress
+from functools import partial
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 from django.utils.translation import gettext as _
+from django.views.decorators.debug import sensitive_post_parameters
 
 from jobmaster.admin.job_filters import ErrorFilterForm, JobFilterForm
 from jobmaster.admin.job_operating import JobOperating
 from jobmaster.admin.pages import can, chosen_cluster, cluster_context, errors_as_messages, require
+from jobmaster.admin.signals import signal_page
 from jobmaster.exceptions import UnknownJob
 from jobmaster.models import Job
 from jobmaster.queries import errors, job_detail, job_list, jobs, limits
@@ -25,6 +28,7 @@ class JobAdmin(JobOperating):
             self.route("limits/", self.limits_page, "limits"),
             *super().get_urls(),
             self.route("<object_id>/change/", self.job_page, "change"),
+            self.route("<object_id>/signal/", sensitive_post_parameters("value")(partial(signal_page, self)), "signal"),
             self.route("<object_id>/history/", self.history_view, "history"),
         ]
 
@@ -86,4 +90,5 @@ class JobAdmin(JobOperating):
         data = job_detail.detail(job, payloads=can(request, "view_job_payload"))
         fitting = [*data["operations"], *["purge"] * job.is_finished]
         actions = {name: one for name, one in self._offered(request, cluster).items() if name in fitting}
-        return self.page(request, "job", job.name, cluster=cluster, job=data, actions=actions)
+        may_signal = can(request, "operate_job")
+        return self.page(request, "job", job.name, cluster=cluster, job=data, actions=actions, may_signal=may_signal)

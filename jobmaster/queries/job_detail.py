@@ -5,8 +5,8 @@ from uuid import UUID
 
 from django.db.models import Q
 
-from jobmaster.models import Dependency, Failure, Job, Log, Schedule, Worker
-from jobmaster.queries import job_list, jobs, logs
+from jobmaster.models import Dependency, Failure, Job, Log, Schedule, Step, Worker
+from jobmaster.queries import job_list, jobs, logs, steps
 from jobmaster.queries.jobs import JobSummary
 from jobmaster.queries.logs import LogLine
 from jobmaster.queries.payloads import Call, Masking
@@ -56,7 +56,7 @@ class _Payloads(Call, total=False):
     logs: Payload[list[LogLine]]
 
 
-class JobDetail(JobSummary, _Payloads):
+class JobDetail(JobSummary, _Payloads, steps.Steps):
     timeout_seconds: Public[float]
     stop_grace_seconds: NotRequired[Public[float]]
     max_retries: Public[int]
@@ -76,6 +76,7 @@ class JobDetail(JobSummary, _Payloads):
     waits_for_paused_lane: NotRequired[Public[bool]]
     # Failed jobs that it depends on, also by way of cancelled ones.
     failed_parents: NotRequired[Public[list[JobSummary]]]
+    joined: NotRequired[Public[RelatedJobs]]
 
 
 def detail(job: Job, *, payloads: bool = False) -> JobDetail:
@@ -91,10 +92,13 @@ def detail(job: Job, *, payloads: bool = False) -> JobDetail:
     # Pending first, so that a long list shows what is still waited for.
     parents = links.filter(job_id=job.pk).order_by("-pending").values_list("parent_id", flat=True)
     dependants = links.filter(parent_id=job.pk).order_by("-pending").values_list("job_id", flat=True)
-    dependencies = _related(db, list(parents[: MOST_RELATED + 1]), payloads)
+    dependencies = _related(db, list(parents.filter(is_join=False)[: MOST_RELATED + 1]), payloads)
     brief, shown = jobs.summary(job, payloads=payloads), _Payloads()
-    if payloads:
-        masking = Masking(job.name, job)
+    masking = Masking(job.name, job) if payloads else None
+    its_steps = steps.of(db, job, masking)
+    has_joined = its_steps["more_steps"] or any(step["kind"] == Step.Kind.JOIN for step in its_steps["steps"])
+    joined = list(parents.filter(is_join=True)[: MOST_RELATED + 1]) if has_joined else []
+    if masking:
         brief["progress"], shown = masking.progress(job.progress), _payloads(db, job, masking)
     return {
         **brief,
@@ -116,8 +120,10 @@ def detail(job: Job, *, payloads: bool = False) -> JobDetail:
             _failed_parents(db, job) if dependencies["jobs"] else [], payloads=payloads
         ),
         "dependants": _related(db, list(dependants[: MOST_RELATED + 1]), payloads),
+        "joined": _related(db, joined, payloads),
         "holders": _related(db, _holders(cluster, job), payloads),
         "operations": [] if cluster.is_archived else _operations(job, is_orphan, job.run_after > now),
+        **its_steps,
         **shown,
     }
 
@@ -149,7 +155,7 @@ def _failed_parents(db: str, job: Job) -> list[Job]:
     """A failure cancels all that follows it, so the cause may be many jobs back."""
     children = [job.pk]
     for _ in range(_LONGEST_CHAIN):
-        links = table(Dependency, db).filter(job_id__in=children).values("parent_id")[:COUNT_CAP]
+        links = table(Dependency, db).filter(job_id__in=children, is_join=False).values("parent_id")[:COUNT_CAP]
         ended = unindexed(Q(status__in=(Job.Status.FAILED, Job.Status.CANCELLED)))
         parents = table(Job, db).filter(ended, pk__in=links).only(*jobs.SUMMARY_FIELDS)
         found = list(parents.order_by("-status", "id")[:MOST_RELATED])
@@ -163,7 +169,10 @@ def _holders(cluster: ClusterConfig, job: Job) -> list[UUID]:
     """The jobs that have the slots which it waits for."""
     if job.blocked_on not in (keys.SINGLETON, keys.CONCURRENCY):
         return []
-    running = keys.unfinished(cluster, Gate(str(job.blocked_on), job.blocked_key)).filter(status__in=Job.ACTIVE)
+    holds = Q(status__in=Job.ACTIVE)
+    if job.blocked_on == keys.SINGLETON:
+        holds |= Q(gates_passed__gt=0, suspended_for__isnull=False)
+    running = keys.unfinished(cluster, Gate(str(job.blocked_on), job.blocked_key)).filter(holds)
     return list(running.values_list("pk", flat=True)[: MOST_RELATED + 1])
 
 
@@ -172,7 +181,7 @@ def _operations(job: Job, is_orphan: bool, is_early: bool) -> list[str]:
     is_record = job.status == Job.Status.SKIPPED and not (job.scheduled_for or job.expires_at)
     offered = {
         "retry": job.is_finished and job.status != Job.Status.SUCCEEDED and not is_record,
-        "run_now": job.status in (Job.Status.HELD, Job.Status.QUEUED) and is_early,
+        "run_now": job.status in (Job.Status.HELD, Job.Status.QUEUED) and is_early and not steps.awaited_signal(job),
         "cancel": not job.is_finished and not job.cancel_requested,
         "release": is_orphan,
     }

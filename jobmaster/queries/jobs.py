@@ -6,6 +6,7 @@ from django.db.models import F, Q, QuerySet
 
 from jobmaster.api import registry
 from jobmaster.models import Job, PublishedJob
+from jobmaster.queries import steps
 from jobmaster.queries.reading import COUNT_CAP, Count, count_up_to, iso
 from jobmaster.queries.records import Id, Keys, Moment, Payload, Public, Word
 from jobmaster.store.cluster import clusters
@@ -25,6 +26,7 @@ ORDERS: dict[str, tuple[str, ...]] = {
 SUMMARY_FIELDS = (
     *("cluster", "name", "status", "lane", "priority", "attempts", "error", "progress", "blocked_on"),
     *("cancel_requested", "created_at", "run_after", "started_at", "finished_at", "scheduled_for"),
+    *("suspended_for", "suspended_step"),
 )
 
 
@@ -108,7 +110,7 @@ def summary(job: Job, *, payloads: bool = False) -> JobSummary:
         "attempts": job.attempts,
         "error": job.error if payloads or job.status in (Status.SKIPPED, Status.CANCELLED) else None,
         "progress": {"done": progress.get("done"), "total": progress.get("total")} if progress else None,
-        "waits_for": str(job.get_blocked_on_display()) if job.blocked_on else None,
+        "waits_for": steps.waits_for(job),
         "cancel_requested": job.cancel_requested,
         "created_at": iso(job.created_at),
         "run_after": iso(job.run_after),

@@ -11,11 +11,11 @@ from uuid import UUID
 import jobmaster
 from jobmaster.agents.protocol import answers, messages, operations
 from jobmaster.agents.protocol.messages import Refusal
-from jobmaster.agents.protocol.operations import NewJob, Target
+from jobmaster.agents.protocol.operations import NewJob, NewSignal, Target
 from jobmaster.conf import get_settings
 from jobmaster.exceptions import InvalidOption, InvalidPayload, InvalidSchedule, InvalidTransition
 from jobmaster.models import Job, Schedule
-from jobmaster.queries import schedules
+from jobmaster.queries import schedules, steps
 from jobmaster.store.agents import applied_changes
 from jobmaster.store.cluster import catalog, clusters, events, lookup
 from jobmaster.store.cluster.clusters import ClusterConfig
@@ -61,7 +61,9 @@ def apply(request: Request) -> applied_changes.Answer:
     if (earlier := applied_changes.answer_to(UUID(request.id))) is not None:
         return earlier
     request.require_time()
-    given: NewJob | Target = operations.parameters(operations.CHANGES[request.operation], request.parameters)
+    given: NewJob | NewSignal | Target = operations.parameters(
+        operations.CHANGES[request.operation], request.parameters
+    )
     if get_settings().agent.read_only:
         raise Refusal(HTTPStatus.FORBIDDEN, "The agent is READ_ONLY.")
     cluster, step = _plan(request.operation, given) if "id" in given else _plan_enqueue(given)
@@ -77,7 +79,7 @@ def apply(request: Request) -> applied_changes.Answer:
     return applied_changes.apply(cluster.database, UUID(request.id), request.deadline - time.monotonic(), change)
 
 
-def _require_allowed(stored_name: str, given: NewJob | Target) -> None:
+def _require_allowed(stored_name: str, given: NewJob | NewSignal | Target) -> None:
     name = job_type(stored_name)
     if not allows(name):
         raise Refusal(HTTPStatus.FORBIDDEN, f"The agent's IS_JOB_TYPE_ALLOWED does not allow {name}.")
@@ -104,21 +106,25 @@ def _plan_enqueue(given: NewJob) -> tuple[ClusterConfig, _Step]:
     return cluster, step
 
 
-def _plan(operation: str, given: Target) -> tuple[ClusterConfig, _Step]:
-    found = lookup.get_job(given["id"]) if operation in ("retry", "cancel") else schedules.by_id(given["id"])
+def _plan(operation: str, given: NewSignal | Target) -> tuple[ClusterConfig, _Step]:
+    found = lookup.get_job(given["id"]) if operation in ("retry", "cancel", "signal") else schedules.by_id(given["id"])
     if found is None:
         raise Refusal(HTTPStatus.NOT_FOUND, f"There is no schedule {given['id']}.")
     cluster = clusters.get(found.cluster)
     return cluster, partial(_operate, cluster, found, operation, given)
 
 
-def _operate(cluster: ClusterConfig, found: Job | Schedule, operation: str, given: Target) -> tuple[str, Job | None]:
+def _operate(
+    cluster: ClusterConfig, found: Job | Schedule, operation: str, given: NewSignal | Target
+) -> tuple[str, Job | None]:
     # Locked, it can neither leave this database nor be given another job after the rule has passed it.
     rows: Any = table(type(found), cluster.database)
     row: Job | Schedule | None = rows.select_for_update(no_key=True).filter(pk=found.pk).first()
     if row is None:
         raise InvalidTransition(f"{found} has just been moved or removed.")
     _require_allowed(row.name if isinstance(row, Job) else row.job_name, given)
+    if "value" in given and isinstance(row, Job):
+        return _signal(row, given), row
     try:
         made = getattr(row, operation)()
     except (InvalidSchedule, InvalidPayload, InvalidOption) as error:
@@ -128,3 +134,14 @@ def _operate(cluster: ClusterConfig, found: Job | Schedule, operation: str, give
         reason = f"It cannot run as it is stored ({type(error).__name__}). The installation's own admin says why."
         raise Refusal(HTTPStatus.CONFLICT, reason) from None
     return (f"the job {row}", row) if isinstance(row, Job) else (f"the schedule {row}", made)
+
+
+def _signal(job: Job, given: NewSignal) -> str:
+    """A hub may only answer what the job is asking."""
+    try:
+        value = payload.loads_input(given["value"])
+    except (ValueError, RecursionError):
+        raise InvalidPayload("value must be the text of a JSON value") from None
+    if steps.awaited_signal(job) != given["name"] or not job.signal(given["name"], value):
+        raise InvalidTransition(f"Job {job.pk} does not wait for the signal {given['name']!r}.")
+    return f"the job {job} with {given['name']!r}"

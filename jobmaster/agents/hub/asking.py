@@ -44,14 +44,16 @@ def allows(job_name: str) -> bool:
 
 
 def change(agent: Agent, operation: str, given: Mapping[str, object], requested_by: str) -> AgentRequest:
-    parameters: operations.NewJob | operations.Target = _checked(operations.CHANGES[operation], given)
+    parameters: operations.NewJob | operations.NewSignal | operations.Target = _checked(
+        operations.CHANGES[operation], given
+    )
     if get_settings().hub.read_only:
         raise Refusal(HTTPStatus.FORBIDDEN, "The hub is READ_ONLY.")
     if not allows(name := parameters["job_name"]):
         raise Refusal(HTTPStatus.FORBIDDEN, f"The hub's IS_JOB_TYPE_ALLOWED does not allow {name}.")
     if agent.status != Agent.Status.ONLINE:
         raise Refusal(HTTPStatus.CONFLICT, f"{agent.name} is not online.")
-    subject = {"enqueue": name, "retry": "job", "cancel": "job"}.get(operation, "schedule")
+    subject = {"enqueue": name, "retry": "job", "cancel": "job", "signal": "job"}.get(operation, "schedule")
     target = f" {parameters['id']} ({name})" if "id" in parameters else ""
     return _ask(agent, operation, parameters, requested_by, description=f"{operation.capitalize()} {subject}{target}")
 
@@ -106,7 +108,7 @@ def _ask(agent: Agent, operation: str, parameters: object, requested_by: str, **
     who = one_line(requested_by).strip()[:255] or "somebody"
     text = encode(parameters)
     # Only the agent knows for sure which arguments are secret.
-    stored = cipher.encrypt(text) if operation == "enqueue" and cipher.is_installed() else text
+    stored = cipher.encrypt(text) if operation in ("enqueue", "signal") and cipher.is_installed() else text
     return requests.add(agent, operation=operation, parameters=stored, requested_by=who, **fields)
 
 

@@ -78,6 +78,13 @@ class Target(ById):
 
 
 @final
+class NewSignal(ById):
+    job_name: _Name
+    name: _Name
+    value: wire.ExactText
+
+
+@final
 class NewJob(InCluster):
     """No option here can name another job, as on_failure and depends_on would."""
 
@@ -118,7 +125,8 @@ READS: dict[str, Read[Any, Any]] = {
         *(LIST_ERRORS, LIST_LIMITS, LIST_LOGS),
     )
 }
-CHANGES: dict[str, type[NewJob | Target]] = {
+CHANGES: dict[str, type[NewJob | NewSignal | Target]] = {
+    "signal": NewSignal,
     "enqueue": NewJob,
     **dict.fromkeys(("retry", "cancel", "pause", "resume", "trigger"), Target),
 }

@@ -15,7 +15,7 @@ from jobmaster.management.subcommands import arguments
 from jobmaster.management.subcommands.arguments import Commands, command, group
 from jobmaster.management.subcommands.terminal import Terminal, local
 from jobmaster.models import Job
-from jobmaster.queries import job_detail, job_list, jobs, selection, wording
+from jobmaster.queries import job_detail, job_list, jobs, selection, steps, wording
 from jobmaster.queries.selection import JobFilter
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db import clock
@@ -31,7 +31,7 @@ _OPERATIONS = {
 
 
 def add_to(commands: Commands) -> None:
-    own = group(commands, "jobs", "List, show, enqueue, retry, cancel and release jobs.")
+    own = group(commands, "jobs", "List, show, enqueue, signal, retry, cancel and release jobs.")
 
     parser = command(own, "list", _list, "List jobs.", json=True)
     _add_filters(parser)
@@ -41,7 +41,9 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--limit", type=arguments.how_many, default=20, help="Default: 20. At most 1000.")
     parser.add_argument("--cursor", help="Go on where an earlier list ended.")
 
-    command(own, "show", _show, "Show a job, with its failures and logs.", json=True, cluster=None).add_argument("id")
+    command(own, "show", _show, "Show a job, with its steps, failures and logs.", json=True, cluster=None).add_argument(
+        "id"
+    )
 
     parser = command(own, "enqueue", _enqueue, "Enqueue a job, and print its id.", json=True, cluster="the job's own")
     parser.add_argument("name")
@@ -59,11 +61,18 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--tag", action="append", default=[], help="May be given several times.")
     parser.add_argument("--idempotency-key", metavar="KEY", help="If a job has this key, print its id instead.")
 
+    parser = command(own, "signal", _signal, "Send a job a signal, for its context.receive().", cluster=None)
+    parser.add_argument("id")
+    parser.add_argument("name")
+    parser.add_argument("--value", type=arguments.json_value, metavar="JSON", help="Default: null.")
+
     for name, (_, _, summary) in _OPERATIONS.items():
         parser = command(own, name, partial(_operate, name), f"{summary} Give their ids, or filters.")
         parser.add_argument("ids", nargs="*", metavar="ID")
         _add_filters(parser)
         parser.add_argument("--yes", action="store_true", help="With filters: do not ask.")
+        if name == "retry":
+            parser.add_argument("--from-start", action="store_true", help="Drop their steps and signals first.")
 
 
 def _add_filters(parser: ArgumentParser) -> None:
@@ -121,9 +130,11 @@ def _show(terminal: Terminal, options: Namespace) -> None:
         key: json.dumps(value, ensure_ascii=False) for key, value in values.items() if value not in (None, [], {})
     }
     terminal.table([], ([key.replace("_", " "), value] for key, value in facts.items() if value not in (None, "")))
+    _steps(terminal, job)
     for related, heading in (
         (job["holders"], "Running with its key"),
         (job["dependencies"], "Dependencies"),
+        (job["joined"], "Joined jobs"),
         (job["dependants"], "Dependants"),
     ):
         if related["jobs"]:
@@ -141,6 +152,35 @@ def _show(terminal: Terminal, options: Namespace) -> None:
             terminal.block(f"{local(line['at'])} {line['level'].upper()} {line['message']}")
 
 
+def _steps(terminal: Terminal, job: job_detail.JobDetail) -> None:
+    def shown(value: object) -> str:
+        return "" if value is None else Truncator(json.dumps(value, ensure_ascii=False)).chars(100)
+
+    rows = []
+    for step in job["steps"]:
+        until = f" until {local(step['due_at'])}" if step["due_at"] and not step["finished_at"] else ""
+        rows.append(
+            [local(step["finished_at"] or step["started_at"]), steps.in_words(step) + until, shown(step["result"])]
+        )
+    rows += [
+        [local(one["sent_at"]), f"Was sent the signal “{one['name']}”", shown(one["value"])] for one in job["signals"]
+    ]
+    if rows:
+        terminal.heading("Steps" + " (there are earlier ones)" * job["more_steps"])
+        terminal.table([], rows)
+
+
+def _signal(terminal: Terminal, options: Namespace) -> None:
+    job = jobmaster.get_job(options.id)
+    name, awaited = options.name.strip(), steps.awaited_signal(job)
+    if not job.signal(name, options.value):
+        why = f"it is {job.status}" if job.is_finished else "it has had one of that name, or its wait has timed out"
+        raise CommandError(f"The signal did not count for {job}: {why}.")
+    instead = f" It waits for {awaited!r} now." if awaited else ""
+    effect = "It goes on." if awaited == name else f"It is kept until the job asks for it.{instead}"
+    terminal.say(f"Sent {name!r} to {job}. {effect}")
+
+
 def _enqueue(terminal: Terminal, options: Namespace) -> None:
     chosen = {"cluster": options.cluster, "lane": options.lane, "priority": options.priority}
     chosen |= {"tags": literal(options.tag), "idempotency_key": literal(options.idempotency_key)}
@@ -156,6 +196,7 @@ def _enqueue(terminal: Terminal, options: Namespace) -> None:
 
 def _operate(name: str, terminal: Terminal, options: Namespace) -> None:
     operation, done, _ = _OPERATIONS[name]
+    operation = operations.RESTART if getattr(options, "from_start", False) else operation
     wanted = _filters(options)
     if bool(options.ids) == (wanted != JobFilter()):
         raise CommandError("Give either the jobs' ids, or filters such as --status and --name.", returncode=2)
