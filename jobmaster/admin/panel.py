@@ -10,6 +10,7 @@ from django.template.response import TemplateResponse
 from jobmaster.admin.pages import can, can_see_jobs
 from jobmaster.process.connections import DATABASE_ERRORS
 from jobmaster.queries import job_list
+from jobmaster.queries.reading import SearchTooSlow
 from jobmaster.queries.selection import JobFilter
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
@@ -61,5 +62,5 @@ def _part(cluster: ClusterConfig, wanted: JobFilter) -> dict[str, Any]:
     """A cluster's database that is down must not take the object's page with it."""
     try:
         return {"cluster": cluster.name, "listing": job_list.listing(cluster, wanted, take=_TAKE)}
-    except DATABASE_ERRORS:
+    except (*DATABASE_ERRORS, SearchTooSlow):
         return {"cluster": cluster.name, "listing": None}

@@ -3,6 +3,7 @@ from datetime import datetime, timedelta
 from html import unescape
 
 import pytest
+from django.contrib.admin import AdminSite
 from django.contrib.auth.models import Group, Permission
 
 from jobmaster.models import Job, Log
@@ -15,6 +16,7 @@ from tests.lab import jobs
 from tests.monitoring.states import ago, finished, forced
 from tests.queries.test_limits import blocked
 from tests.queries.test_search import failed, ids
+from tests.test_docs import text_of
 
 pytestmark = pytest.mark.django_db
 
@@ -192,3 +194,9 @@ def test_the_panel_obeys_the_permissions(client, permissions):
     job = failed(jobs.echo.using(tags=f"group:{group.pk}").enqueue("private"), "private")
     text = client.get(f"/ops/auth/group/{group.pk}/change/").text
     assert (str(job.pk) in text) == bool(permissions) and "private" not in text
+
+
+def test_the_panel_of_the_docs_takes_a_template_for_its_tag():
+    example = re.search(r"```python\n(from django.contrib import admin\n.*?)```", text_of("admin.md"), re.DOTALL)
+    exec(example[1], names := {"__name__": __name__})
+    assert names["OrderAdmin"](Group, AdminSite()).get_job_tag(Group(pk=151)) == "order:151"

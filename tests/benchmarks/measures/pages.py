@@ -3,7 +3,6 @@
 import time
 from datetime import timedelta
 
-from jobmaster.store.db.transactions import table
 from tests.benchmarks.cloning import clone_job
 from tests.benchmarks.contenders import JOBMASTER
 from tests.benchmarks.targets import Target
@@ -110,6 +109,7 @@ def make_originals():
     from django.contrib.auth.models import User
 
     from jobmaster.models import Job, Schedule
+    from jobmaster.store.db.transactions import table
     from jobmaster.testing import drain
     from tests.benchmarks.project.jobs import filler, noop
 
