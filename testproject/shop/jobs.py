@@ -16,18 +16,20 @@ from testproject.shop.models import Customer, Export, Order, Product
 logger = logging.getLogger(__name__)
 
 
-@job(priority=Priority.HIGH, timeout="30s", max_retries=5)
+@job(priority=Priority.HIGH, timeout="30s", max_retries=5, tags=["order:{order_id}"])
 def send_receipt(order_id: int) -> None:
     """The demo has no mail server, so the receipt is kept on the order."""
     order = Order.objects.select_related("customer", "product").get(pk=order_id)
+    if (address := order.customer.email).endswith(".invalid"):
+        raise jobmaster.Fail(f"The mail server refused {address}. Correct the customer's address, and retry.")
     order.receipt = f"Thank you, {order.customer.name}. You paid {order.total} for {order.product.name}."
     order.save(update_fields=["receipt"])
-    logger.info("Receipt for order %s sent to %s", order.pk, order.customer.email)
+    logger.info("Receipt for order %s sent to %s", order.pk, address)
 
 
 @job(lane="exports", timeout="10m", takes_context=True)
-def export_orders(context: JobContext, export_id: int, pause: float = 0.02) -> dict[str, int]:
-    """The pause for each row lets a small export show its progress."""
+def export_orders(context: JobContext, export_id: int, seconds: float = 60) -> dict[str, int]:
+    """It dawdles, so that there is time to watch its progress, or to cancel it."""
     total = Order.objects.count()
     logger.info("Exporting %d orders", total)
     output = io.StringIO()
@@ -37,7 +39,7 @@ def export_orders(context: JobContext, export_id: int, pause: float = 0.02) -> d
     for done, row in enumerate(rows.iterator(), 1):
         writer.writerow(row)
         context.progress(done, total, f"Order {row[0]}")
-        time.sleep(pause)
+        time.sleep(seconds / total)
     Export.objects.filter(pk=export_id).update(content=output.getvalue())
     logger.info("Wrote %d characters", output.tell())
     return {"rows": total}
@@ -53,10 +55,17 @@ def reindex_catalogue() -> int:
 
 
 @job(
-    shared=True, lane="webhooks", rate_limit="5/10s", rate_key="webhooks:{customer_id}", retry_delay=["5s", "1m", "10m"]
+    shared=True,
+    lane="webhooks",
+    rate_limit="5/10s",
+    rate_key="webhooks:{customer_id}",
+    retry_delay=["5s", "1m", "10m"],
+    tags=["customer:{customer_id}"],
 )
 def deliver_webhook(customer_id: int, event: str, signing_secret: str) -> None:
     """Stands in for an HTTP call, which mostly waits and so shares its process. The admin masks the secret."""
+    if customer_id == 13:
+        raise ConnectionError(f"HTTP 503 from https://room{customer_id}.example.com/hooks")
     logger.info("Delivered %s to customer %s", event, customer_id)
 
 
@@ -65,12 +74,12 @@ def report_failed_charge(job_id: UUID) -> None:
     logger.warning("Somebody should look at this charge: %s", jobmaster.get_job(job_id).error)
 
 
-@job(concurrency_limit=2, max_retries=0, on_failure=report_failed_charge)
+@job(concurrency_limit=2, max_retries=0, on_failure=report_failed_charge, tags=["customer:{customer_id}"])
 def charge_customer(customer_id: int) -> Decimal:
     """With no retries it starts at most once."""
     customer = Customer.objects.get(pk=customer_id)
     if customer.pk % 7 == 0:
-        raise jobmaster.Fail(f"The card of {customer.name} was declined.")
+        raise jobmaster.Fail(f"The card of {customer.name} was declined. Ask for another, and retry.")
     return customer.orders.aggregate(due=Sum("total"))["due"] or Decimal(0)
 
 

@@ -18,8 +18,10 @@ class Command(BaseCommand):
             return
         Product.objects.bulk_create(Product(name=name, price=Decimal(price)) for name, price in TEAS.items())
         Customer.objects.bulk_create(Customer(name=f"Tea room {n}", email=f"room{n}@example.com") for n in range(1, 31))
-        for _ in range(150):
-            place_random_order()
+        # The receipts of this one fail until its address is corrected.
+        Customer.objects.filter(name="Tea room 17").update(email="room17@example.invalid")
+        for customer in list(Customer.objects.order_by("pk")) * 5:
+            place_random_order(customer)
         jobs.run_billing.enqueue()
         jobs.reindex_catalogue.using(run_after="1h", unique_key="nightly").enqueue()
         # There is no such order, so the admin has a traceback to show.

@@ -7,6 +7,7 @@ import sys
 import time
 from argparse import ArgumentParser
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from django.conf import settings
@@ -42,15 +43,15 @@ class Command(BaseCommand):
             stack.callback(self._stop_children)
             environment = {"SECRET_KEY": secrets.token_urlsafe(50)}
             # To files, because their lines would bury the password.
-            log = stack.enter_context((settings.BASE_DIR / "demo-site.log").open("w"))
+            log = stack.enter_context(Path("demo-site.log").open("w"))
             token = secrets.token_urlsafe(32)
             hub = {"JOBMASTER_HUB__ENABLED": str(has_branch), "JOBMASTER_HUB__TOKENS__PRIMARY": token}
             self._start("runserver", f"127.0.0.1:{port}", "--noreload", environment=environment | hub, output=log)
-            worker_log = stack.enter_context((settings.BASE_DIR / "demo-worker.log").open("w"))
+            worker_log = stack.enter_context(Path("demo-worker.log").open("w"))
             for _ in range(options["workers"]):
                 self._start("jobmaster_worker", environment=environment, output=worker_log)
             if has_branch:
-                branch_log = stack.enter_context((settings.BASE_DIR / "demo-branch.log").open("w"))
+                branch_log = stack.enter_context(Path("demo-branch.log").open("w"))
                 for command in ("jobmaster_worker", "jobmaster_agent"):
                     self._start(command, environment=environment | branch_environment(port, token), output=branch_log)
             try:
@@ -69,7 +70,15 @@ class Command(BaseCommand):
     def _watch(self, port: int, password: str, has_branch: bool) -> None:
         fleet = f"  Agents:    http://127.0.0.1:{port}/admin/jobmaster/agent/\n" if has_branch else ""
         announce_at: float | None = time.monotonic() + 2
-        while all(child.poll() is None for child in self._children):
+        site, *others = self._children
+        while site.poll() is None:
+            for child in [child for child in others if child.poll() is not None]:
+                others.remove(child)
+                self.stdout.write(
+                    f"  Process {child.pid} has stopped, and the rest goes on. A demo-*.log has its last words.\n"
+                    f"  To give the shop another worker: {' '.join(MANAGE)} jobmaster_worker"
+                )
+                self.stdout.flush()
             if announce_at and time.monotonic() > announce_at and is_taken(port):
                 announce_at = None
                 self.stdout.write(
@@ -81,7 +90,7 @@ class Command(BaseCommand):
                 )
                 self.stdout.flush()
             time.sleep(0.2)
-        raise CommandError("A part of the demo has stopped. Its last words are in a demo-*.log.")
+        raise CommandError("The site has stopped. Its last words are in demo-site.log.")
 
     def _stop_children(self) -> None:
         # The site goes last, so that the agent can say goodbye to it.
