@@ -79,9 +79,8 @@ def quoted(db: str, template: str, values: list[Any]) -> str:
     return str(connections[db].ops.compose_sql(template, values))  # type: ignore[attr-defined]
 
 
-def take_commit_callbacks(db: str) -> list[Callable[[], object]]:
+def take_commit_callbacks(connection: BaseDatabaseWrapper) -> list[Callable[[], object]]:
     """Those of the open transaction, which Django then forgets."""
-    connection = connections[db]
     entries, connection.run_on_commit = connection.run_on_commit, []
     return [entry[1] for entry in entries]
 
@@ -90,8 +89,8 @@ def waits_for_commit(db: str, callback: Callable[[], object]) -> bool:
     return any(entry[1] is callback for entry in connections[db].run_on_commit)
 
 
-def transaction_depth(db: str) -> int:
-    return len(connections[db].atomic_blocks)
+def transaction_depth(connection: BaseDatabaseWrapper) -> int:
+    return len(connection.atomic_blocks)
 
 
 def is_inside_a_test_case(db: str) -> bool:

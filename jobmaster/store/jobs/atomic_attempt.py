@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from django.db import transaction
+from django.db import connections, transaction
 
 from jobmaster.api import registry
 from jobmaster.api.context import Progress
@@ -37,7 +37,7 @@ class AtomicAttempt:
         self.progress: Progress | None = None
         # Set as soon as it is known to have committed.
         self.success: Outcome | None = None
-        self._hold = hold
+        self._hold, self._connection = hold, connections[hold.database]
         self._claim = Claim(job, hold.token, job.lane, 0, now, started_at=now)
         self._finished_at: datetime | None = None
 
@@ -48,7 +48,7 @@ class AtomicAttempt:
         except InvalidOption as error:
             # It was enqueued before it was made atomic, or as another job's failure handler.
             raise Fail(str(error)) from None
-        if is_strict(db) and not self._claim.job.needs_recorded_start:
+        if is_strict(self._connection) and not self._claim.job.needs_recorded_start:
             # No news will reach its row, so it would never be shown as running.
             with atomic(db):
                 postgresql_attempts.start(db, [self._claim])
@@ -63,7 +63,7 @@ class AtomicAttempt:
             if inspect.iscoroutine(value):
                 value.close()
                 raise Fail(f"{definition.name} returned a coroutine, and an async job cannot be atomic.")
-            require_unbroken(db)
+            require_unbroken(self._connection)
             return value
 
         has_middleware = get_settings().middleware or definition.middleware
@@ -77,9 +77,9 @@ class AtomicAttempt:
         # A copy, since the job's threads may still be logging.
         claim.logs, claim.progress = list(self.lines), self.progress
         claim.end(Ending.SUCCEEDED, time.monotonic(), outcome.error).result = outcome.result
-        if not dialects.of(hold.database).has_job_statements:
+        if not dialects.of_connection(self._connection).has_job_statements:
             self._record_portably()
-        elif stored := postgresql_atomic.succeed(hold, claim):
+        elif stored := postgresql_atomic.succeed(self._connection, claim):
             self._finished_at, had = stored
             if claim.logs or claim.error:
                 self._add_words(had, Timeline(self._finished_at, claim.finished_at))

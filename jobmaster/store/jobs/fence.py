@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from typing import TypeVar
 
 from django.db import DatabaseError, InterfaceError, OperationalError, connections, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import QuerySet
 from django.db.transaction import TransactionManagementError
 
@@ -59,18 +60,18 @@ def commit_once(
     If the commit gets no answer, `is_recorded` is asked, once that transaction is surely over. An error in an
     `on_commit` callback is only logged. Inside a test's transaction this is a savepoint, and callbacks are left to it.
     """
-    db, interruption = hold.database, None
-    is_outermost, is_committing = not connections[db].in_atomic_block, False
+    connection, interruption = connections[db := hold.database], None
+    is_outermost, is_committing = not connection.in_atomic_block, False
     callbacks: list[Callable[[], object]] = []
     try:
-        with _begin(hold):
-            depth = transaction_depth(db)
+        with _begin(connection, hold):
+            depth = transaction_depth(connection)
             value = work()
-            if transaction_depth(db) > depth:
+            if transaction_depth(connection) > depth:
                 raise TransactionManagementError(f"The job left a transaction open on {db!r}.")
-            require_unbroken(db)
+            require_unbroken(connection)
             record(value)
-            callbacks = take_commit_callbacks(db) if is_outermost else []
+            callbacks = take_commit_callbacks(connection) if is_outermost else []
             is_committing = is_outermost
     except BaseException as error:
         if not is_committing or not _has_committed(hold, is_recorded):
@@ -84,21 +85,20 @@ def commit_once(
     return value
 
 
-def is_strict(db: str) -> bool:
+def is_strict(connection: BaseDatabaseWrapper) -> bool:
     """Whether the next transaction will keep its snapshot, and with it the supervisor's news from the job's row."""
-    is_postgresql = dialects.of(db).has_job_statements
-    return is_postgresql and not connections[db].in_atomic_block and postgresql_fence.keeps_its_snapshot(db)
+    is_postgresql = dialects.of_connection(connection).has_job_statements
+    return is_postgresql and not connection.in_atomic_block and postgresql_fence.keeps_its_snapshot(connection)
 
 
-def _begin(hold: Hold) -> ExitStack:
+def _begin(connection: BaseDatabaseWrapper, hold: Hold) -> ExitStack:
     """Nothing has been done yet, so it tries for as long as it is only kept waiting."""
-    db = hold.database
-    dialect, needs_quiet = dialects.of(db), is_strict(db)
+    dialect, needs_quiet = dialects.of_connection(connection), is_strict(connection)
     while True:
         try:
             with ExitStack() as stack:
-                stack.enter_context(transaction.atomic(using=db))
-                dialect.begin(connections[db], is_own=False)
+                stack.enter_context(transaction.atomic(using=hold.database))
+                dialect.begin(connection, is_own=False)
                 if needs_quiet and not postgresql_fence.keep_news_away(hold):
                     raise ClaimLost
                 return stack.pop_all()
@@ -107,9 +107,8 @@ def _begin(hold: Hold) -> ExitStack:
                 raise
 
 
-def require_unbroken(db: str) -> None:
-    connection = connections[db]
-    dialect = dialects.of_connection(connection)
+def require_unbroken(connection: BaseDatabaseWrapper) -> None:
+    db, dialect = connection.alias, dialects.of_connection(connection)
     if connection.needs_rollback or dialect.is_in_failed_transaction(connection):
         raise TransactionManagementError(
             f"Its transaction on {db!r} was marked for rollback, so nothing that it wrote there is kept. "

@@ -11,11 +11,11 @@ from functools import lru_cache
 
 import psycopg
 from django.db import OperationalError, transaction
-from psycopg.errors import QueryCanceled, SerializationFailure
+from psycopg.errors import QueryCanceled
 from psycopg.pq import TransactionStatus
 
 from jobmaster.models.django_internals import quoted
-from jobmaster.store.db.dialects import postgresql_sessions
+from jobmaster.store.db.dialects import postgresql_fence, postgresql_sessions
 from jobmaster.store.db.dialects.base import Connection, Dialect, Hearing, TimeLimitReached
 from jobmaster.store.db.dialects.sessions import Backend
 
@@ -68,7 +68,7 @@ class PostgreSQL(Dialect):
                 cursor.execute(_OWN_TRANSACTION)
 
     def is_contention(self, error: Exception) -> bool:
-        return isinstance(error.__cause__, SerializationFailure)
+        return postgresql_fence.is_conflict(error)
 
     def lock_names(self, connection: Connection, names: Iterable[str]) -> None:
         digests = (hashlib.blake2b(f"jobmaster {name}".encode(), digest_size=8).digest() for name in names)

@@ -1,17 +1,21 @@
 """An atomic job's success and its tally, in one fenced statement that waits for the row."""
 
 import json
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any
 
-from django.db import connections
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from jobmaster.models import Tally
-from jobmaster.models.django_internals import quoted
+from jobmaster.store.db.dialects import postgresql_plans
 from jobmaster.store.db.dialects.postgresql_attempts import SUCCESS_CHANGES
 from jobmaster.store.db.dialects.postgresql_fence import LET_GO_IF_SILENT
 from jobmaster.store.db.dialects.postgresql_jobs import current_time
-from jobmaster.values.attempts import Claim, Hold
+from jobmaster.values.attempts import Claim
 from jobmaster.values.payload import json_text
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def _summary(seconds: str) -> str:
@@ -32,16 +36,21 @@ _SUCCEED = f"""
             run_seconds, longest_run, run_histogram, wait_seconds, longest_wait, wait_histogram)
         SELECT finished_at, 0, cluster, name, 'succeeded', 1, {_summary("ran")}, {_summary("waited")} FROM done
     )
-    SELECT finished_at, log_lines FROM done
+    SELECT (extract(epoch FROM finished_at) * 1e6)::bigint, log_lines FROM done
 """
 
 
-def succeed(hold: Hold, claim: Claim) -> tuple[datetime, int] | None:
+def succeed(connection: BaseDatabaseWrapper, claim: Claim) -> tuple[datetime, int] | None:
     """When it has finished, and how many of its lines are stored. None if it is cancelled, or the claim is lost."""
-    connection = connections[hold.database]
     micros = int((claim.finished_at - claim.started_at) * 1e6)
-    values = [micros, claim.progress and json_text(claim.progress), claim.result, hold.job_id, hold.token]
-    sql = quoted(hold.database, _SUCCEED.format(now=current_time()), values)
-    with connection.cursor() as cursor:
-        found: tuple[datetime, int] | None = cursor.execute(f"{sql}; {LET_GO_IF_SILENT}").fetchone()
-    return found
+    values: list[str | int | None]
+    values = [micros, json_text(claim.progress) if claim.progress else None, claim.result, claim.job.id, claim.token]
+    found: Any = postgresql_plans.execute(connection, _statement(current_time()), values, LET_GO_IF_SILENT)
+    if not found.ntuples:
+        return None
+    return _EPOCH + timedelta(microseconds=int(found.get_value(0, 0))), int(found.get_value(0, 1))
+
+
+@lru_cache(maxsize=8)
+def _statement(now: str) -> str:
+    return _SUCCEED.format(now=now)

@@ -5,6 +5,7 @@ from uuid import UUID
 from weakref import WeakKeyDictionary
 
 from django.db import connections, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg.errors import SerializationFailure
 
 from jobmaster.values.attempts import Hold
@@ -28,14 +29,12 @@ def lock(hold: Hold) -> bool | None:
     return bool(row[1]) if row else None
 
 
-def keeps_its_snapshot(db: str) -> bool:
+def keeps_its_snapshot(connection: BaseDatabaseWrapper) -> bool:
     """Whether transactions are above READ COMMITTED, and so cannot lock a row that has changed since they began."""
-    connection = connections[db]
-    connection.ensure_connection()
-    if (raw := connection.connection) not in _keeps_its_snapshot:
-        with transaction.atomic(using=db), connection.cursor() as cursor:
-            (_keeps_its_snapshot[raw],) = cursor.execute(_KEEPS_ITS_SNAPSHOT).fetchone()
-    return _keeps_its_snapshot[raw]
+    if connection.connection is None or connection.connection not in _keeps_its_snapshot:
+        with transaction.atomic(using=connection.alias), connection.cursor() as cursor:
+            (_keeps_its_snapshot[connection.connection],) = cursor.execute(_KEEPS_ITS_SNAPSHOT).fetchone()
+    return _keeps_its_snapshot[connection.connection]
 
 
 def keep_news_away(hold: Hold) -> bool:

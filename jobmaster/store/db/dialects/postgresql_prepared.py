@@ -15,11 +15,8 @@ from psycopg.pq import ExecStatus, TransactionStatus
 
 from jobmaster.store.db.dialects.base import Connection
 from jobmaster.store.db.dialects.postgresql import is_direct
+from jobmaster.store.db.dialects.postgresql_plans import PLAN_LIFETIME, USES_WORTH_A_PLAN
 
-# A plan that was made for a small table would read all of one that has grown, so none is kept for long.
-PLAN_LIFETIME = 1.0
-# Within that time.
-USES_WORTH_A_PLAN = 10
 _NAME = b"jobmaster"
 
 

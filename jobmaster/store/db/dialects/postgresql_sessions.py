@@ -14,6 +14,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from psycopg.pq import ExecStatus, TransactionStatus
 
+from jobmaster.store.db.dialects.postgresql_plans import Plans
 from jobmaster.store.db.dialects.sessions import Backend, Session, may_change_session
 
 _IDENTIFY = """
@@ -84,6 +85,7 @@ class PostgreSQLSession(Session):
 
     def _watch(self) -> None:
         raw = self._raw
+        self._plans = Plans(raw)
         # django-tenants sets the path afresh for each cursor.
         self._renewed = "SET search_path = " if hasattr(self.connection, "set_schema_to_public") else None
         # In the driver's cursor, because callproc() and `connection.connection` go round Django's wrappers.
@@ -109,6 +111,11 @@ class PostgreSQLSession(Session):
         if not self.is_changed and (may_change_session(sql) or _BARE_FUNCTION_CALL.match(str(sql))):
             self.is_changed = not (self._renewed and str(sql).startswith(self._renewed) and ";" not in str(sql))
 
+    def with_a_plan(self, sql: str, count: int) -> str:
+        """Not if the job or psycopg may deallocate statements, nor behind a pooler."""
+        can_prepare = self.backend and not self.is_changed and self._raw.prepare_threshold is None
+        return self._plans.call_of(sql, count) if can_prepare else sql
+
     def cancel(self, stop: BaseException) -> None:
         raw = self._raw
         if not (cancelling := start_cancelling(raw)):
@@ -130,6 +137,7 @@ class PostgreSQLSession(Session):
         psycopg.ClientCursor(self._raw).execute(
             _RESET + ("; DEALLOCATE ALL" if self._raw.prepare_threshold is None else "")
         )
+        self._plans = Plans(self._raw)
         self._try(_NOTICE_A_DEAD_CLIENT)
         connection.init_connection_state()
         connection_created.send(sender=type(connection), connection=connection)

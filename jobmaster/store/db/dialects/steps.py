@@ -7,6 +7,7 @@ from typing import Any
 from django.db import OperationalError, connections
 
 from jobmaster.store.db import clock, dialects
+from jobmaster.store.db.dialects import postgresql_plans
 from jobmaster.store.db.dialects.postgresql_fence import is_conflict
 from jobmaster.store.db.dialects.postgresql_jobs import current_time
 from jobmaster.values.attempts import Hold
@@ -40,18 +41,18 @@ def _write_on_postgresql(now: str, is_finished: bool) -> str:
 def write(hold: Hold, step: tuple[str, str, str], took: float, *, is_finished: bool) -> bool:
     """`step` is a name, a kind and a value. It waits for the job's row, and returns whether the claim is current."""
     connection = connections[db := hold.database]
-    times: list[Any] = [took]
-    if dialects.of_connection(connection).has_job_statements:
-        sql = _write_on_postgresql(current_time(), is_finished)
-    else:
+    own = _hex(hold.job_id), _hex(hold.token)
+    if not dialects.of_connection(connection).has_job_statements:
         sql, now = _WRITE.format(started_at="%s", finished_at="%s", lock=""), clock.now(db)
         moments = now - timedelta(seconds=took), now if is_finished else None
-        times = [connection.ops.adapt_datetimefield_value(moment) for moment in moments]
+        with connection.cursor() as cursor:
+            cursor.execute(sql, [*step, *map(connection.ops.adapt_datetimefield_value, moments), *own])
+            return bool(cursor.rowcount)
+    sql = _write_on_postgresql(current_time(), is_finished)
+    connection.ensure_connection()
     while True:
         try:
-            with connection.cursor() as cursor:
-                cursor.execute(sql, [*step, *times, _hex(hold.job_id), _hex(hold.token)])
-                return bool(cursor.rowcount)
+            return bool(postgresql_plans.execute(connection, sql, [*step, f"{took:f}", *own]).command_tuples)
         except OperationalError as error:
             # On a server whose default is REPEATABLE READ, the worker has just written news to the row.
             if connection.in_atomic_block or not is_conflict(error):
