@@ -68,6 +68,12 @@ DJANGO_TASKS_DB = Contender(
     apps=("django_tasks_db",) if django.VERSION >= (6, 0) else ("django_tasks", "django_tasks_db"),
     settings={"TASKS": {"default": {"BACKEND": "django_tasks_db.DatabaseBackend"}}},
 )
+DBOS = Contender(
+    name="DBOS",
+    driver="dbos",
+    worker="tests.benchmarks.drivers.dbos",
+    outcomes="dbos.workflow_status WHERE status = 'SUCCESS'",
+)
 RAW_SQL = Contender(
     name="raw SQL loop",
     driver="raw_sql",
