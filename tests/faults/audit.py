@@ -11,7 +11,7 @@ import psutil
 
 from jobmaster.values import payload
 from jobmaster.worker.runner.protocol import BACKSTOP
-from tests.faults import sharing
+from tests.faults import exactly_once, sharing
 from tests.faults.injections import EVERYONE, LONG
 from tests.faults.jobs import CHILD_COMMAND, STATEMENT_SECONDS
 from tests.faults.producer import DELAY
@@ -92,7 +92,7 @@ def each_attempt_has_one_outcome(evidence):
 def starts_are_counted(evidence):
     """Only one start can go unrecorded, and none of a job that may not be repeated unseen."""
     for row in evidence.rows:
-        starts = len(evidence.runs_of(row.id))
+        starts = sum(run.how != "suspended" for run in evidence.runs_of(row.id))
         # A claim takes its room under a limit, so such a job begins like any other, but only a recovery can repeat it.
         is_limited = row.singleton_key or ((row.concurrency_key or row.rate_key) and not row.recovered)
         if not row.max_retries and starts > 1:
@@ -106,7 +106,10 @@ def repeats_have_a_cause(evidence):
     for row in evidence.rows:
         for run in evidence.runs_of(row.id):
             is_outcome = row.result and row.result["run"] == run.name
-            if is_outcome or run.how == "raised" or row.name in _NEVER_END or row.status not in FINISHED:
+            if is_outcome or run.how in ("raised", "suspended") or row.name in _NEVER_END or row.status not in FINISHED:
+                continue
+            if row.name.startswith("storm.atomic.") and [str(run.attempt), "error"] in row.failures:
+                # It has returned, and then lost its connection before its commit.
                 continue
             if not row.name.startswith("storm.shared.") and not evidence.met_a_fault(run):
                 yield row.id, f"lost its run {run.name} to no fault"
@@ -280,4 +283,8 @@ CHECKS = (
 
 
 def audit(evidence):
-    return [Finding(check.__name__, pk, cause) for check in (*CHECKS, *sharing.CHECKS) for pk, cause in check(evidence)]
+    return [
+        Finding(check.__name__, pk, cause)
+        for check in (*CHECKS, *sharing.CHECKS, *exactly_once.CHECKS)
+        for pk, cause in check(evidence)
+    ]

@@ -1,7 +1,7 @@
 """What a storm leaves: the ledger that its jobs and producers wrote, and the rows in its three databases."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from psycopg.rows import namedtuple_row
 
@@ -29,11 +29,13 @@ class Run:
     runner: int
     began: float
     last_seen: float
-    # "returned", "raised" as planned, "stopped" by an exception from outside, or "vanished".
+    # "returned", "raised" as planned, "suspended", "stopped" by an exception from outside, or "vanished".
     how: str = "vanished"
     # Its statement met an earlier run's.
     overlapped: bool = False
     changes_seen: int | None = None
+    # By event: its steps, items and callbacks.
+    said: dict[str, list] = field(default_factory=lambda: defaultdict(list))
 
 
 @dataclass(slots=True)
@@ -79,6 +81,7 @@ class Evidence:
                 run.last_seen, run.how = at, entry.get("how", run.how)
                 run.overlapped |= entry["event"] == "overlap"
                 run.changes_seen = entry.get("changes", run.changes_seen)
+                run.said[entry["event"]] += [entry["what"]] if "what" in entry else []
                 self.children.add(entry.get("child"))
         self.children.discard(None)
 

@@ -13,6 +13,7 @@ from tests.faults.site import IN_USE, LEASE
 EVERYONE = 0
 SHORT, LONG = LEASE / 6, LEASE * 1.5
 CLAIM_STATEMENT = b"status = 'claimed', claim ="
+EFFECT = b"'effect 0 "
 
 
 @dataclass
@@ -89,6 +90,7 @@ def drop_replies(storm, rng):
         member.proxy.drop_reply_to(b"COMMIT")
         if member.role == "worker":
             member.proxy.drop_reply_to(CLAIM_STATEMENT, when=took_jobs)
+            member.proxy.drop_reply_to(b"COMMIT", after=EFFECT)
         yield Strike(member.name)
 
 

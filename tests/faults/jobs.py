@@ -11,6 +11,7 @@ from django.db import DatabaseError, InterfaceError, connection
 
 import jobmaster
 from jobmaster import job
+from jobmaster.exceptions import JobSuspended
 from tests.faults.site import IN_USE
 from tests.lab.ledger import Ledger
 from tests.lab.models import Note
@@ -35,6 +36,9 @@ def on_record():
         how = "returned"
     except (ValueError, jobmaster.Snooze):
         how = "raised"
+        raise
+    except JobSuspended:
+        how = "suspended"
         raise
     finally:
         ledger.write("end", run=run, how=how)

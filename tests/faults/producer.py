@@ -7,6 +7,7 @@ the witness: whether it is there afterwards tells whether the transaction commit
 import random
 import threading
 import time
+from importlib import import_module
 from itertools import count
 from uuid import uuid4
 
@@ -26,6 +27,7 @@ _ROLLED_BACK = 0.1
 _TRANSACTIONS_A_SECOND = 2
 _LONGEST_CATCH_UP = 5
 _HOT_THREADS = 3
+_STEADY = ("plain", "exactly once")
 # On a slow machine it waits for the workers, once it is this many seconds of work ahead of them.
 _LONGEST_LEAD, _SMALLEST_LEAD = 15, 100
 
@@ -67,6 +69,10 @@ def _bursts(using, rng, size):
     return using(work, rate_limit="20/s", rate_key="rate").enqueue_many([()] * rng.choice([2, 2, 2, 2, 2, 2, 2, 70]))
 
 
+def _exactly_once(name):
+    return lambda using, rng, size: getattr(import_module("tests.faults.exactly_once_jobs"), name)(using, rng)
+
+
 # Each takes a function that applies options, a source of randomness and a size, and returns the ids of its jobs.
 KINDS = {
     "plain": lambda using, rng, size: using(work).enqueue_many([()] * size),
@@ -86,10 +92,13 @@ KINDS = {
     "stuck": lambda using, rng, size: [using(stuck, concurrency_key="stuck").enqueue().pk],
     "refused": lambda using, rng, size: using(work).enqueue_many([{}, {"says": REFUSED_LINE}, {}]),
     "crowd": enqueue_crowd,
+    "exactly once": _exactly_once("enqueue_a_few"),
+    "exactly once, awkward": _exactly_once("enqueue_awkward"),
+    "gated and atomic": _exactly_once("enqueue_gated"),
     "gated": lambda using, rng, size: [using(work, max_retries=0).enqueue(gate="go").pk],
 }
 # A hot key has threads of its own. Nobody opens a gate unless a test does.
-USUAL_KINDS = (*(kind for kind in KINDS if kind != "gated"), "hot")
+USUAL_KINDS = (*(kind for kind in KINDS if "gated" not in kind), "hot")
 
 
 def create_schedules():
@@ -101,16 +110,16 @@ def create_schedules():
 
 
 def produce(seed, jobs_a_second, kinds, follows_migration):
-    """Each transaction has the plain jobs that keep the pace, and one of the other kinds in turn."""
+    """Each transaction has the steady kinds, whose plain jobs keep the pace, and one of the other kinds in turn."""
     rng, ledger, due = random.Random(seed), Ledger(), time.monotonic()
     for number in range(_HOT_THREADS * ("hot" in kinds)):
         threading.Thread(target=_keep_a_key_hot, args=[random.Random(f"{seed} {number}")], daemon=True).start()
-    if not (others := [kind for kind in kinds if kind not in ("plain", "hot")]):
+    if not (others := [kind for kind in kinds if kind not in (*_STEADY, "hot")]):
         threading.Event().wait()
     for turn in count(rng.randrange(len(others))):
         due = max(due + 1 / _TRANSACTIONS_A_SECOND, time.monotonic() - _LONGEST_CATCH_UP)
         time.sleep(max(0, due - time.monotonic()))
-        chosen = [others[turn % len(others)], *({"plain"} & set(kinds))]
+        chosen = [others[turn % len(others)], *(kind for kind in _STEADY if kind in kinds)]
         try:
             unfinished = sum(Job.objects.using(db).filter(finished_at=None).count() for db in IN_USE)
             if unfinished > _SMALLEST_LEAD + _LONGEST_LEAD * jobs_a_second:
@@ -131,6 +140,7 @@ def _transact(ledger, rng, cluster, kinds, size):
         keys = {name: f"{cluster.name}:{key}" for name, key in options.items() if name.endswith("_key")}
         return definition.using(cluster=cluster.name, priority=rng.choice(list(Priority)), **options | keys)
 
+    using.database = cluster.database
     name, began = uuid4().hex, time.monotonic()
     with transaction.atomic(using=cluster.database):
         ids = {kind: KINDS[kind](using, rng, size) for kind in kinds}

@@ -4,14 +4,16 @@ import os
 from types import SimpleNamespace
 
 from jobmaster.models import Job
-from jobmaster.store.db.dialects import postgresql_attempts, postgresql_sessions
+from jobmaster.store.db.dialects import postgresql_atomic, postgresql_attempts, postgresql_sessions
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import recover, settle, start, uniqueness
 from jobmaster.store.limits import checking
+from jobmaster.store.steps import signals
 from jobmaster.values.attempts import Ending
 from jobmaster.worker.database import refusals
 from jobmaster.worker.pool import shared_handle
 from jobmaster.worker.runner.shared import channel
+from jobmaster.worker.runner.steps import calls, sources
 
 
 def _lock_whoever_holds_them(db, claims, fields):
@@ -42,12 +44,24 @@ def _remove_the_fence_from_the_statements():
         _replace(postgresql_attempts, name, statement.replace(fence, by_id_alone))
 
 
+def _forget_how_to_resume():
+    step, after = calls.step, sources.Items.after
+    _replace(calls, "step", lambda journal, name, call: step(journal, name, lambda value=call(): value))  # noqa: B008
+    _replace(sources.Items, "after", lambda items, cursor: after(items, cursor and cursor + 1))
+    _replace(signals, "_let_it_hear", lambda *arguments: None)
+
+
 match os.environ["LAB_DISABLED"]:
     case "the statements' fence":
         _remove_the_fence_from_the_statements()
     case "fencing":
         _remove_the_fence_from_the_statements()
         _replace(settle, "lock_current", _lock_whoever_holds_them)
+    case "the runner's fence":
+        assert "AND claim = %s" in postgresql_atomic._SUCCEED
+        postgresql_atomic._SUCCEED = postgresql_atomic._SUCCEED.replace("AND claim = %s", "AND %s::uuid IS NOT NULL")
+    case "resuming":
+        _forget_how_to_resume()
     case "recovery":
         _replace(recover, "recover", lambda cluster: 0)
     case "limits":

@@ -82,7 +82,8 @@ class Site:
         shared["PORT"] = port or self.server.port
         settings = {
             "DATABASES": {alias: shared | {"NAME": name} for alias, name in self._names.items()},
-            "JOBMASTER": JOBMASTER | {"IMPORTS": ["tests.faults.jobs", "tests.faults.sharing", *imports]},
+            "JOBMASTER": JOBMASTER
+            | {"IMPORTS": ["tests.faults.jobs", "tests.faults.sharing", "tests.faults.exactly_once_jobs", *imports]},
         }
         own = {"DJANGO_SETTINGS_MODULE": "tests.settings", "LAB_SETTINGS": json.dumps(settings)}
         return os.environ | own | {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": ""}

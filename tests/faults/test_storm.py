@@ -2,6 +2,7 @@
 
 import signal
 
+import psutil
 import pytest
 
 from tests.faults import report
@@ -38,6 +39,8 @@ def test_the_promises_hold_through_every_kind_of_fault(site, tmp_path):
     assert any(row.name == "storm.stuck" and ["1", "timeout"] in row.failures for row in evidence.rows)
     assert any("refused this outcome" in row.error for row in evidence.rows)
     assert any((run.changes_seen or 0) > 1 for runs in evidence.runs.values() for run in runs)
+    assert {row.status for row in evidence.rows if row.name.startswith("storm.atomic.")} == {"succeeded", "failed"}
+    assert any(row.name.startswith("storm.flow.") and row.cluster == "attic" for row in evidence.rows)
 
 
 def freeze_while_it_runs_a_job(storm):
@@ -95,6 +98,30 @@ def test_the_audit_fails_without_the_fence_of_the_statements_alone(site, tmp_pat
         worker.proxy.restore()
         wait_for(lambda: status() == "succeeded")
         assert ("each_attempt_has_one_outcome", "has 1 attempts, and outcomes for [1, 1]") in failed_checks(storm)
+
+
+def test_the_audit_fails_without_the_fence_of_an_atomic_job(site, tmp_path):
+    """Its runner goes on while its supervisor is frozen, and commits beside the one that has taken the job over."""
+    ledger, kinds = Ledger(tmp_path), ["gated and atomic"]
+    with Storm(site, tmp_path, seed=10, kinds=kinds, cast=SMALL_CAST, disabled="the runner's fence") as storm:
+        supervisor = psutil.Process(wait_for(lambda: ledger.entries("start"))[0]["worker"])
+        supervisor.suspend()
+        storm.faults.append(Fault("SIGSTOP", Strike("a supervisor", excuses=supervisor.pid), storm.began))
+        wait_for(lambda: len(ledger.entries("start")) == 2)
+        ledger.open("go")
+        wait_for(lambda: len(ledger.entries("called back")) == 2)
+        supervisor.resume()
+        assert ("effects_are_exactly_once", "is succeeded, and has 2 effects for 1 on record") in failed_checks(storm)
+
+
+def test_the_audit_fails_if_jobs_resume_wrongly(site, tmp_path):
+    kinds = ["exactly once, awkward", "exactly once"]
+    with Storm(site, tmp_path, seed=11, kinds=kinds, cast=SMALL_CAST, disabled="resuming") as storm:
+        resumed = "SELECT count(*) FROM jobmaster_job WHERE name LIKE 'storm.flow.%' AND status = 'succeeded'"
+        deaf = "SELECT count(*) FROM jobmaster_job JOIN jobmaster_signal ON job_id = jobmaster_job.id"
+        wait_for(lambda: site.total(resumed) and site.total(f"{deaf} WHERE blocked_on = 'signal'"))
+        failed = dict(failed_checks(storm, patience=1))
+        assert {"steps_are_kept_and_not_run_again", "no_signal_is_lost", "loops_skip_nothing"} <= set(failed)
 
 
 def test_the_audit_fails_without_recovery(site, tmp_path):
