@@ -100,8 +100,8 @@ def is_inside_a_test_case(db: str) -> bool:
 
 
 def is_in_own_atomic_block(connection: BaseDatabaseWrapper) -> bool:
-    """One that a test case has not opened."""
-    return not all(getattr(block, "_from_testcase", False) for block in connection.atomic_blocks)
+    """Whether the innermost is one that no test case has opened, as Django asks of a durable block."""
+    return not all(getattr(block, "_from_testcase", False) for block in connection.atomic_blocks[-1:])
 
 
 def selected_names(rows: Any) -> list[str]:

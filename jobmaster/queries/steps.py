@@ -117,8 +117,8 @@ def in_words(step: ShownStep) -> str:
     """A newer agent may have a kind that is not known here."""
     sentences = {
         ("atomic_step", "done"): _("Atomic step “%(name)s”"),
-        ("sleep", "done"): _("Slept for “%(name)s”"),
-        ("sleep", "unfinished"): _("Began to sleep for “%(name)s”"),
+        ("sleep", "done"): _("Ended the sleep “%(name)s”"),
+        ("sleep", "unfinished"): _("Began the sleep “%(name)s”"),
         ("receive", "done"): _("Received the signal “%(name)s”"),
         ("receive", "timed_out"): _("Gave up on the signal “%(name)s”"),
         ("receive", "unfinished"): _("Began to wait for the signal “%(name)s”"),

@@ -71,7 +71,7 @@ def drain(advance: Duration | None = None, raise_errors: bool = True, interrupt:
             for job in _run_due(cluster, raise_errors, attempt_class):
                 ran.append(job)
                 # Each has made progress.
-                handed_over += job.suspended_for == Job.SuspendedFor.WORKER and job.suspended_step is None
+                handed_over += bool(job.suspended_for) and job.suspended_step is None and not job.is_finished
                 if len(ran) - handed_over > _MOST_ATTEMPTS:
                     raise RuntimeError(f"drain() gave up after {_MOST_ATTEMPTS} attempts; the last was {job}.")
         if len(ran) == before:

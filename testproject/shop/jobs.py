@@ -11,6 +11,7 @@ from django.db.models import Sum
 import jobmaster
 from jobmaster import JobContext, Priority, job
 from jobmaster.models import Job
+from testproject.shop import fulfilment  # noqa: F401  (workers look only in jobs.py)
 from testproject.shop.models import Customer, Export, Order, Product
 
 logger = logging.getLogger(__name__)

@@ -31,6 +31,16 @@ class Order(models.Model):
         return f"Order {self.pk}"
 
 
+class Payment(models.Model):
+    order = models.ForeignKey(Order, models.CASCADE, related_name="payments")
+    amount = models.DecimalField(max_digits=8, decimal_places=2)
+    reference = models.CharField(max_length=20)
+    is_refunded = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return self.reference
+
+
 class Export(models.Model):
     # SET_NULL lets retention remove the job and keep the export.
     job = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")

@@ -4,6 +4,7 @@ import secrets
 from django.db import transaction
 
 from testproject.shop import jobs
+from testproject.shop.fulfilment import fulfil_order
 from testproject.shop.models import Customer, Order, Product
 
 
@@ -16,4 +17,5 @@ def place_random_order(customer: Customer | None = None) -> Order:
     jobs.deliver_webhook.using(tags=[f"order:{order.pk}"]).enqueue(
         customer.pk, "order.placed", signing_secret=secrets.token_hex(8)
     )
+    fulfil_order.enqueue(order.pk)
     return order

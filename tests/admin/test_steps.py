@@ -48,7 +48,7 @@ def test_the_timeline_has_the_steps_among_the_attempts(admin_client, waiting):
         "Atomic step “fan-out”",
         "Joined “parts”",
         "Went through “rows”, 3 in all",
-        "Slept for “trial”",
+        "Ended the sleep “trial”",
         "Began to wait for the signal “&lt;b&gt;go&lt;/b&gt; &amp; on”",
     ]
     assert all(

@@ -84,6 +84,27 @@ def test_an_order_leads_to_its_jobs_and_a_corrected_address_mends_its_receipt(pa
     expect(page.locator("#jm-status")).to_have_text("succeeded")
 
 
+def test_an_order_is_charged_once_waits_for_its_approval_and_sleeps(page):
+    page.goto("admin/shop/order/149/change/")
+    page.get_by_role("link", name="fulfil_order").click()
+    page.get_by_role("link", name="Send the signal").click()
+    page.get_by_role("button", name="Send the signal").click()
+    expect(page.locator(".jm-callout")).to_contain_text("the end of its sleep “time to try it”")
+    page.get_by_role("button", name="Run now").click()
+    expect(page.locator("#jm-status")).to_have_text("succeeded")
+    expect(page.get_by_text("Charged the card for order 149")).to_have_count(1)
+
+    page.goto("admin/shop/order/")
+    for number in (148, 149):
+        page.locator(f"input.action-select[value='{number}']").check()
+    page.locator("select[name=action]").first.select_option("turn_down")
+    page.locator("button[name=index]").first.click()
+    expect(page.locator(".messagelist")).to_contain_text("Turned down 1 order(s). 1 order(s) had been decided already.")
+    page.goto("admin/shop/order/148/change/")
+    page.get_by_role("link", name="fulfil_order").click()
+    expect(page.locator(".jm-timeline")).to_contain_text("Atomic step “refund”")
+
+
 def test_the_export_can_be_cancelled_by_hand(page):
     page.goto("")
     page.get_by_role("button", name="Export as CSV").click()

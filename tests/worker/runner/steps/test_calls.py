@@ -138,6 +138,12 @@ def test_a_misused_step_fails_the_job_at_once(start, func, message):
     assert (get_job(flow.pk).status, notes()) == ("failed", [])
 
 
+def test_a_tests_own_transaction_around_drain_is_not_the_jobs(start):
+    start(lambda context: context.step("one", int, "1"))
+    with transaction.atomic():
+        assert drain()[0].result == 1
+
+
 def test_a_name_cannot_change_its_kind_between_runs(start):
     start(lambda c: c.sleep("wait", "1h") if c.attempt > 1 else [c.step("wait", int), 1 / 0])
     with pytest.raises(ZeroDivisionError):
