@@ -1,19 +1,18 @@
 """On a hub: the fleet, and each agent's pages. A page shows what has been answered so far, and fills itself in."""
 
-import json
 from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 from uuid import UUID
 
 from django import forms
 from django.contrib import messages
-from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
+from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_post_parameters
-from django.views.decorators.http import require_POST
 
+from jobmaster.admin import agent_changes, outcomes, questions
 from jobmaster.admin.agent_finding import AgentFinding
 from jobmaster.admin.agent_forms import RemoteEnqueueForm, RemoteFilterForm, RemoteJobFilterForm, as_parameters
 from jobmaster.admin.pages import ReadOnlyPages, can, errors_as_messages, require
@@ -24,21 +23,15 @@ from jobmaster.agents.protocol import answers, operations
 from jobmaster.agents.protocol.operations import Answer, Read
 from jobmaster.conf import get_settings
 from jobmaster.exceptions import JobMasterError
-from jobmaster.models import Agent, AgentRequest, Job
+from jobmaster.models import Agent, Job
 from jobmaster.queries.reading import iso, page
 from jobmaster.queries.schedules import STATUSES
 from jobmaster.store.agents import registrations, requests
 from jobmaster.values import cipher
 
 _TAKE = 100
-_MOST_TICKED = 100
-# A change stays at the top of the agent's pages for this long after it has ended.
-_NEWS_FOR = timedelta(seconds=30)
-_MOST_NEWS = 5
 # Seconds between refreshes.
 _WHILE_WAITING, _WHILE_WATCHING = "0.25", "3"
-_SUBJECTS = {"retry": "job", "cancel": "job", "pause": "schedule", "resume": "schedule", "trigger": "schedule"}
-_HUES = {Outcome.PENDING: "running", Outcome.DONE: "ok", Outcome.REFUSED: "failed"}
 _STATUS_HUES = {"online": "ok", "unknown": "degraded"}
 
 
@@ -59,7 +52,7 @@ class AgentAdmin(ReadOnlyPages):
             ("workers/", self.workers_page, "workers"),
             ("changes/", self.changes_page, "changes"),
             ("enqueue/", sensitive_post_parameters("args", "kwargs")(self.enqueue_page), "enqueue"),
-            ("act/", require_POST(self.act), "act"),
+            ("act/", self.act, "act"),
         ]
         of_agents = [self.route(f"<uuid:agent_id>/{tail}", self._of_agent(view), name) for tail, view, name in pages]
         return [self.route("", self.fleet_page, "changelist"), *of_agents]
@@ -71,7 +64,7 @@ class AgentAdmin(ReadOnlyPages):
         def with_agent(request: HttpRequest, agent_id: UUID, **rest: Any) -> HttpResponse:
             require(self.has_view_permission(request))
             if not (agent := registrations.every().filter(pk=agent_id).first()):
-                messages.warning(request, "The hub has forgotten that agent.")
+                messages.warning(request, _("The hub has forgotten that agent."))
                 return HttpResponseRedirect(self.url("agent_changelist"))
             registrations.watch(agent, registrations.now())
             return view(request, agent, **rest)
@@ -85,7 +78,7 @@ class AgentAdmin(ReadOnlyPages):
         with errors_as_messages(request):
             found, cursor = page(registrations.every(), ("name",), _TAKE, request.GET.get("cursor"))
             listing = {"agents": [_summary(agent, now) for agent in found], "cursor": cursor}
-        return self.page(request, "agents/fleet", "Agents", listing=listing)
+        return self.page(request, "agents/fleet", _("Agents"), listing=listing)
 
     def _read(
         self, request: HttpRequest, agent: Agent, operation: Read[Any, Answer], **parameters: object
@@ -107,8 +100,7 @@ class AgentAdmin(ReadOnlyPages):
     ) -> HttpResponse:
         """A page that `is_still` stops refreshing once it has its data, and so keeps what is ticked or typed."""
         now = registrations.now()
-        latest = list(requests.latest(agent, "")[:_MOST_NEWS])
-        news = [one for one in latest if now - (one.answered_at or one.deadline) < _NEWS_FOR]
+        news = agent_changes.recent(agent, now)
         first = readings[0] if readings else None
         data = first.data if first else None
         is_changing = any(one.outcome_at(now) == Outcome.PENDING for one in news)
@@ -125,7 +117,7 @@ class AgentAdmin(ReadOnlyPages):
             "is_waiting": is_waiting,
             "as_of": iso(first.as_of) if first else None,
             "live": _WHILE_WAITING if is_waiting else "" if is_still and data else _WHILE_WATCHING,
-            "news": [_change(one, now) for one in news],
+            **agent_changes.news(news, now),
             "may_operate": _may_operate(request, agent) and is_online,
             "remote": True,
             "job_url": self.url("agent_jobs", agent.pk),
@@ -159,6 +151,7 @@ class AgentAdmin(ReadOnlyPages):
         reading = self._read(request, agent, operations.READS[f"list_{kind}"], **as_parameters(request, filters))
         rows: list[answers.Ruling] = reading.data[kind] if reading.data else []
         context |= {"filters": filters, "rows": rows, "tick": _may_operate(request, agent) and any(map(_open, rows))}
+        context["described"] = agent_changes.described(rows)
         return self._show(request, agent, kind, reading, is_still=True, template="list", **context)
 
     def job_page(self, request: HttpRequest, agent: Agent, pk: UUID) -> HttpResponse:
@@ -166,21 +159,38 @@ class AgentAdmin(ReadOnlyPages):
         job = reading.data
         actions = [name for name in ("retry", "cancel") if job and name in job["operations"] and _open(job)]
         is_still = bool(job and job["finished_at"])
-        return self._show(request, agent, "jobs", reading, is_still=is_still, template="job", actions=actions)
+        return self._show(
+            request,
+            agent,
+            "jobs",
+            reading,
+            is_still=is_still,
+            template="job",
+            actions=actions,
+            described=agent_changes.described([job] if job else []),
+        )
 
     def schedule_page(self, request: HttpRequest, agent: Agent, pk: UUID) -> HttpResponse:
         reading = self._read(request, agent, operations.SHOW_SCHEDULE, id=str(pk))
         actions = []
         if (schedule := reading.data) and _open(schedule):
             actions = ["trigger", *{"active": ["pause"], "retired": []}.get(schedule["status"], ["resume"])]
-        return self._show(request, agent, "schedules", reading, template="schedule", actions=actions)
+        return self._show(
+            request,
+            agent,
+            "schedules",
+            reading,
+            template="schedule",
+            actions=actions,
+            described=agent_changes.described([schedule] if schedule else []),
+        )
 
     def changes_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
         now, listing = registrations.now(), None
         with errors_as_messages(request):
             changes = requests.latest(agent, "")
             found, cursor = page(changes, ("-created_at", "-id"), _TAKE, request.GET.get("cursor"))
-            listing = {"changes": [_change(one, now) for one in found], "cursor": cursor}
+            listing = {"changes": [agent_changes.row(one, now) for one in found], "cursor": cursor}
         return self._show(request, agent, "changes", listing=listing, news=[])
 
     def enqueue_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
@@ -193,7 +203,7 @@ class AgentAdmin(ReadOnlyPages):
                 self._ask(request, agent, "enqueue", form.parameters())
                 return HttpResponseRedirect(self.url("agent_changes", agent.pk))
             except JobMasterError as error:
-                form.add_error(None, str(error))
+                form.add_refusal(error)
         reading = self._read(request, agent, operations.LIST_JOB_TYPES)
         job_types = [one for one in reading.data["job_types"] if asking.allows(one["name"])] if reading.data else []
         form.offer(job_types)
@@ -208,20 +218,30 @@ class AgentAdmin(ReadOnlyPages):
 
     def act(self, request: HttpRequest, agent: Agent) -> HttpResponse:
         require(can(request, "operate_agent") and not get_settings().hub.read_only)
-        if (action := request.POST.get("action", "")) not in _SUBJECTS:
-            raise BadRequest("This is no action on an agent.")
-        ticked = request.POST.getlist(_SUBJECTS[action])
-        if not 0 < len(ticked) <= _MOST_TICKED:
-            messages.warning(request, f"Tick from 1 to {_MOST_TICKED} {_SUBJECTS[action]}s.")
-            ticked = []
-        for pk in ticked:
-            with errors_as_messages(request):
-                self._ask(request, agent, action, {"id": pk, "job_name": request.POST.get(f"type-{pk}")})
-        return self.back(request, self.url("agent_changes", agent.pk))
+        fallback, action = self.url("agent_changes", agent.pk), request.POST.get("action", "")
+        if request.method != "POST":
+            return HttpResponseRedirect(fallback)
+        ticked, report = agent_changes.targets(request, action), outcomes.Report()
+        if not 0 < len(ticked) <= agent_changes.MOST_TICKED:
+            messages.warning(request, _("Tick from 1 to %(most)d rows.") % {"most": agent_changes.MOST_TICKED})
+            return self.back(request, fallback)
+        if (question := agent_changes.question(agent, action, ticked)) and questions.agreed(
+            request, question.terms
+        ) is None:
+            return self.ask(request, agent.name, question)
+        for one in ticked:
+            try:
+                self._ask(request, agent, action, {"id": one.id, "job_name": one.job_type}, one.name)
+            except JobMasterError as error:
+                report.refused(one.name, error)
+        report.tell(request)
+        return self.back(request, fallback)
 
-    def _ask(self, request: HttpRequest, agent: Agent, operation: str, parameters: Mapping[str, object]) -> None:
-        asked = asking.change(agent, operation, parameters, request.user.get_username())
-        self.record(request, agent, f"Asked: {asked.description}. Request {asked.pk}.")
+    def _ask(
+        self, request: HttpRequest, agent: Agent, operation: str, parameters: Mapping[str, object], name: str = ""
+    ) -> None:
+        asked = asking.change(agent, operation, parameters, request.user.get_username(), name)
+        self.record(request, agent, _("Asked: %(description)s. Request %(id)s.") % vars(asked))
 
 
 def _may_operate(request: HttpRequest, agent: Agent) -> bool:
@@ -239,20 +259,7 @@ def _summary(agent: Agent, now: datetime) -> dict[str, object]:
     return plain | {
         "vitals": agent.report,
         "status": status,
+        "is_gone": agent.forget_at < now,
         "hue": _STATUS_HUES.get(status, ""),
         "last_heard_at": iso(agent.last_heard_at),
-    }
-
-
-def _change(asked: AgentRequest, now: datetime) -> dict[str, object]:
-    outcome = asked.outcome_at(now)
-    return {
-        "description": asked.description,
-        "requested_by": asked.requested_by,
-        "created_at": iso(asked.created_at),
-        "outcome": outcome.label,
-        "hue": _HUES.get(outcome, "degraded"),
-        "reason": asked.reason,
-        "is_in_doubt": outcome == Outcome.UNKNOWN,
-        "job": json.loads(asked.answer)["job"] if asked.answer else None,
     }

@@ -48,7 +48,8 @@ class Action:
     def apply(self, cluster: ClusterConfig, selected: QuerySet[Job], ids: list[UUID], at: datetime) -> dict[UUID, str]:
         """To those of `ids` that are still `selected`, and as they were `at` the count. Returns each one's outcome."""
         rows = among(table(Job, cluster.database), ids)
-        outcomes = dict.fromkeys(ids, "gone") | dict(rows.filter(cluster=cluster.name).values_list("pk", "status"))
+        here = rows.filter(unindexed(Q(cluster=cluster.name))).values_list("pk", "status")
+        outcomes = dict.fromkeys(ids, "gone") | {pk: effects.unfit(status) for pk, status in here}
         fitting = rows.filter(unindexed(self.applies_to & Q(cluster=cluster.name)))
         outcomes |= dict.fromkeys(fitting.values_list("pk", flat=True), "changed")
         if self.name == "run_now":

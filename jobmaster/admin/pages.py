@@ -170,6 +170,7 @@ class Pages(_ModelAdmin):
     def page(self, request: HttpRequest, template: str, title: str, **context: Any) -> TemplateResponse:
         request.current_app = self.admin_site.name
         shared = {**self.admin_site.each_context(request), "opts": self.opts, "title": title, "subtitle": None}
+        shared["may_list"] = self.has_view_permission(request)
         return TemplateResponse(request, f"jobmaster/{template}.html", shared | context)
 
     def back(self, request: HttpRequest, fallback: str) -> HttpResponseRedirect:

@@ -1,46 +1,42 @@
-"""The list of schedules, a schedule's page and form, and the actions on schedules."""
+"""The list of schedules, and a schedule's page and form."""
 
 import json
+from datetime import datetime
 from typing import Any
 
 from django.contrib import admin, messages
-from django.core.exceptions import BadRequest, ValidationError
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern
 from django.utils import timezone
 from django.utils.decorators import method_decorator
 from django.utils.html import format_html
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.debug import sensitive_post_parameters
-from django.views.decorators.http import require_POST
 
-from jobmaster.admin.pages import Pages, can, can_see_jobs, chosen_cluster, cluster_context, errors_as_messages, require
-from jobmaster.admin.schedule_forms import PAYLOAD_FIELDS, BackfillForm, ScheduleForm
-from jobmaster.cron import parse_zone
+from jobmaster.admin import wall_times
+from jobmaster.admin.pages import can, can_see_jobs, chosen_cluster, cluster_context, errors_as_messages, require
+from jobmaster.admin.schedule_forms import MOMENT_FIELDS, PAYLOAD_FIELDS, ScheduleForm, zone_or_utc
+from jobmaster.admin.schedule_operating import ScheduleOperating
+from jobmaster.admin.wall_times import WallTimeField
 from jobmaster.exceptions import JobMasterError
 from jobmaster.models import Schedule
 from jobmaster.queries import schedules, wording
 from jobmaster.queries.payloads import Masking
-from jobmaster.queries.reading import MOST_TAKEN
 from jobmaster.store.cluster import clusters
 from jobmaster.store.schedules import timings
 
-_ACTIONS = {"pause": "Paused", "resume": "Resumed", "trigger": "Triggered"}
 
-
-class ScheduleAdmin(Pages):
+class ScheduleAdmin(ScheduleOperating):
     form = ScheduleForm
     change_form_template = "jobmaster/schedule.html"
+    delete_confirmation_template = "jobmaster/schedule_delete.html"
 
     def get_urls(self) -> list[URLPattern]:
-        own = [
-            self.route("", self.list_page, "changelist"),
-            self.route("act/", require_POST(self.act), "act"),
-            self.route("preview/", self.preview, "preview"),
-            self.route("<object_id>/backfill/", self.backfill_page, "backfill"),
-        ]
-        return own + [url for url in super().get_urls() if url.name != "jobmaster_schedule_changelist"]
+        own = [self.route("", self.list_page, "changelist"), self.route("preview/", self.preview, "preview")]
+        return [*own, *super().get_urls(), *self.form_routes()]
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Schedule | None:
         return schedules.by_id(object_id)
@@ -66,10 +62,11 @@ class ScheduleAdmin(Pages):
         edits = edits_call or self.has_change_permission(request, obj)
         timeout = "timeout" if edits else "timeout_in_words"
         options = ["lane", "priority", timeout, "max_retries", "retry_delay", "expires", "tags", "monitor"]
+        moments = MOMENT_FIELDS if edits else ["starts", "ends"]
         opened = ["as_opened"] if obj and edits else []
         return [
             (None, {"fields": ["name", *call, "cluster", "status"]}),
-            (_("Timing"), {"fields": ["cron", "match_both_days", "every", "time_zone", "start_at", "end_at", *opened]}),
+            (_("Timing"), {"fields": ["cron", "match_both_days", "every", "time_zone", *moments, *opened]}),
             (_("Missed and overlapping runs"), {"fields": missed, "classes": ["collapse"]}),
             (_("Options of its jobs"), {"fields": options, "classes": ["collapse"]}),
         ]
@@ -77,7 +74,7 @@ class ScheduleAdmin(Pages):
     def get_readonly_fields(self, request: HttpRequest, obj: Schedule | None = None) -> list[str]:
         if self._edits_call(request, obj):
             return ["cluster"] if obj else []
-        return ["cluster", "job", "call", "timeout_in_words"]
+        return ["cluster", "job", "call", "timeout_in_words", "starts", "ends"]
 
     def get_form(self, request: HttpRequest, obj: Schedule | None = None, change: bool = False, **kwargs: Any) -> Any:
         form = super().get_form(request, obj, change, **kwargs)
@@ -100,6 +97,14 @@ class ScheduleAdmin(Pages):
     def timeout_in_words(self, schedule: Schedule) -> str:
         return wording.timeout(schedule.timeout.total_seconds()) if schedule.timeout else "-"
 
+    @admin.display(description=_("Start at"))
+    def starts(self, schedule: Schedule) -> str:
+        return _in_its_zone(schedule.start_at, schedule)
+
+    @admin.display(description=_("End at"))
+    def ends(self, schedule: Schedule) -> str:
+        return _in_its_zone(schedule.end_at, schedule)
+
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         if schedule := kwargs.get("obj"):
             # Not the form's instance, which has taken on what was typed, valid or not.
@@ -109,6 +114,7 @@ class ScheduleAdmin(Pages):
                 "schedule": schedules.detail(stored, payloads=can(request, "view_job_payload")),
                 "cluster": cluster,
                 "may_operate": self.has_change_permission(request) and not cluster.is_archived,
+                "is_declared": stored.from_code and bool(stored.code_digest),
                 "may_see_jobs": can_see_jobs(request),
                 "title": stored.name,
                 "subtitle": None,
@@ -122,14 +128,35 @@ class ScheduleAdmin(Pages):
             return super().changeform_view(request, *args, **kwargs)
         return HttpResponseRedirect(self.url("schedule_changelist"))
 
+    def save_model(self, request: HttpRequest, obj: Schedule, form: Any, change: bool) -> None:
+        """Its timing may have decided its status."""
+        super().save_model(request, obj, form, change)
+        chosen, has_run_out = form.cleaned_data["status"], obj.status == Schedule.Status.RETIRED
+        if has_run_out and chosen != obj.status:
+            messages.warning(request, gettext("It has no run left before its end, so it is retired and will not fire."))
+        elif chosen != obj.status:
+            messages.success(request, gettext("It has runs to come again, so it is no longer retired."))
+        elif has_run_out and "end_at" in form.changed_data:
+            messages.warning(
+                request, gettext("It is still retired. To have it fire, make it active, with an end to come.")
+            )
+
     def response_post_save_add(self, request: HttpRequest, obj: Schedule) -> HttpResponseRedirect:
-        return HttpResponseRedirect(self.url("schedule_change", obj.pk))
+        may_see = self.has_view_permission(request)
+        return HttpResponseRedirect(self.url("schedule_change", obj.pk) if may_see else self.list_url(request))
 
     response_post_save_change = response_post_save_add
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         """Its jobs stay, and Django would read them all."""
         return [str(schedule) for schedule in objs], {"schedules": len(objs)}, set(), []
+
+    def render_delete_form(self, request: HttpRequest, context: dict[str, Any]) -> Any:
+        schedule = context["object"]
+        context["unfinished"] = schedules.unfinished_runs(schedule)
+        if can_see_jobs(request):
+            context["jobs_url"] = self.url("job_changelist", cluster=schedule.cluster, schedule=str(schedule.pk))
+        return super().render_delete_form(request, context)
 
     def delete_model(self, request: HttpRequest, obj: Schedule) -> None:
         obj.delete(using=clusters.get(obj.cluster).database)
@@ -144,7 +171,7 @@ class ScheduleAdmin(Pages):
         return self.page(
             request,
             "schedule_list",
-            "Schedules",
+            gettext("Schedules"),
             **cluster_context(cluster),
             listing=listing,
             status=status,
@@ -154,64 +181,33 @@ class ScheduleAdmin(Pages):
             may_operate=self.has_change_permission(request) and not cluster.is_archived,
         )
 
-    def act(self, request: HttpRequest) -> HttpResponse:
-        require(self.has_change_permission(request))
-        if (action := request.POST.get("action", "")) not in _ACTIONS:
-            raise BadRequest("This is no action on schedules.")
-        ticked = list(filter(None, map(schedules.by_id, request.POST.getlist("schedule")[:MOST_TAKEN])))
-        done = []
-        for schedule in ticked:
-            with errors_as_messages(request):
-                getattr(schedule, action)()
-                self.record(request, schedule, f"{_ACTIONS[action]}.")
-                done.append(schedule.name)
-        if done:
-            messages.success(request, f"{_ACTIONS[action]} {', '.join(done)}.")
-        elif not ticked:
-            messages.warning(request, "Tick the schedules first.")
-        return self.back(request, self.url("schedule_changelist"))
-
-    def backfill_page(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        require(self.has_change_permission(request))
-        if not (schedule := self.get_object(request, object_id)):
-            raise Http404("There is no such schedule.")
-        form = BackfillForm(request.POST if request.method == "POST" else None)
-        zone = timings.zone_of(schedule)
-        try:
-            with timezone.override(parse_zone(zone)):
-                is_valid = form.is_valid()
-            if is_valid:
-                start, end = form.cleaned_data["start"], form.cleaned_data["end"]
-                made = schedule.backfill(start, end)
-                message = f"Backfilled {len(made)} run(s) from {start.isoformat()} to {end.isoformat()}."
-                self.record(request, schedule, message)
-                messages.success(request, message)
-                return HttpResponseRedirect(self.url("schedule_change", schedule.pk))
-        except JobMasterError as error:
-            messages.error(request, str(error))
-        note = f"Each instant in the range that has no job yet gets one. Times are in {zone}, and both ends count."
-        return self.page(request, "form", f"Backfill {schedule.name}", form=form, note=note, submit="Backfill")
-
     def preview(self, request: HttpRequest) -> HttpResponse:
         """The timing that is being typed, in words and with its next runs."""
         require(self.has_add_permission(request) or self.has_view_permission(request))
         draft = schedules.by_id(request.GET.get("id", "")) or Schedule(cluster=request.GET.get("cluster", ""))
         context: dict[str, Any] = {}
+        stored_zone = zone_or_utc(draft)
         try:
             for name in ("cron", "every", "time_zone"):
                 setattr(draft, name, request.GET.get(name, ""))
             draft.match_both_days = "match_both_days" in request.GET
-            for name in ("start_at", "end_at"):
-                field = self.formfield_for_dbfield(self.opts.get_field(name), request)  # type: ignore[arg-type]
-                setattr(draft, name, field and field.clean([request.GET.get(f"{name}_{i}") for i in (0, 1)]))
+            for name in MOMENT_FIELDS:
+                typed = WallTimeField(required=False).clean([request.GET.get(f"{name}_{i}") for i in (0, 1)])
+                setattr(draft, name, wall_times.read(typed, zone_or_utc(draft), getattr(draft, name), stored_zone))
             if draft.cron.strip() or draft.every.strip():
                 zone = timings.zone_of(draft)
                 context = {"description": draft.describe(), "time_zone": zone, "upcoming": schedules.upcoming(draft)}
+                context["due"] = [at for at in context["upcoming"] if datetime.fromisoformat(at) <= timezone.now()]
         except JobMasterError as error:
             context = {"error": str(error)}
         except ValidationError as error:
             context = {"error": " ".join(error.messages)}
         return TemplateResponse(request, "jobmaster/parts/timing.html", {"timing": context})
+
+
+def _in_its_zone(moment: datetime | None, schedule: Schedule) -> str:
+    zone = zone_or_utc(schedule)
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S} ({zone})" if moment else "-"
 
 
 def _is_editable(schedule: Schedule | None) -> bool:

@@ -6,7 +6,6 @@ from django.db import models
 from django.db.models import Index, Q
 from django.utils.translation import gettext_lazy as _
 
-from jobmaster.exceptions import InvalidSchedule, JobMasterError
 from jobmaster.models.clustered import ClusteredQuerySet, Movable
 from jobmaster.models.exact_fields import DateTimeField, TextField
 from jobmaster.models.fields import DurationField, PriorityField, cluster_field, payload_field
@@ -151,14 +150,10 @@ class Schedule(Movable):
             return super().delete(using=db)
 
     def clean(self) -> None:
-        from jobmaster.store.schedules import saving
+        from jobmaster.store.schedules import checking
 
-        try:
-            saving.validate(self)
-        except InvalidSchedule as error:
-            raise ValidationError({error.field: error.cause} if error.field else error.cause) from None
-        except JobMasterError as error:
-            raise ValidationError(str(error)) from None
+        if faults := checking.faults(self):
+            raise ValidationError(dict(faults))
 
     def pause(self) -> None:
         from jobmaster.store.schedules import saving

@@ -1,5 +1,6 @@
 """What an action has really done to jobs, read from their rows afterwards, and those outcomes in words."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from uuid import UUID
 
@@ -11,6 +12,7 @@ from jobmaster.store.cluster import clusters, lanes
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.cluster.counted_jobs import IN_DOUBT, NOT_REACHED
 from jobmaster.store.db.dialects.by_key import among
+from jobmaster.store.db.paging import batches
 from jobmaster.store.db.transactions import table
 from jobmaster.values.ids import new_id
 
@@ -61,7 +63,7 @@ _NOT_DONE = {
         "number",
     ),
     "due_already": ngettext_lazy(
-        "Passed over %(count)s job that was due already.", "Passed over %(count)s jobs that were due already."
+        "Passed over %(count)s job that was due already.", "Passed over %(count)s jobs that were due already.", "number"
     ),
     "kept": ngettext_lazy(
         "Kept %(count)s job that something depends on, refers to or is using.",
@@ -85,7 +87,6 @@ _NOT_DONE = {
         "number",
     ),
 }
-# The outcome of a job that the action does not apply to is its status.
 _UNFIT = ngettext_lazy("Passed over %(count)s job (%(status)s).", "Passed over %(count)s jobs (%(status)s).", "number")
 # Outcomes that left the job changed.
 CHANGES = AS_ASKED.keys() | WITH_A_CAVEAT.keys()
@@ -98,6 +99,15 @@ def of(action: str, cluster: ClusterConfig, changed: Collection[UUID]) -> dict[U
     rows = among(table(Job, cluster.database), changed).only("status", "lane", "blocked_on")
     plain = _PLAIN.get(action, "enqueued")
     return dict.fromkeys(changed, plain) | {job.pk: _caveat(action, job, paused) or plain for job in rows}
+
+
+def unfit(status: str) -> str:
+    """The outcome for a job that the action does not apply to."""
+    return f"is_{status}"
+
+
+def tally(action: str, cluster: ClusterConfig, changed: Collection[UUID]) -> Counter[str]:
+    return Counter(outcome for page in batches(changed) for outcome in of(action, cluster, page).values())
 
 
 def of_enqueueing(job: Job, began: UUID) -> str:
@@ -128,6 +138,6 @@ def sentences(tally: Mapping[str, int], rule: str = "") -> Iterator[tuple[str, b
     for outcome, sentence in (AS_ASKED | WITH_A_CAVEAT | _NOT_DONE).items():
         if count := tally.get(outcome):
             yield wording.counted(sentence, count), outcome in AS_ASKED
-    unfit = [wording.counted(_UNFIT, tally[status], status=status.label) for status in Status if tally.get(status)]
-    if unfit:
-        yield " ".join([*unfit, str(rule)]), False
+    found = {status.label: tally.get(unfit(status), 0) for status in Status}
+    if passed_over := [wording.counted(_UNFIT, count, status=label) for label, count in found.items() if count]:
+        yield " ".join([*passed_over, str(rule)]), False

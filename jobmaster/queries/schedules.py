@@ -1,5 +1,6 @@
 """Finding, listing and showing schedules."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, NotRequired, TypedDict
 from uuid import UUID
@@ -11,12 +12,12 @@ from jobmaster.exceptions import InvalidSchedule, JobMasterError
 from jobmaster.models import Job, Schedule
 from jobmaster.queries import jobs
 from jobmaster.queries.payloads import Call, Masking
-from jobmaster.queries.reading import iso, page
+from jobmaster.queries.reading import COUNT_CAP, Count, count_up_to, iso, page
 from jobmaster.queries.records import NOT_SHARED, Id, Moment, Public, Shared, Word
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.transactions import table
-from jobmaster.store.schedules import quarantine, timings
+from jobmaster.store.schedules import foresight, quarantine, timings
 
 # What a list can be filtered by.
 STATUSES = (*Schedule.Status.values, "quarantined")
@@ -91,17 +92,29 @@ def by_name(name: str, cluster_name: str | None = None) -> Schedule:
 def listing(
     cluster: ClusterConfig, *, status: str = "", search: str = "", take: int = 50, cursor: str | None = None
 ) -> SchedulePage:
-    latest = Job.objects.filter(schedule_id=OuterRef("pk"), schedule__isnull=False).order_by("-id")
-    rows = of(cluster).annotate(last_status=Subquery(latest.values("status")[:1]))
+    # Not a record of missed instants, which is no run.
+    runs = Job.objects.filter(schedule_id=OuterRef("pk"), schedule__isnull=False, scheduled_for__isnull=False)
+    latest = runs.order_by("-id")[:1]
+    rows = of(cluster).annotate(
+        last_status=Subquery(latest.values("status")), last_instant=Subquery(latest.values("scheduled_for"))
+    )
     if status:
         rows = rows.exclude(quarantine="") if status == "quarantined" else rows.filter(status=status)
     if search := search.strip():
         rows = rows.filter(Q(name__icontains=search) | Q(job_name__icontains=search))
     found, following = page(rows, ("name",), take, cursor)
-    return {
-        "schedules": [{**summary(row, cluster), "last_status": vars(row)["last_status"]} for row in found],
-        "cursor": following,
-    }
+    return {"schedules": [_listed(row, cluster) for row in found], "cursor": following}
+
+
+def _listed(row: Schedule, cluster: ClusterConfig) -> ListedSchedule:
+    """The time and the status are those of one run, which may have been a trigger."""
+    last_run_at = iso(vars(row)["last_instant"] or row.last_run_at)
+    return {**summary(row, cluster), "last_status": vars(row)["last_status"], "last_run_at": last_run_at}
+
+
+def unfinished_runs(schedule: Schedule) -> Count:
+    runs = table(Job, clusters.get(schedule.cluster).database).filter(schedule_id=schedule.pk, schedule__isnull=False)
+    return count_up_to(runs.filter(finished_at__isnull=True), COUNT_CAP, ("schedule_id",))
 
 
 def summary(schedule: Schedule, cluster: ClusterConfig) -> ScheduleSummary:
@@ -131,7 +144,12 @@ def summary(schedule: Schedule, cluster: ClusterConfig) -> ScheduleSummary:
 def upcoming(schedule: Schedule, count: int = 5) -> list[str]:
     """In the schedule's own zone."""
     zone = parse_zone(timings.zone_of(schedule))
-    return [instant.astimezone(zone).isoformat() for instant in schedule.upcoming(count)]
+    instants = schedule.upcoming(count)
+    if schedule.next_run_at:
+        # One that cannot fire is told of by its quarantine.
+        with suppress(JobMasterError):
+            instants = foresight.next_runs(schedule, count)
+    return [instant.astimezone(zone).isoformat() for instant in instants]
 
 
 def detail(schedule: Schedule, *, payloads: bool = False) -> ScheduleDetail:

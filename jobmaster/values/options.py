@@ -93,7 +93,8 @@ def _moment(value: datetime) -> datetime:
 
 
 def _run_after(value: object) -> datetime | timedelta:
-    return _moment(value) if isinstance(value, datetime) else parse_duration(value, signed=True)
+    """A delay that was worked out, as `deadline - now`, may well be below zero. One that is typed so is a slip."""
+    return _moment(value) if isinstance(value, datetime) else parse_duration(value, signed=not isinstance(value, str))
 
 
 def _expires(value: object) -> datetime | float:

@@ -53,8 +53,10 @@ def _every(value: object) -> str:
 
 def _moment(value: object) -> datetime:
     moment = datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
-    if not isinstance(moment, datetime) or is_naive(moment) or not 1900 < moment.year < 9000:
-        raise ValueError(f"{value!r:.60} is not a date and time with a zone")
+    if not isinstance(moment, datetime) or is_naive(moment):
+        raise ValueError(f"{str(value)!r:.60} is not a date and time with a zone")
+    if not 1900 < moment.year < 9000:
+        raise ValueError(f"is in the year {moment.year}, and must be from 1901 to 8999")
     return moment.astimezone(UTC)
 
 

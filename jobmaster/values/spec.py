@@ -46,7 +46,9 @@ class JobSpec:
         try:
             self.signature.bind(*[None] * positional, **dict.fromkeys(keywords))
         except TypeError as error:
-            raise InvalidPayload(f"the arguments do not fit {self.name}: {error}") from None
+            raise InvalidPayload(
+                f"the arguments do not fit {self.name}: {error}{self._unknown(keywords, error)}"
+            ) from None
         digest = hashlib.blake2b(ascii((self.name, positional, sorted(keywords))).encode(), digest_size=8)
         return int.from_bytes(digest.digest(), signed=True)
 
@@ -61,6 +63,13 @@ class JobSpec:
                 f"{self.name} commits together with its writes to the database {alias!r}, "
                 f"so it cannot run in the cluster {cluster!r}, which is in {database!r}."
             )
+
+    def _unknown(self, keywords: tuple[str, ...], error: TypeError) -> str:
+        """Python stops at the argument that is missing, when the cause is often another that is misspelt."""
+        parameters = self.signature.parameters
+        is_open = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
+        untold = [repr(name) for name in keywords if name not in parameters and repr(name) not in str(error)]
+        return f"; it has no argument {', '.join(untold):.200}" if untold and not is_open else ""
 
     @property
     def positional_names(self) -> list[str]:

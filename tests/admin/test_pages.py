@@ -165,9 +165,9 @@ QUERIES = {
     "search": 10,
     "job history": 4,
     "enqueue": 4,
-    "schedule": 23,
-    "add schedule": 4,
-    "delete schedule": 4,
+    "schedule": 26,
+    "add schedule": 6,
+    "delete schedule": 6,
     "backfill": 4,
     "clusters": 5,
     "cluster": 5,
@@ -196,6 +196,10 @@ def test_queries_are_few_bounded_and_do_not_grow_with_the_rows(admin_client):
     assert few == {name: len(sql) for name, sql in many.items()} == QUERIES
 
     on_jobs = [(name, sql) for name, run in many.items() for sql in run if 'FROM "jobmaster_job"' in sql]
+    # A purge asks which of one batch of its ids have a dependant, whose job it fetches by its key.
+    on_jobs = [
+        (name, sql) for name, sql in on_jobs if not re.search(r'"parent_id" (IN|= ANY) ?\(', sql) or name != "purge"
+    ]
     is_bounded = re.compile(r"""LIMIT \d+|"status" IN \('claimed', 'running'\)|"id" IN \(""").search
     # These two group the rows up to one that they have found with a LIMIT.
     unbounded = [(name, "GROUP BY" in sql) for name, sql in on_jobs if "DISTINCT" in sql or not is_bounded(sql)]

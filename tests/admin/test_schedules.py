@@ -8,7 +8,7 @@ from jobmaster.models import Job, Schedule
 from jobmaster.testing import drain
 from jobmaster.values.options import NEVER
 from tests.admin.conftest import VIEWER
-from tests.admin.pages import ADMIN, SECRET, form_data, said
+from tests.admin.pages import ADMIN, SECRET, form_data, said, say_yes
 from tests.lab import jobs
 
 pytestmark = pytest.mark.django_db(databases="__all__")
@@ -91,7 +91,7 @@ def test_a_schedule_is_added_edited_and_deleted_in_its_clusters_database(admin_c
     data = form_data(admin_client.get(f"{ADMIN}schedule/add/?cluster=far"))
     data |= {"name": "new", "job_name": jobs.nothing.name, "every": "1h"}
     assert admin_client.post(f"{ADMIN}schedule/add/", data).status_code == 302
-    assert "already has a schedule" in admin_client.post(f"{ADMIN}schedule/add/", data).text
+    assert "already has a schedule" in admin_client.post(f"{ADMIN}schedule/add/", data | {"every": "3h"}).text
     made = Schedule.objects.using("other").get()
     assert edit(admin_client, made, every="2h") == 302
     made.trigger()
@@ -118,7 +118,7 @@ def test_with_cron_disabled_resuming_names_the_setting(admin_client, nightly, co
 
 def test_a_backfill_is_in_the_schedules_zone_and_the_history_says_why_a_run_was_skipped(admin_client, nightly):
     data = {"start": "2024-05-01T03:00", "end": "2024-05-01T04:00"}
-    admin_client.post(f"{ADMIN}schedule/{nightly.pk}/backfill/", data)
+    say_yes(admin_client.post(f"{ADMIN}schedule/{nightly.pk}/backfill/", data))
     assert Job.objects.get().scheduled_for == datetime(2024, 4, 30, 18, tzinfo=UTC)
     Schedule.objects.update(next_run_at=nightly.next_run_at.replace(year=nightly.next_run_at.year - 4))
     drain(raise_errors=False)

@@ -55,7 +55,8 @@ def filled_in(client, caller, path, *tamper):
 
 
 def retry(client, base, job, name=FAIL):
-    return client.post(f"{base}act/", {"action": "retry", "job": job.pk, f"type-{job.pk}": name}, follow=True)
+    described = json.dumps({str(job.pk): [name, name]})
+    return client.post(f"{base}act/", {"action": "retry", "job": job.pk, "described": described}, follow=True)
 
 
 def test_a_page_waits_for_nobody_and_asks_once(admin_client, caller, base):

@@ -1,8 +1,10 @@
 import pytest
 from playwright.sync_api import expect
 
-from jobmaster.admin import job_actions
+from jobmaster.admin import job_walks
 from jobmaster.models import Job, Schedule
+from jobmaster.queries import selection
+from jobmaster.store.cluster import counted_jobs
 from tests.admin.conftest import VIEWER, staff_user
 from tests.admin.pages import populate
 from tests.lab import jobs
@@ -77,8 +79,9 @@ def test_create_and_trigger_a_schedule(page, processes):
 
 
 def test_purge_by_age_and_then_all_that_match(page, monkeypatch):
-    monkeypatch.setattr(job_actions, "BATCH", 25)
-    monkeypatch.setattr(job_actions, "STEP_SECONDS", 0)
+    monkeypatch.setattr(selection, "BATCH", 25)
+    monkeypatch.setattr(counted_jobs, "BATCH", 25)
+    monkeypatch.setattr(job_walks, "STEP_SECONDS", 0)
     finished(3, "succeeded", ago(days=40))
     finished(60, "cancelled")
     kept = finished(1, "failed")
@@ -88,7 +91,7 @@ def test_purge_by_age_and_then_all_that_match(page, monkeypatch):
     press(page, "Count them")
     expect(page.locator(".jm-figure")).to_contain_text("3 jobs")
     press(page, "Yes, purge")
-    expect(page.locator(".messagelist")).to_contain_text("Purged 3 job")
+    expect(page.locator(".messagelist")).to_contain_text("Deleted 3 jobs")
 
     page.goto("job/?status=cancelled")
     page.get_by_label("Select all that match").check()
@@ -97,7 +100,7 @@ def test_purge_by_age_and_then_all_that_match(page, monkeypatch):
     page.get_by_label("Select all that match").check()
     press(page, "Purge")
     press(page, "Yes, purge")
-    expect(page.locator(".messagelist")).to_contain_text("Purged 60 jobs")
+    expect(page.locator(".messagelist")).to_contain_text("Deleted 60 jobs")
     assert list(Job.objects.all()) == kept
 
 

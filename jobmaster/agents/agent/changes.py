@@ -15,16 +15,17 @@ from jobmaster.agents.protocol.operations import NewJob, NewSignal, Target
 from jobmaster.conf import get_settings
 from jobmaster.exceptions import InvalidOption, InvalidPayload, InvalidSchedule, InvalidTransition
 from jobmaster.models import Job, Schedule
-from jobmaster.queries import schedules, steps
+from jobmaster.queries import effects, schedule_effects, schedules, steps
 from jobmaster.store.agents import applied_changes
 from jobmaster.store.cluster import catalog, clusters, events, lookup
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.transactions import table
 from jobmaster.values import payload
+from jobmaster.values.ids import new_id
 from jobmaster.values.spec import literal
 
-# Makes the change. Returns what it was made to, in words, and the job to look at.
-_Step = Callable[[], tuple[str, Job | None]]
+# Makes the change. Returns what it was made to, in words, the job to look at, and what came of it.
+_Step = Callable[[], tuple[str, Job | None, str]]
 
 
 @dataclass(frozen=True)
@@ -69,14 +70,19 @@ def apply(request: Request) -> applied_changes.Answer:
     cluster, step = _plan(request.operation, given) if "id" in given else _plan_enqueue(given)
 
     def change() -> answers.Changed:
-        subject, job = step()
+        subject, job, effect = step()
         who = f"{request.requested_by}, at the hub,"
         events.record(cluster, f"{who} asked to {request.operation} {subject}. Done (request {request.id}).")
         # A lock may have been a long time coming.
         request.require_time()
-        return {"job": str(job.pk) if job else None}
+        return {"job": str(job.pk) if job else None, "effect": effect}
 
-    return applied_changes.apply(cluster.database, UUID(request.id), request.deadline - time.monotonic(), change)
+    answer = applied_changes.apply(cluster.database, UUID(request.id), request.deadline - time.monotonic(), change)
+    if answer.get("effect") != "waits_for_parents":
+        return answer
+    # Whether a dependant may go on is decided only after the commit.
+    job_id = UUID(str(answer["job"]))
+    return {**answer, "effect": effects.of("retry", cluster, [job_id])[job_id]}
 
 
 def _require_allowed(stored_name: str, given: NewJob | NewSignal | Target) -> None:
@@ -99,9 +105,10 @@ def _plan_enqueue(given: NewJob) -> tuple[ClusterConfig, _Step]:
     options: Any = {key: given.get(key) for key in ("run_after", "expires", "lane", "priority")}
     options |= {key: literal(given.get(key)) for key in ("tags", "idempotency_key")}
 
-    def step() -> tuple[str, Job]:
+    def step() -> tuple[str, Job, str]:
+        began = new_id()
         job = jobmaster.enqueue(spec.name, args, kwargs, cluster=cluster.name, **options)
-        return f"the job {job}", job
+        return f"the job {job}", job, effects.of_enqueueing(job, began)
 
     return cluster, step
 
@@ -116,7 +123,7 @@ def _plan(operation: str, given: NewSignal | Target) -> tuple[ClusterConfig, _St
 
 def _operate(
     cluster: ClusterConfig, found: Job | Schedule, operation: str, given: NewSignal | Target
-) -> tuple[str, Job | None]:
+) -> tuple[str, Job | None, str]:
     # Locked, it can neither leave this database nor be given another job after the rule has passed it.
     rows: Any = table(type(found), cluster.database)
     row: Job | Schedule | None = rows.select_for_update(no_key=True).filter(pk=found.pk).first()
@@ -124,7 +131,8 @@ def _operate(
         raise InvalidTransition(f"{found} has just been moved or removed.")
     _require_allowed(row.name if isinstance(row, Job) else row.job_name, given)
     if "value" in given and isinstance(row, Job):
-        return _signal(row, given), row
+        return _signal(row, given), row, "signalled"
+    status_before = row.status
     try:
         made = getattr(row, operation)()
     except (InvalidSchedule, InvalidPayload, InvalidOption) as error:
@@ -133,7 +141,9 @@ def _operate(
         # These may quote the schedule's stored arguments.
         reason = f"It cannot run as it is stored ({type(error).__name__}). The installation's own admin says why."
         raise Refusal(HTTPStatus.CONFLICT, reason) from None
-    return (f"the job {row}", row) if isinstance(row, Job) else (f"the schedule {row}", made)
+    if isinstance(row, Job):
+        return f"the job {row}", row, effects.of(operation, cluster, [row.pk])[row.pk]
+    return f"the schedule {row}", made, schedule_effects.of(operation, status_before, row, made)
 
 
 def _signal(job: Job, given: NewSignal) -> str:

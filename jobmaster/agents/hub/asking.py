@@ -18,8 +18,8 @@ from jobmaster.conf import get_settings
 from jobmaster.exceptions import CannotDecrypt
 from jobmaster.models import Agent, AgentRequest
 from jobmaster.store.agents import registrations, requests
-from jobmaster.values import cipher
-from jobmaster.values.text import one_line
+from jobmaster.values import bounds, cipher
+from jobmaster.values.text import one_line, storable
 
 Outcome = AgentRequest.Outcome
 
@@ -43,7 +43,10 @@ def allows(job_name: str) -> bool:
     return not hub.read_only and (hub.is_job_type_allowed is None or bool(hub.is_job_type_allowed(job_name)))
 
 
-def change(agent: Agent, operation: str, given: Mapping[str, object], requested_by: str) -> AgentRequest:
+def change(
+    agent: Agent, operation: str, given: Mapping[str, object], requested_by: str, shown_as: str = ""
+) -> AgentRequest:
+    """`shown_as` is the name by which the operator knows a schedule."""
     parameters: operations.NewJob | operations.NewSignal | operations.Target = _checked(
         operations.CHANGES[operation], given
     )
@@ -55,6 +58,8 @@ def change(agent: Agent, operation: str, given: Mapping[str, object], requested_
         raise Refusal(HTTPStatus.CONFLICT, f"{agent.name} is not online.")
     subject = {"enqueue": name, "retry": "job", "cancel": "job", "signal": "job"}.get(operation, "schedule")
     target = f" {parameters['id']} ({name})" if "id" in parameters else ""
+    if subject == "schedule" and shown_as:
+        target = f" {storable(one_line(shown_as), bounds.NAME_LENGTH)} ({name})"
     return _ask(agent, operation, parameters, requested_by, description=f"{operation.capitalize()} {subject}{target}")
 
 

@@ -93,3 +93,5 @@ class JobTypes(TypedDict):
 
 class Changed(TypedDict):
     job: Public[Id | None]
+    # What really came of it, such as "cancelled_again".
+    effect: NotRequired[Public[Word]]

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import router
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 
 from jobmaster.conf import get_settings
 from jobmaster.exceptions import JobMasterError
@@ -103,7 +103,9 @@ def tidy() -> bool:
     lapsed = requests.filter(answered_at__isnull=True, deadline__lt=moment).exclude(parameters="")
     if ids := list(lapsed.values_list("pk", flat=True)[:BATCH]):
         more = lapsed.filter(pk__in=ids).update(parameters="") == BATCH
-    for rows in (requests.filter(keep_until__lt=moment), every().filter(forget_at__lt=moment)):
+    # The record of what was asked of an agent is kept for its full time, and its row with it.
+    forgotten = every().filter(~Exists(requests.filter(agent=OuterRef("pk"), question="")), forget_at__lt=moment)
+    for rows in (requests.filter(keep_until__lt=moment), forgotten):
         if rows.exists():
             with atomic(database()):
                 ids = list(skipping_locked(rows).values_list("pk", flat=True)[:BATCH])

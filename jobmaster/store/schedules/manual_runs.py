@@ -1,10 +1,12 @@
 """Triggers and backfills. Their jobs are never skipped or superseded: they wait for the schedule's key."""
 
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from django.utils.timezone import is_naive
 
+from jobmaster.cron import parse_zone
 from jobmaster.exceptions import InvalidSchedule
 from jobmaster.models import Job, Schedule
 from jobmaster.store.cluster import catalog, clusters, lookup
@@ -17,6 +19,9 @@ from jobmaster.store.schedules.occurrences import Occurrences
 from jobmaster.store.schedules.timings import timing_of, zone_of
 from jobmaster.values import bounds
 
+_EARLIEST = datetime(1901, 1, 1, tzinfo=UTC)
+_ZONES_DIFFER = timedelta(hours=26)
+
 
 def trigger(schedule: Schedule) -> Job:
     cluster, row = _runnable(schedule, "trigger")
@@ -24,22 +29,63 @@ def trigger(schedule: Schedule) -> Job:
     return job
 
 
+@dataclass(frozen=True)
+class Backfill:
+    # The instants that have no job.
+    missing: list[datetime]
+    have_run: int
+    # Jobs in the range that are for none of its instants.
+    other_runs: int
+
+
 def backfill(schedule: Schedule, start: datetime, end: datetime) -> list[Job]:
+    return run_at(schedule, plan(schedule, start, end).missing)
+
+
+def run_at(schedule: Schedule, instants: list[datetime]) -> list[Job]:
+    return _run(*_runnable(schedule, "backfill"), instants)
+
+
+def plan(schedule: Schedule, start: datetime, end: datetime) -> Backfill:
     cluster, row = _runnable(schedule, "backfill")
     if is_naive(start) or is_naive(end):
         raise InvalidSchedule("a backfill's start and end need a time zone")
     if end < start:
         raise InvalidSchedule("a backfill's end is before its start")
-    now = clock.now(cluster.database)
-    instants = list(islice(timing_of(row, zone_of(row), now).between(start, min(end, now)), bounds.BACKFILL + 1))
+    now, zone = clock.now(cluster.database), zone_of(row)
+    start, end = max(start, _EARLIEST), min(end, now)
+    timing = timing_of(row, zone, now)
+    instants = list(islice(timing.between(start, end), bounds.BACKFILL + 1)) if start <= end else []
     if len(instants) > bounds.BACKFILL:
         raise InvalidSchedule(f"a backfill can have at most {bounds.BACKFILL} instants; take a shorter range")
-    # The unique index sees one database, and earlier runs may have stayed behind in a migration or been archived.
-    ran = set()
+    if not instants:
+        return Backfill([], 0, 0)
+    runs = _runs(row, start, end)
+    # Three o'clock has run for that day, in whichever zone it was. These may lie a day outside the range.
+    elsewhere = _runs(row, start - _ZONES_DIFFER, end + _ZONES_DIFFER, but_in=zone)
+    moved = {
+        at: at.astimezone(parse_zone(old)).replace(tzinfo=parse_zone(zone)).astimezone(UTC)
+        for at, old in elsewhere.items()
+        if old and timing.first_from(at) != at
+    }
+    ran, wanted = runs.keys() | moved.values(), set(instants)
+    missing = [instant for instant in instants if instant not in ran]
+    others = sum(at not in wanted and timing.first_from(moved.get(at, at)) != moved.get(at, at) for at in runs)
+    return Backfill(missing, len(instants) - len(missing), others)
+
+
+def _runs(schedule: Schedule, start: datetime, end: datetime, but_in: str | None = None) -> dict[datetime, str | None]:
+    """The instants of its jobs, with the zone of each.
+
+    The unique index sees one database, and earlier runs may have stayed behind in a migration or been archived.
+    """
+    found: dict[datetime, str | None] = {}
     for db in dict.fromkeys(lookup.places()):
-        earlier = table(Job, db).filter(schedule_id=row.pk, scheduled_for__range=(start, end))
-        ran |= set(earlier.values_list("scheduled_for", flat=True)[: 2 * bounds.BACKFILL])
-    return _run(cluster, row, [instant for instant in instants if instant not in ran])
+        jobs = table(Job, db).filter(schedule_id=schedule.pk, scheduled_for__range=(start, end))
+        jobs = jobs.exclude(scheduled_zone=but_in) if but_in else jobs
+        rows = jobs.values_list("scheduled_for", "scheduled_zone")[: 2 * bounds.BACKFILL]
+        found |= {at: zone for at, zone in rows if at}
+    return found
 
 
 def _runnable(schedule: Schedule, action: str) -> tuple[ClusterConfig, Schedule]:

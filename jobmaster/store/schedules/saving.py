@@ -160,11 +160,23 @@ def save(schedule: Schedule, named: list[str] | None) -> None:
     merged = schedule if named is None else copy.copy(stored)
     merged.take_from(stored, (name for name in Schedule.attnames() if name not in changes))
     merged.assign(changes)
+    if "end_at" in changes and "status" not in changes and _ran_out(stored):
+        # If the new end leaves no run either, it retires again as it is written.
+        merged.status = Status.ACTIVE
     cluster = validate(merged)
     # Cleaning may move a part of one field into another.
     written = list(merged.changes_to(stored, list(_EDITABLE)))
     write(cluster, merged, written)
     schedule.take_from(merged, [*(named or ()), *written, *cursors.FIELDS])
+
+
+def _ran_out(schedule: Schedule) -> bool:
+    """Whether it retired because it had no run left, and not because somebody retired it."""
+    if schedule.status != Status.RETIRED or not schedule.retired_at or not schedule.end_at:
+        return False
+    with suppress(InvalidSchedule):
+        return timing_of(schedule, zone_of(schedule), schedule.retired_at).next_after(schedule.retired_at) is None
+    return False
 
 
 def change_status(schedule: Schedule, status: str) -> None:
