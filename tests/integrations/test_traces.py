@@ -75,6 +75,7 @@ def test_every_way_of_enqueueing_has_its_trace(processes, configure, collector, 
 STEPS = """
 from opentelemetry import trace
 from jobmaster import job
+from jobmaster.models import Schedule
 from jobmaster.testing import drain
 
 @job(name="flow", takes_context=True, max_retries=0)
@@ -85,7 +86,9 @@ def flow(context):
     context.atomic_step("book", lambda: 1 / 0)
 
 flow.enqueue()
-drain(advance="2h", raise_errors=False)
+job(name="naps", takes_context=True)(lambda context: context.sleep("nap", "10m"))
+Schedule.objects.create(name="nightly", job_name="naps", every="1d", monitor=True)
+drain(advance="1d1h", raise_errors=False)
 """
 
 
@@ -99,7 +102,7 @@ def test_each_step_has_a_span_and_a_suspension_is_no_failure(processes, collecto
         for span in spans.values()
         if (parent := spans.get(span.parent)) and parent.kind != "producer" and span.name.split()[0].islower()
     ]
-    assert [one for one in inside if one[0] != "inside"] == [
+    assert [one for one in inside if one[0] != "inside"][:5] == [
         ("step charge", "suspended", None),
         ("iterate items", "suspended", None),
         ("sleep nap", "suspended", None),
@@ -108,3 +111,5 @@ def test_each_step_has_a_span_and_a_suspension_is_no_failure(processes, collecto
     ]
     assert ("inside", "step charge", None) in inside
     assert [event["exception"]["values"][-1]["type"] for event in collector.items("event")] == ["ZeroDivisionError"]
+    check_ins = [(one["status"], one.get("monitor_config", {}).get("max_runtime")) for one in collector.items("check_in")]
+    assert check_ins[:4] == [("in_progress", 62), ("in_progress", 7 * 24 * 60), ("in_progress", 62), ("ok", None)]

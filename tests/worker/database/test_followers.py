@@ -39,3 +39,10 @@ def test_a_worker_that_may_not_go_on_begins_none(run):
     followers, claims, dispatched = run
     followers.finished([claims[0].end(Ending.SUCCEEDED, 0.001)])
     assert (followers.step(0.001, may_go_on=False), dispatched) == (claims[1:], [])
+
+
+def test_a_job_that_hands_over_leaves_its_slot_to_no_follower(run):
+    followers, claims, _ = run
+    assert not followers.finished([claims[0].end(Ending.SUSPENDED, 0.001)])
+    claims[0].result = "a sleep"
+    assert followers.finished([claims[0]])

@@ -1,6 +1,8 @@
 from datetime import date
 
 import pytest
+from django.apps.registry import Apps
+from django.db import models
 from django.db.models import F
 
 from jobmaster.exceptions import InvalidStep
@@ -52,6 +54,37 @@ def test_a_failed_item_is_repeated_with_the_state_as_the_one_before_left_it(star
 
     assert drain(advance="2h", raise_errors=False)[-1].result == {"texts": [*"abcde"], "day": date(2027, 1, 2)}
     assert flow.failures.count() == 3
+
+
+def test_a_large_state_always_agrees_with_its_cursor(start):
+    @start
+    def flow(context):
+        state = {"padding": "x" * 20_000, "seen": []}
+        for number in context.iterate("all", range(50), state=state):
+            state["seen"].append(number)
+            if (number, context.attempt) == (40, 1):
+                raise ValueError
+        return state["seen"]
+
+    assert drain(raise_errors=False)[-1].result == list(range(50))
+
+
+def test_a_composite_key_is_a_cursor_too(start):
+    class Pair(models.Model):
+        pk = models.CompositePrimaryKey("id", "text")
+        id, text = models.IntegerField(), models.TextField()
+
+        class Meta:
+            app_label, db_table, managed, apps = "lab", Note._meta.db_table, False, Apps()
+
+        def __str__(self):
+            return self.text
+
+    Note.objects.bulk_create(Note(text=text) for text in "abc")
+    seen = []
+    start(lambda context: seen.extend(map(str, context.iterate("all", Pair.objects.all()))))
+    drain(interrupt=True)
+    assert seen == [*"abc"]
 
 
 def test_an_item_that_always_fails_uses_up_the_retries(start):
