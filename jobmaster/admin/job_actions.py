@@ -58,7 +58,8 @@ class Action:
         selected = among(selected, [pk for pk in ids if outcomes[pk] == "changed"]).filter(self.as_it_was(at))
         statuses = dict(selected.values_list("pk", "status"))
         if self.operation:
-            return outcomes | effects.of(self.name, cluster, self.operation.apply_to_batch(cluster, selected, statuses))
+            effect = RETRY.name if self is RESTART else self.name
+            return outcomes | effects.of(effect, cluster, self.operation.apply_to_batch(cluster, selected, statuses))
         gone = purge_jobs.purge_ids(cluster, list(statuses), at)
         removed = "archived" if cluster.archive_to else "deleted"
         return outcomes | dict.fromkeys(statuses, "kept") | dict.fromkeys(gone, removed)
@@ -78,6 +79,19 @@ RETRY = Action(
     _("Each is queued to run again now, with its retries renewed."),
     _("Yes, retry"),
     _("Retried."),
+    as_it_was=_finished_by,
+)
+RESTART = Action(
+    "restart",
+    _("Start again"),
+    "operate_job",
+    operations.RESTART,
+    RETRY.rule,
+    ngettext_lazy("Start %(count)s job in %(cluster)s again?", "Start %(count)s jobs in %(cluster)s again?", "number"),
+    _("Its stored steps and signals are dropped, so whatever those steps did is done a second time."),
+    _("Yes, start again"),
+    _("Retried from the start."),
+    is_dangerous=True,
     as_it_was=_finished_by,
 )
 RUN_NOW = Action(
@@ -128,7 +142,7 @@ PURGE = Action(
     is_dangerous=True,
     as_it_was=_finished_by,
 )
-ACTIONS = {action.name: action for action in (RETRY, RUN_NOW, CANCEL, RELEASE, PURGE)}
+ACTIONS = {action.name: action for action in (RETRY, RESTART, RUN_NOW, CANCEL, RELEASE, PURGE)}
 
 
 def effect_of_purge(cluster: ClusterConfig) -> str:

@@ -47,7 +47,8 @@ class JobAdmin(JobOperating):
                 return HttpResponseRedirect(self.url("job_change", job.pk))
             with errors_as_messages(request):
                 listing = job_list.listing(cluster, wanted, cursor=request.GET.get("cursor"))
-        unfit = {*(("cancel", "run_now", "release") if wanted.status in Job.FINISHED else ())}
+        # Only a job's own page offers to start it again.
+        unfit = {"restart", *(("cancel", "run_now", "release") if wanted.status in Job.FINISHED else ())}
         unfit |= {"retry"} if wanted.status == Job.Status.SUCCEEDED else set()
         unfit |= {"retry", "purge", "release"} if wanted.status in Job.WAITING else set()
         unfit |= {"retry", "purge", "run_now"} if wanted.status in Job.ACTIVE else set()
@@ -89,6 +90,7 @@ class JobAdmin(JobOperating):
         cluster = clusters.get(job.cluster)
         data = job_detail.detail(job, payloads=can(request, "view_job_payload"))
         fitting = [*data["operations"], *["purge"] * job.is_finished]
+        fitting += ["restart"] if "retry" in fitting and data["steps"] else []
         actions = {name: one for name, one in self._offered(request, cluster).items() if name in fitting}
         may_signal = can(request, "operate_job")
         return self.page(request, "job", job.name, cluster=cluster, job=data, actions=actions, may_signal=may_signal)

@@ -6,7 +6,7 @@ from django.contrib.admin.models import LogEntry
 from jobmaster import get_job, job
 from jobmaster.queries import steps
 from jobmaster.testing import drain
-from tests.admin.pages import ADMIN, SECRET
+from tests.admin.pages import ADMIN, SECRET, say_yes
 from tests.lab.jobs import echo
 
 pytestmark = pytest.mark.django_db
@@ -84,3 +84,16 @@ def test_a_page_shows_only_the_latest_steps_and_cuts_long_values(admin_client, m
     html = admin_client.get(f"{ADMIN}job/{long.pk}/change/").text
     assert [line for line in timeline(html) if "tep" in line] == ["Earlier steps are not shown", "Step “b”", "Step “c”"]
     assert "x" * 1000 in html and "x" * 2001 not in html
+
+
+def test_starting_a_job_again_asks_and_then_drops_its_steps(admin_client, waiting):
+    page, plain = f"{ADMIN}job/{waiting.pk}/change/", echo.enqueue()
+    assert "Start again" not in admin_client.get(page).text
+    for one in (waiting, plain):
+        one.cancel()
+    others = [f"{ADMIN}job/{plain.pk}/change/", f"{ADMIN}job/?status=cancelled"]
+    assert ["Start again" in admin_client.get(path).text for path in (page, *others)] == [True, False, False]
+    question = admin_client.post(f"{ADMIN}job/act/", {"action": "restart", "job": waiting.pk, "next": page})
+    assert "is done a second time" in question.text and waiting.steps.exists()
+    assert "Retried 1 job" in say_yes(question).text
+    assert (get_job(waiting.pk).status, waiting.steps.count()) == ("queued", 0)

@@ -111,5 +111,7 @@ def test_each_step_has_a_span_and_a_suspension_is_no_failure(processes, collecto
     ]
     assert ("inside", "step charge", None) in inside
     assert [event["exception"]["values"][-1]["type"] for event in collector.items("event")] == ["ZeroDivisionError"]
-    check_ins = [(one["status"], one.get("monitor_config", {}).get("max_runtime")) for one in collector.items("check_in")]
-    assert check_ins[:4] == [("in_progress", 62), ("in_progress", 7 * 24 * 60), ("in_progress", 62), ("ok", None)]
+    check_ins = [
+        (one["status"], one.get("monitor_config", {}).get("max_runtime")) for one in collector.items("check_in")
+    ]
+    assert check_ins[:4] == [("in_progress", 121), ("in_progress", 7 * 24 * 60), ("in_progress", 121), ("ok", None)]
