@@ -14,7 +14,8 @@ class Contender:
     name: str
     driver: str  # a module in the drivers package
     worker: str  # the module to run, and its arguments
-    outcomes: str  # a table and a condition that give one row for each job that succeeded at its first attempt
+    # A table and a condition that give one row for each job that succeeded at its first attempt, if it keeps any.
+    outcomes: str | None
     workers: int = PEER_WORKERS
     is_peer: bool = True  # installed in the peers' environment
     apps: tuple[str, ...] = ()
@@ -44,6 +45,26 @@ EXACTLY_ONCE = JOBMASTER.with_settings(JOBMASTER={"IMPORTS": ["tests.benchmarks.
 def sharing(**worker) -> Contender:
     """jobmaster with the jobs that wait, and with these WORKER settings."""
     return JOBMASTER.with_settings(JOBMASTER={"IMPORTS": ["tests.benchmarks.project.waiting"], "WORKER": worker})
+
+
+JOBMASTER_FOR_CELERY = replace(JOBMASTER, driver="celery").with_settings(
+    apps=("jobmaster.integrations.celery",),
+    CELERY_BROKER_URL="jobmaster://",
+    JOBMASTER={"IMPORTS": ["tests.benchmarks.drivers.celery"]},
+)
+
+
+def celery_on(broker: str) -> Contender:
+    """Its one worker has a process for each core."""
+    return Contender(
+        name="Celery",
+        driver="celery",
+        worker="celery --app tests.benchmarks.drivers.celery worker",
+        outcomes=None,
+        workers=1,
+        apps=("django.contrib.contenttypes",),
+        settings={"CELERY_BROKER_URL": broker},
+    )
 
 
 PGQUEUER = Contender(

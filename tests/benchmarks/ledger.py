@@ -31,6 +31,9 @@ class Ledger:
     def first_start(self, numbers: range) -> float:
         return min(self.started_at[numbers.start : numbers.stop])
 
+    def last_start(self, numbers: range) -> float:
+        return max(self.started_at[numbers.start : numbers.stop])
+
 
 @functools.cache
 def current_ledger() -> Ledger:

@@ -120,6 +120,8 @@ class Site:
     def rate(self, numbers: range) -> float:
         """Wait for these jobs, the latest enqueued. Returns jobs a second, from first start to last stored outcome."""
         self.wait_until_stored()
+        if not self.contender.outcomes:
+            return len(numbers) / (self.ledger.last_start(numbers) - self.ledger.first_start(numbers))
         # The commit's own time: a queue's finished_at may be taken long before the outcome is safe.
         last_commit = self.sql(f"SELECT max(pg_xact_commit_timestamp(xmin)) FROM {self.contender.outcomes}")
         return len(numbers) / (last_commit.timestamp() - self.ledger.first_start(numbers))
@@ -145,6 +147,8 @@ class Site:
             raise BenchmarkError(f"{self.contender.name}: {wrong} of {len(self.numbered)} jobs did not run once.")
 
     def _count_outcomes(self) -> int:
+        if not self.contender.outcomes:
+            return self.ledger.count_run_once(self.numbered)
         return self.sql(f"SELECT count(*) FROM {self.contender.outcomes}")
 
     def _pause(self, since: float, problem: str) -> None:
