@@ -47,7 +47,7 @@ def revoke(task_ids: list[str], terminate: bool) -> None:
     for page in batches(task_ids):
         for task_id in page:
             entries.mark_revoked(task_id)
-        started = set()
+        started: set[str] = set()
         for db in clusters.databases():
             # A job with no message is its own task id.
             jobs = table(Job, db).filter(Q(reference__in=page) | Q(pk__in=_uuids(page), on_abort__isnull=False))
@@ -57,7 +57,7 @@ def revoke(task_ids: list[str], terminate: bool) -> None:
             started |= {reference or str(pk) for pk, reference in running.values_list("pk", "reference")}
         if not isinstance(backend, DisabledBackend):
             for task_id in page:
-                if task_id not in started and backend.get_state(task_id) not in states.READY_STATES:
+                if task_id not in started and backend.get_state(task_id) in (states.PENDING, states.RETRY):
                     backend.mark_as_revoked(task_id, "revoked")
 
 

@@ -16,10 +16,13 @@ def error_for(ending: str, error: str, timeout: float) -> Exception:
     return exception
 
 
-def _stores_errors(task: Any, request: Any) -> bool:
-    # The header is false for a `send_task()` that knows nothing of the task.
-    ignores_result = request.ignore_result or (task and task.ignore_result)
-    return not ignores_result or bool(task and task.store_errors_even_if_ignored)
+def ignores_result(task: Any, request: Request) -> bool:
+    by_call = request.get("ignore_result")
+    return bool(task and task.ignore_result if by_call is None else by_call)
+
+
+def _stores_errors(task: Any, request: Request) -> bool:
+    return not ignores_result(task, request) or bool(task and task.store_errors_even_if_ignored)
 
 
 def report_failure(app: Any, task: Any, given: Request, error: Exception) -> None:
@@ -30,7 +33,7 @@ def report_failure(app: Any, task: Any, given: Request, error: Exception) -> Non
     except Exception:
         info = ExceptionInfo()
     backend = (task or app).backend
-    backend.mark_as_failure(request.id, error, info.traceback, request, store_result=_stores_errors(task, request))
+    backend.mark_as_failure(request.id, error, info.traceback, request, store_result=_stores_errors(task, given))
     if not task:
         return
     call = {"args": request.args, "kwargs": request.kwargs}
@@ -53,7 +56,7 @@ def report_revoked(app: Any, task: Any, given: Request, reason: str, *, call_err
         request.id,
         TaskRevokedError(reason),
         request=request,
-        store_result=_stores_errors(task, request),
+        store_result=_stores_errors(task, given),
         call_errbacks=call_errbacks,
         state=states.REVOKED,
     )

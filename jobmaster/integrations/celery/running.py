@@ -15,7 +15,7 @@ from celery.result import denied_join_result
 from django.db import transaction
 
 from jobmaster.api import registry
-from jobmaster.exceptions import ExpectedFailure, Fail, Retry, Snooze
+from jobmaster.exceptions import ExpectedFailure, Fail, Resubmit, Retry, Snooze
 from jobmaster.integrations.celery import celery_internals, entries, readable, reporting, requests
 from jobmaster.integrations.celery.holding import Run, current_run, hold_replacements
 from jobmaster.integrations.celery.messages import Message
@@ -28,6 +28,7 @@ from jobmaster.values.attempts import Ending
 from jobmaster.worker.runner.attempt import Attempt
 from jobmaster.worker.runner.attribution import current_attempt
 
+_REJECTED = "The task rejected its message."
 # False under `drain()`, where a test may patch a task between two runs, and no time limit holds.
 is_in_worker = False
 
@@ -45,7 +46,7 @@ class TaskRunner:
         run = Run(task.name, str(request["id"]), request.get("retries") or 0, secrets)
         current_run.set(run)
         task.app.set_current()
-        if attempt.job.attempt > 1:
+        if attempt.job.attempt > 1 or (attempt.job.is_watched and task.acks_late):
             self._check_repeat(attempt, request, run)
         if signals.task_received.receivers:
             signals.task_received.send(None, request=Context(request, name=task.name))
@@ -58,7 +59,7 @@ class TaskRunner:
             run.retry.reason = str(info.retval) if info and info.state == states.RETRY else "Retry"
             raise run.retry
         if info is None:
-            return None if task.ignore_result or request.get("ignore_result") else readable.copy_of(value)
+            return None if reporting.ignores_result(task, request) else readable.copy_of(value)
         if info.state != states.IGNORED:
             self._raise(run, request, info.state, info.retval)
         return None
@@ -84,9 +85,11 @@ class TaskRunner:
         """The job's retries do not tell a crash from a vanished worker, and `expires` holds only for a first start."""
         job, task, db = attempt.job, self._task, attempt.hold.database
         last = table(Failure, db).filter(job_id=job.id, attempt=job.attempt - 1).first()
-        request["delivery_info"]["redelivered"] = bool(last and last.kind != Ending.SNOOZED)
         if last is None:
+            # A short job may have run on a worker that vanished before it could say so.
+            request["delivery_info"]["redelivered"] = table(Job, db).filter(pk=job.id, recovered=True).exists()
             return
+        request["delivery_info"]["redelivered"] = last.kind != Ending.SNOOZED or last.error == _REJECTED
         if last.kind == Ending.SNOOZED:
             expires = Message(request, {}, {}, "", "", "").moment("expires", task.app)
             if expires and expires < datetime.now(UTC) + clock.ahead():
@@ -136,7 +139,7 @@ class TaskRunner:
             raise WorkerLostError("The task raised Retry, but did not call retry().") from error
         if state == states.REJECTED:
             if error.requeue and task.acks_late:
-                raise Snooze(1)
+                raise Resubmit(1, {}, _REJECTED)
             reporting.report_failure(task.app, task, request, error)
         run.reported = error
         if state == states.REJECTED or isinstance(error, tuple(task.throws or ())):

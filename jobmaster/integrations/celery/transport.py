@@ -26,17 +26,24 @@ _replies: dict[str, deque[dict[str, Any]]] = {}
 _MOST_COUNTED = 1_000_000
 
 
-class Channel(celery_internals.Channel):
-    def prepare_message(self, body: Any, priority: int | None = None, *args: Any, **kwargs: Any) -> Any:
-        # kombu would turn None into 0.
-        return super().prepare_message(body, priority, *args, **kwargs) | {"priority": priority}
+def _is_kept(name: str, value: object) -> bool:
+    """Any unknown option of a call arrives as a property, and RabbitMQ's client ignores what it cannot send."""
+    if name == "jobmaster" or value is None or isinstance(value, str | int):
+        return True
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError):
+        return False
+    return name != "delivery_info"
 
+
+class Channel(celery_internals.Channel):
     @hiding_arguments
     def basic_publish(self, message: dict[str, Any], exchange: str, routing_key: str, **kwargs: Any) -> None:
         headers = message["headers"]
         if "task" in headers and "id" in headers:
-            properties = {name: value for name, value in message["properties"].items() if name != "delivery_info"}
-            delivery = {"exchange": exchange, "routing_key": routing_key, "priority": message["priority"]}
+            properties = {name: value for name, value in message["properties"].items() if _is_kept(name, value)}
+            delivery = {"exchange": exchange, "routing_key": routing_key, "priority": properties["priority"]}
             content = message["content-type"], message["content-encoding"], message["body"]
             for queue in self._queues(exchange, routing_key):
                 publish(Message(headers, dict(properties), delivery, *content), queue)

@@ -15,7 +15,7 @@ from jobmaster.models import Failure, Job, Log, Schedule, Signal, Step
 from jobmaster.store.cluster import catalog, clusters
 from jobmaster.store.db.paging import batches, by_id, ids_after
 from jobmaster.store.db.transactions import BATCH, atomic, skipping_locked, table
-from jobmaster.values import payload, redaction, secret_args
+from jobmaster.values import cipher, payload, redaction, secret_args
 from jobmaster.values.payload import Encrypted
 from jobmaster.values.spec import JobSpec
 
@@ -23,7 +23,7 @@ from jobmaster.values.spec import JobSpec
 Verdict = Literal["current", "outdated", "reencrypted", "busy", "unreadable"]
 _Specs = Callable[[str], JobSpec]
 _LOOKED_AT_TOGETHER = 5000
-_FIELDS = {Schedule: ("name", "job_name"), Job: ("name", "status")}
+_FIELDS = {Schedule: ("name", "job_name"), Job: ("name", "status", "envelope")}
 
 
 def reencrypt(*, dry_run: bool = False) -> dict[str, Counter[Verdict]]:
@@ -44,6 +44,8 @@ def _with_secrets(model: Any, db: str, specs: _Specs) -> Iterator[list[UUID]]:
         secret = [one for one in rows.values_list(name, flat=True).distinct() if specs(one).secret_args]
         rows = rows.alias(args_text=Cast("args", TextField()), kwargs_text=Cast("kwargs", TextField()))
         is_tagged = Q(args_text__contains=payload.ENCRYPTED) | Q(kwargs_text__contains=payload.ENCRYPTED)
+        if model is Job:
+            is_tagged |= Q(envelope__regex=r"^[0-9a-f]{16}\.")
         yield from batches(rows.filter(is_tagged | Q(**{f"{name}__in": secret})).values_list("pk", flat=True), 100)
 
 
@@ -67,14 +69,22 @@ def _changes(row: Job | Schedule, specs: _Specs) -> dict[str, Any]:
         return {}
     spec, schedule = (specs(row.name), None) if isinstance(row, Job) else (specs(row.job_name), row.name)
     args, kwargs = secret_args.reencrypted(spec, row.args, row.kwargs, schedule=schedule)
-    if (args, kwargs) == (row.args, row.kwargs):
+    envelope = _envelope_changes(row) if isinstance(row, Job) else {}
+    if (args, kwargs) == (row.args, row.kwargs) and not envelope:
         return {}
-    changes: dict[str, Any] = {"args": args, "kwargs": kwargs}
+    changes: dict[str, Any] = {"args": args, "kwargs": kwargs} | envelope
     if isinstance(row, Job):
         # Workers that left it alone for want of its key must try it again.
         with suppress(InvalidPayload):
             changes |= {"call_form": secret_args.call_form(spec, args, kwargs), "unfit": False}
     return changes
+
+
+def _envelope_changes(job: Job) -> dict[str, str]:
+    """An envelope that holds a secret is encrypted whole."""
+    token = job.envelope or ""
+    is_outdated = cipher.TOKEN.fullmatch(token) and cipher.key_id_of(token) != cipher.current_key_id()
+    return {"envelope": cipher.encrypt(cipher.decrypt(token))} if is_outdated else {}
 
 
 def _write(db: str, selected: Any, specs: _Specs) -> Verdict:

@@ -31,6 +31,10 @@ pytestmark = pytest.mark.usefixtures("app")
 CARD = "4242-4242-4242-4242"
 
 
+def nothing():
+    pass
+
+
 @pytest.fixture
 def other_app():
     """Makes an app with a configuration of its own."""
@@ -74,7 +78,7 @@ def test_a_call_below_async_to_sync_is_in_the_callers_transaction():
 
 def test_the_task_gets_its_arguments_as_they_were_sent(ledger):
     args = ({"longer": 1, "a": 2.0}, "nul\0", b"\xff", math.inf, 10**400, "x" * 200_000, list(range(9000)))
-    kwargs = {"when": date(2030, 1, 2), "id": uuid4(), "$type": Decimal("1.10"), "self": None}
+    kwargs = {"when": date(2030, 1, 2), "id": uuid4(), "$type": Decimal("1.10")}
     tasks.echo.apply_async(args, kwargs, compression="zlib")
     job = Job.objects.get()
     assert (job.args[0], job.args[2], job.kwargs) == (args[0], "<1 bytes>", kwargs)
@@ -122,7 +126,7 @@ def test_celerys_options_become_the_jobs():
     job = Job.objects.get()
     assert (job.status, job.run_after, job.expires_at, job.lane) == ("held", eta, eta + timedelta(hours=1), "mail")
     assert (job.timeout.seconds, job.rate_limit, job.rate_period.seconds) == (90, 1, 2)
-    tasks.limited.apply_async(time_limit=5, task_id="mine")
+    tasks.limited.apply_async(time_limit=5, task_id="mine", unknown=object())
     assert Job.objects.get(reference="mine").timeout.seconds == 5
 
 
@@ -130,12 +134,12 @@ def test_celerys_options_become_the_jobs():
     ("conf", "levels"),
     [
         ({}, {None: "MEDIUM", 0: "MEDIUM", 3: "LOW", 9: "VERY_LOW"}),
-        ({"task_default_priority": 5}, {None: "MEDIUM", 0: "CRITICAL", 3: "HIGH", 6: "LOW"}),
+        ({"task_default_priority": 5}, {5: "MEDIUM", 0: "CRITICAL", 3: "HIGH", 6: "LOW"}),
         ({"task_queue_max_priority": 10}, {0: "MEDIUM", 2: "HIGH", 10: "CRITICAL"}),
     ],
 )
 def test_priorities_run_as_on_redis_unless_the_queue_is_set_up_for_rabbitmq(other_app, conf, levels):
-    task = other_app(**conf).task(name="ranked", shared=False)(lambda: None)
+    task = other_app(**conf).task(name="ranked", shared=False)(nothing)
     ids = {number: task.apply_async(priority=number).id for number in levels}
     assert {n: Priority(Job.objects.get(reference=task_id).priority).name for n, task_id in ids.items()} == levels
 
@@ -143,7 +147,7 @@ def test_priorities_run_as_on_redis_unless_the_queue_is_set_up_for_rabbitmq(othe
 def test_routes_and_exchanges_choose_the_lane(other_app):
     feeds = Queue("feeds", Exchange("topics", type="topic"), routing_key="feed.#")
     app = other_app(task_queues=[Queue("celery"), feeds, Broadcast("all")], task_routes={"mail.*": {"queue": "mail"}})
-    send, fetch = (app.task(name=name, shared=False)(lambda: None) for name in ("mail.send", "fetch"))
+    send, fetch = (app.task(name=name, shared=False)(nothing) for name in ("mail.send", "fetch"))
     send.delay()
     fetch.apply_async(exchange="topics", routing_key="feed.import")
     assert dict(Job.objects.values_list("name", "lane")) == {"mail.send": "mail", "fetch": "feeds"}
@@ -175,13 +179,13 @@ def test_no_key_is_made_of_a_stand_in():
     [({"retry_on": OSError}, "autoretry_for"), ({"shared": True}, "acks_late"), ({"lame": 1}, "lame"), ("x", "dict")],
 )
 def test_a_wrong_option_names_the_task(other_app, options, cause):
-    task = other_app().task(name="wrong", shared=False, jobmaster=options)(lambda: None)
+    task = other_app().task(name="wrong", shared=False, jobmaster=options)(nothing)
     with pytest.raises(InvalidOption, match=f"The task wrong: .*{cause}"):
         task.delay()
 
 
 def test_a_task_may_not_have_a_jobs_name(other_app):
-    task = other_app().task(name=jobs.echo.name, shared=False)(lambda: None)
+    task = other_app().task(name=jobs.echo.name, shared=False)(nothing)
     with pytest.raises(ImproperlyConfigured, match="both a Celery task and a job"):
         task.delay()
 

@@ -72,7 +72,7 @@ def test_a_replacement_from_inside_atomic_gives_the_result_to_the_rest_of_the_ch
 
 
 def test_a_rejected_task_runs_again_only_if_it_asks_to():
-    again, dropped = tasks.reject.delay("again", True), tasks.reject.delay("dropped", False)
+    again, dropped = tasks.reject.delay(True), tasks.reject.delay(False)
     drain(advance=5, raise_errors=False)
     assert again.get() == "accepted"
     assert isinstance(dropped.result, Reject)

@@ -144,9 +144,9 @@ def wait_late(gate):
     return 1
 
 
-@shared_task(acks_late=True)
-def reject(label, requeue):
-    if runs_of(label) == 1:
+@shared_task(bind=True, acks_late=True)
+def reject(self, requeue):
+    if not self.request.delivery_info["redelivered"]:
         raise Reject("not now", requeue=requeue)
     return "accepted"
 
