@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.support import newest, sentry2
+from tests.support import newest, older
 from tests.support.pgbouncer import find_pgbouncer
 from tests.support.postgres import find_binaries
 
@@ -31,8 +31,8 @@ class Run:
     selection: tuple[str, ...] = ()
     # On the newest Python, Django and PostgreSQL, in place of those at hand.
     is_newest: bool = False
-    # With version 2 of Sentry's SDK, in place of the installed one.
-    has_sentry2: bool = False
+    # With these older libraries, in place of the installed ones.
+    older: str | None = None
 
 
 RUNS = {
@@ -42,7 +42,10 @@ RUNS = {
     "sqlite": Run("sqlite"),
     "pgbouncer": Run("pgbouncer", BEHAVIOURAL_CORE),
     "pool": Run("pool", BEHAVIOURAL_CORE),
-    "sentry2": Run(BEST_DATABASE, ("--override-ini=testpaths=tests/integrations",), has_sentry2=True),
+    "sentry2": Run(
+        BEST_DATABASE, ("--override-ini=testpaths=tests/integrations", "-k", "sentry or not celery"), older="sentry2"
+    ),
+    "celery54": Run(BEST_DATABASE, ("--override-ini=testpaths=tests/integrations/celery",), older="celery54"),
     "newest-postgresql": Run("postgresql", is_newest=True),
     "newest-sqlite": Run("sqlite", is_newest=True),
 }
@@ -79,8 +82,8 @@ def carry_out(name, arguments):
         if run.database == "pgbouncer" and not find_pgbouncer():
             return "LEFT OUT: pgbouncer is not installed"
 
-        if run.has_sentry2:
-            environment["PYTHONPATH"] = str(sentry2.folder())
+        if run.older:
+            environment["PYTHONPATH"] = str(older.folder(run.older))
 
         setting = versions(python, environment, run)
         print(f"\nTests: {name} ({setting})", flush=True)

@@ -1,6 +1,5 @@
 """The result backend `jobmaster`. A member's result, its chord's count and the chord's body are committed together."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -17,45 +16,11 @@ from jobmaster.integrations.celery import celery_internals, chords, entries
 from jobmaster.integrations.celery.blocking import off_the_loop
 from jobmaster.integrations.celery.holding import current_run, now_or_after_replacing
 from jobmaster.integrations.celery.messages import MOST_BYTES
-from jobmaster.models.django_internals import waits_for_commit
+from jobmaster.integrations.celery.waiting import pauses
 from jobmaster.telemetry.masking import without_secrets
 from jobmaster.telemetry.observers import logger
 
 Meta = dict[str, Any]
-_FIRST_PAUSE = 0.005
-
-
-def _sent_a_task() -> None:
-    """Among a transaction's callbacks it marks the transaction, and a rollback takes it away."""
-
-
-def note_uncommitted() -> None:
-    for connection in connections.all(initialized_only=True):
-        if connection.in_atomic_block and not waits_for_commit(connection.alias, _sent_a_task):
-            connection.on_commit(_sent_a_task)
-
-
-def _refuse_waiting_on_oneself() -> None:
-    if any(waits_for_commit(one.alias, _sent_a_task) for one in connections.all(initialized_only=True)):
-        raise transaction.TransactionManagementError(
-            "This transaction has sent a task, which cannot start until it commits, so waiting for a result could "
-            "hang. Wait after the atomic() block or, in a test, call jobmaster.testing.drain() first."
-        )
-
-
-def _pauses(timeout: float | None, interval: float | None, on_interval: Callable[[], object] | None) -> Iterator[None]:
-    """Yields whenever it is time to look."""
-    deadline, pause = None if timeout is None else time.monotonic() + timeout, _FIRST_PAUSE
-    yield
-    off_the_loop(_refuse_waiting_on_oneself)
-    while True:
-        if on_interval:
-            on_interval()
-        if (left := pause if deadline is None else deadline - time.monotonic()) <= 0:
-            raise exceptions.TimeoutError("The operation timed out.")
-        time.sleep(min(pause, left))
-        pause = min(pause * 1.5, interval or 0.5)
-        yield
 
 
 def _write(work: Callable[[], object]) -> None:
@@ -111,6 +76,9 @@ class ResultBackend(celery_internals.Backend):
         **kwargs: Any,
     ) -> Any:
         ((_, meta),) = self.get_many([result.id], timeout, interval, on_message=on_message, on_interval=on_interval)
+        if on_interval and meta["status"] in states.PROPAGATE_STATES:
+            # It raises the error of a parent, such as a chord's member, which has been committed with this one.
+            on_interval()
         self.settle(result, meta)
         return result.maybe_throw(propagate=propagate, callback=callback)
 
@@ -124,7 +92,7 @@ class ResultBackend(celery_internals.Backend):
         **kwargs: Any,
     ) -> Iterator[tuple[str, Meta]]:
         last_seen: dict[str, bytes | None] = dict.fromkeys(task_ids)
-        for _ in _pauses(timeout, interval, on_interval):
+        for _ in pauses(timeout, interval, on_interval):
             values = self.mget([self.get_key_for_task(task_id) for task_id in last_seen])
             for (task_id, seen), value in zip(list(last_seen.items()), values, strict=True):
                 if value is not None and value != seen:
@@ -162,6 +130,9 @@ class ResultBackend(celery_internals.Backend):
             _drop_broken_connection()
             with transaction.atomic(using=entries.database()):
                 fail()
+                for step in (store_result and request and request.chain) or ():
+                    for later in _inner_task_ids(step):
+                        self.store_result(later, exc, state, traceback)
 
         off_the_loop(fail_at_once)
         # After the commit: they are the project's code, which may take long, or raise.
@@ -185,7 +156,7 @@ class ResultBackend(celery_internals.Backend):
         group_id, results = header_result_args
         _write(partial(chords.begin, self.get_key_for_chord(group_id)))
         # A generator is left to run as its members are sent.
-        if isinstance(results, list | tuple) and any(isinstance(result, GroupResult) for result in results):
+        if type(results) in (list, tuple) and any(isinstance(result, GroupResult) for result in results):
             self.save_group(group_id, self.app.GroupResult(group_id, results))
 
     def set_chord_size(self, group_id: str, chord_size: int) -> None:
@@ -227,6 +198,16 @@ class ResultBackend(celery_internals.Backend):
             return results
         with allow_join_result():
             return header.join_native(timeout=self.app.conf.result_chord_join_timeout)
+
+
+def _inner_task_ids(signature: dict[str, Any]) -> Iterator[str]:
+    """Of a group or a chord. When an earlier step of their chain fails, Celery leaves these pending for ever."""
+    parts = signature["kwargs"] if signature.get("subtask_type") else {}
+    for part in filter(None, map(parts.get, ("tasks", "header", "body"))):
+        for inner in [part] if isinstance(part, dict) else part:
+            if not inner.get("subtask_type") and inner["options"].get("task_id"):
+                yield inner["options"]["task_id"]
+            yield from _inner_task_ids(inner)
 
 
 def _drop_broken_connection() -> None:

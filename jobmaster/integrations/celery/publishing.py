@@ -13,11 +13,12 @@ from kombu.exceptions import ContentDisallowed
 
 from jobmaster.exceptions import InvalidOption, InvalidPayload, Resubmit
 from jobmaster.integrations.celery import discovery, entries, placement, readable
-from jobmaster.integrations.celery.backend import ResultBackend, note_uncommitted
+from jobmaster.integrations.celery.backend import ResultBackend
 from jobmaster.integrations.celery.blocking import off_the_loop
 from jobmaster.integrations.celery.definitions import TaskSpec
 from jobmaster.integrations.celery.holding import current_run, now_or_after_replacing
 from jobmaster.integrations.celery.messages import Body, Message
+from jobmaster.integrations.celery.waiting import note_uncommitted
 from jobmaster.store.cluster import catalog, clusters
 from jobmaster.store.db import clock
 from jobmaster.store.jobs.enqueue import enqueue_one

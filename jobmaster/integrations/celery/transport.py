@@ -114,6 +114,8 @@ class Channel(celery_internals.Channel):
 class Transport(virtual.Transport):  # type: ignore[misc]
     Channel = Channel
     driver_type = driver_name = "jobmaster"
+    # kombu's have a host, and it would warn that the URL has none.
+    default_connection_params: dict[str, Any] = {}
 
     def drain_events(self, connection: Any, timeout: float | None = None) -> None:
         """Every reply is there before anybody waits for it."""

@@ -4,9 +4,9 @@ Both have their default settings. Redis keeps nothing on disk, and Celery is tim
 """
 
 from tests.benchmarks.contenders import JOBMASTER_FOR_CELERY, celery_on
+from tests.benchmarks.redis_server import redis_server
 from tests.benchmarks.targets import Target
 from tests.benchmarks.workers import BenchmarkError
-from tests.benchmarks.redis_server import redis_server
 
 UNIT = "tasks/s"
 TARGETS = [

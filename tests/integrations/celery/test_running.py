@@ -116,6 +116,13 @@ def test_a_failed_member_fails_its_chord_once(ledger):
     assert (ledger.labels("errback"), ledger.labels("total")) == (["ChordError"], [])
 
 
+def test_a_failed_step_fails_the_group_and_the_chord_after_it():
+    in_group = (tasks.fail.s() | group(tasks.add.s(1), tasks.add.s(2))).delay()
+    body = (tasks.fail.s() | chord([tasks.add.s(1), tasks.add.s(2)], tasks.total.s())).delay()
+    drain(raise_errors=False)
+    assert [result.state for result in (*in_group.results, body)] == ["FAILURE"] * 3
+
+
 def test_a_cancellation_reaches_the_errbacks_the_rest_of_the_chain_and_the_chord(ledger):
     last = chain(tasks.add.s(1, 1).on_error(tasks.on_error.s()), tasks.add.s(1), tasks.add.s(1)).delay()
     body = chord([tasks.add.s(1, 1), tasks.add.s(2, 2)], tasks.total.s())()
