@@ -191,7 +191,7 @@ def _operations(job: Job, is_orphan: bool, is_early: bool) -> list[str]:
 def _payloads(db: str, job: Job, masking: Masking) -> _Payloads:
     limit_keys = {
         kind: key for kind in ("unique", *keys.KINDS, "fair", "idempotency") if (key := getattr(job, f"{kind}_key"))
-    }
+    } | ({"reference": job.reference} if job.reference else {})
     lines = table(Log, db).filter(job_id=job.pk).order_by("id")[: bounds.LOG_LINES + 1]
     return {
         **masking.call(),

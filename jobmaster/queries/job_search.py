@@ -47,6 +47,8 @@ def understand(cluster: ClusterConfig, text: str) -> Search:
     everything = table(Job, cluster.database)
     if len(found) == 1 and (pk := _as_id(found[0])) and everything.filter(pk=pk).exists():
         return Search(id=pk)
+    if len(found) == 1 and (pk := _by_reference(cluster, found[0])):
+        return Search(id=pk)
     # A bare word or number may be a tag by chance, and would then hide the jobs that have it elsewhere.
     tags: dict[str, list[Term]] = {one_line(text.strip()): []}
     tags |= {t.text: [o for o in found if o != t] for t in found if not t.is_quoted}
@@ -65,6 +67,14 @@ def is_tag(cluster: ClusterConfig, text: str) -> bool:
     """Not if it would be masked: a tag may have been made from an argument that only looks secret."""
     newest = jobs.tagged(cluster, text).only("name", *PAYLOAD_FIELDS).first()
     return newest is not None and Masking(newest.name, newest).value(text) == text
+
+
+def _by_reference(cluster: ClusterConfig, term: Term) -> UUID | None:
+    """The newest job with this id in another library."""
+    if term.name or term.is_quoted or term.text.isdigit():
+        return None
+    carriers = table(Job, cluster.database).filter(reference=term.text, cluster=cluster.name)
+    return max(carriers.values_list("pk", flat=True)[:BATCH], default=None)
 
 
 def _as_id(term: Term) -> UUID | None:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from types import SimpleNamespace
+from dataclasses import dataclass
 from typing import Any
 
 from celery import signals
@@ -16,6 +16,14 @@ from jobmaster.telemetry.observers import logger
 from jobmaster.telemetry.processes import worker_changed
 
 
+@dataclass(eq=False)
+class Worker:
+    """What receivers get in place of Celery's."""
+
+    app: Any
+    hostname: str
+
+
 def connect() -> None:
     worker_changed.connect(_on_worker_changed)
     process_started.connect(_on_process_started)
@@ -24,7 +32,7 @@ def connect() -> None:
 
 def _on_worker_changed(phase: str, **kwargs: Any) -> None:
     for app in celery_apps()[:1]:
-        worker = SimpleNamespace(app=app, hostname=hostname())
+        worker = Worker(app, hostname())
         if phase == "starting":
             signals.celeryd_init.send(hostname(), instance=worker, conf=app.conf, options={})
             app.loader.on_worker_init()

@@ -57,6 +57,16 @@ def test_a_call_is_rolled_back_with_its_transaction():
     assert not Job.objects.exists()
 
 
+def test_the_admin_finds_a_task_by_its_id_and_never_shows_its_message(admin_client):
+    tasks.add.delay(1, 1)
+    task_id = tasks.log_in.delay("ann", "correct horse battery").id
+    job = Job.objects.get(reference=task_id)
+    found = admin_client.get("/admin/jobmaster/job/", {"q": task_id}, follow=True).content.decode()
+    assert str(job.pk) in found and str(Job.objects.exclude(pk=job.pk).get().pk) not in found
+    page = admin_client.get(f"/admin/jobmaster/job/{job.pk}/change/", follow=True).content.decode()
+    assert task_id in page and "ann" in page and "horse" not in page
+
+
 def test_a_call_from_async_code_works(transactional_db):
     async def send():
         result = tasks.add.delay(1, 1)
