@@ -14,8 +14,9 @@ from jobmaster.exceptions import Resubmit
 @dataclass
 class Run:
     name: str
-    task_id: str
-    retries: int
+    request: dict[str, Any]
+    # Its job shows none of its arguments.
+    is_opaque: bool
     # The spellings of its `secret_args`, which no stored result may quote.
     secrets: set[str]
     retry: Resubmit | None = None
@@ -23,6 +24,10 @@ class Run:
     is_replacing: bool = False
     # The error of which Celery has told the result and the errbacks.
     reported: BaseException | None = None
+
+    @property
+    def task_id(self) -> str:
+        return str(self.request["id"])
 
 
 current_run: ContextVar[Run | None] = ContextVar("jobmaster_celery_run", default=None)

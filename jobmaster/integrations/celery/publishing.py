@@ -38,10 +38,11 @@ _discreet: ContextVar[str | None] = ContextVar("jobmaster_celery_discreet", defa
 def _note_discretion(sender: str, body: Any, headers: dict[str, Any], **kwargs: Any) -> None:
     """Only here are the arguments still what Celery has described."""
     if isinstance(body, tuple):
-        pairs = zip(body, (headers.get("argsrepr"), headers.get("kwargsrepr")), strict=False)
-        # Celery's own description may be cut short, in its length or its depth.
+        app = discovery.app_of(discovery.find(sender))
+        depth, amqp = app.conf.get("task_repr_maxlevels", 3), app.amqp
+        described = (body[0], "argsrepr", amqp.argsrepr_maxsize), (body[1], "kwargsrepr", amqp.kwargsrepr_maxsize)
         is_discreet = any(
-            value and (told or "").partition("...")[0][:200] not in saferepr(value, 1024) for value, told in pairs
+            value and headers.get(name) != saferepr(value, size, depth) for value, name, size in described
         )
         _discreet.set(str(headers.get("id")) if is_discreet else None)
 
@@ -51,14 +52,16 @@ def publish(message: Message, queue: str) -> None:
 
 
 def _publish(message: Message, queue: str) -> None:
-    call, run = _Call(message, queue), current_run.get()
-    is_own = run and (message.task_id, message.name) == (run.task_id, run.name)
-    if not (run and is_own and not run.is_replacing and (message.headers.get("retries") or 0) > run.retries):
+    run = current_run.get()
+    is_own = run and not run.is_replacing and (message.task_id, message.name) == (run.task_id, run.name)
+    message.is_opaque = _discreet.get() == message.task_id or bool(run and is_own and run.is_opaque)
+    call = _Call(message, queue)
+    if not (run and is_own and (message.headers.get("retries") or 0) > (run.request.get("retries") or 0)):
         now_or_after_replacing(call.enqueue)
     elif run.retry or entries.is_revoked(message.task_id):
         run.held.append(call.enqueue)
     else:
-        run.retry = call.as_retry()
+        run.retry = call.as_retry(run.request)
 
 
 class _Call:
@@ -69,10 +72,8 @@ class _Call:
         self._definition = definition = definition or discovery.find(message.name)
         self._app = app = discovery.app_of(definition)
         try:
-            name, reference = (
-                clean_name(message.name, bounds.NAME_LENGTH),
-                clean_name(message.task_id, bounds.KEY_LENGTH),
-            )
+            name = clean_name(message.name, bounds.NAME_LENGTH)
+            reference = clean_name(message.task_id, bounds.KEY_LENGTH)
         except ValueError as error:
             raise InvalidOption(f"A task's name or id {error}.") from None
         try:
@@ -86,7 +87,7 @@ class _Call:
             self._spec, self._arguments = known, _for_a_plain_job(message, body)
             return
         options = known.options if known else placement.AS_UNDER_CELERY
-        time_limit = (message.headers.get("timelimit") or [None])[0]
+        time_limit = _terms(message.delivery, message.headers)["timeout"]
         options = options | placement.of_delivery(app, queue, message.delivery["priority"], time_limit)
         options |= definition.own_options if definition else {}
         if expires := message.moment("expires", app):
@@ -102,7 +103,7 @@ class _Call:
         # Celery's own tasks, such as those of `chunks()`, have other tasks' calls for arguments.
         carried = _specs_in([args, kwargs]) if message.name.startswith("celery.") else []
         has_secrets = any(spec.secret_args or any(map(looks_secret, spec.signature.parameters)) for spec in carried)
-        message.is_opaque = has_secrets or not is_readable or _discreet.get() == message.task_id
+        message.is_opaque = message.is_opaque or has_secrets or not is_readable
         if message.is_opaque:
             mask = readable.StandIn(redaction.MASK)
             args, kwargs = [mask] * len(args), dict.fromkeys(kwargs, mask)
@@ -126,15 +127,23 @@ class _Call:
             if isinstance(backend, ResultBackend):
                 backend.share_result(task_id, its_id)
 
-    def as_retry(self) -> Resubmit:
-        """The job that is running takes this message in place of its own. It keeps its keys and tags."""
-        options = merge(self._spec.options, self._options)
+    def as_retry(self, request: dict[str, Any]) -> Resubmit:
+        """The job that is running takes this message in place of its own. It keeps all that the retry does not change."""
+        message, options = self._message, merge(self._spec.options, self._options)
         recipe = Recipe(self._spec, options, clusters.get(options.get("cluster")))
-        row = recipe.shared | recipe.row(0, *self._arguments)
-        columns = {name: row[name] for name in ("args", "kwargs", "call_form", "envelope", "lane", "priority")}
-        eta = self._message.moment("eta", self._app)
+        row = recipe.shared | recipe.row(0, *self._arguments) | {"timeout": options["timeout"]}
+        before, after = _terms(request["delivery_info"], request), _terms(message.delivery, message.headers)
+        changed = ["args", "kwargs", "call_form", "envelope", "reference"]
+        changed += [name for name in after if after[name] != before[name]]
+        eta = message.moment("eta", self._app)
         delay = max(0.0, (eta - datetime.now(UTC)).total_seconds()) if eta else 0.0
-        return Resubmit(delay, columns | {"reference": row["reference"], "timeout": options["timeout"]}, "")
+        return Resubmit(delay, {name: row[name] for name in changed}, "")
+
+
+def _terms(delivery: dict[str, Any], headers: dict[str, Any]) -> dict[str, Any]:
+    """What Celery says, by the column that it decides."""
+    time_limit = (headers.get("timelimit") or [None])[0]
+    return {"lane": delivery["routing_key"], "priority": delivery["priority"] or 0, "timeout": time_limit}
 
 
 def _without_absorbing(options: Options) -> Options:

@@ -42,12 +42,12 @@ class TaskRunner:
         attempt, task = current_attempt(), self._task
         if attempt is None:
             raise RuntimeError(f"{task.name} is not running as a job; call the task itself.")
-        request, secrets = self._request(attempt, (args, kwargs))
-        run = Run(task.name, str(request["id"]), request.get("retries") or 0, secrets)
+        run = self._begin(attempt, (args, kwargs))
+        request = run.request
         current_run.set(run)
         task.app.set_current()
         if attempt.job.attempt > 1 or (attempt.job.is_watched and task.acks_late):
-            self._check_repeat(attempt, request, run)
+            self._check_repeat(attempt, run)
         if signals.task_received.receivers:
             signals.task_received.send(None, request=Context(request, name=task.name))
         value, info, *_ = self._trace(request)
@@ -61,11 +61,11 @@ class TaskRunner:
         if info is None:
             return None if reporting.ignores_result(task, request) else readable.copy_of(value)
         if info.state != states.IGNORED:
-            self._raise(run, request, info.state, info.retval)
+            self._raise(run, info.state, info.retval)
         return None
 
-    def _request(self, attempt: Attempt, stored: readable.Call) -> tuple[requests.Request, set[str]]:
-        job = attempt.job
+    def _begin(self, attempt: Attempt, stored: readable.Call) -> Run:
+        job, is_opaque = attempt.job, False
         spec, envelope = registry.definitions[job.name].spec, job.envelope
         if envelope == "":
             envelope = table(Job, attempt.hold.database).values_list("envelope", flat=True).get(pk=job.id)
@@ -73,17 +73,16 @@ class TaskRunner:
             request = requests.of_plain_job(job.id, spec.name, job.lane, stored, payload.loads(job.metadata))
         else:
             message = Message.from_envelope(envelope)
-            request = requests.of_message(message, self._task.app, stored)
+            request, is_opaque = requests.of_message(message, self._task.app, stored), message.is_opaque
             if message.content_type != "application/json" or (request["args"], request["kwargs"]) != stored:
                 # The job's copy may lack some of them.
                 attempt.hide(secret_args.secrets_of(spec, list(request["args"]), request["kwargs"], {}))
-        if not spec.secret_args:
-            return request, set()
-        return request, secret_args.declared_secrets(spec, request["args"], request["kwargs"])
+        secrets = secret_args.declared_secrets(spec, request["args"], request["kwargs"]) if spec.secret_args else set()
+        return Run(self._task.name, request, is_opaque, secrets)
 
-    def _check_repeat(self, attempt: Attempt, request: requests.Request, run: Run) -> None:
+    def _check_repeat(self, attempt: Attempt, run: Run) -> None:
         """The job's retries do not tell a crash from a vanished worker, and `expires` holds only for a first start."""
-        job, task, db = attempt.job, self._task, attempt.hold.database
+        job, task, db, request = attempt.job, self._task, attempt.hold.database, run.request
         last = table(Failure, db).filter(job_id=job.id, attempt=job.attempt - 1).first()
         if last is None:
             # A short job may have run on a worker that vanished before it could say so.
@@ -133,14 +132,14 @@ class TaskRunner:
         tracer: Callable[..., Any] = trace.build_tracer(task.name, task, hostname=requests.hostname(), app=task.app)
         return tracer
 
-    def _raise(self, run: Run, request: requests.Request, state: str, error: Any) -> NoReturn:
+    def _raise(self, run: Run, state: str, error: Any) -> NoReturn:
         task = self._task
         if state == states.RETRY:
             raise WorkerLostError("The task raised Retry, but did not call retry().") from error
         if state == states.REJECTED:
             if error.requeue and task.acks_late:
                 raise Resubmit(1, {}, _REJECTED)
-            reporting.report_failure(task.app, task, request, error)
+            reporting.report_failure(task.app, task, run.request, error)
         run.reported = error
         if state == states.REJECTED or isinstance(error, tuple(task.throws or ())):
             raise ExpectedFailure(repr(error)) from error

@@ -65,6 +65,18 @@ def test_a_retry_from_inside_atomic_waits_with_its_new_arguments_in_its_new_queu
     assert (result.get(), Job.objects.count()) == (2, 1)
 
 
+def test_a_retry_keeps_the_options_and_the_discretion_of_its_call():
+    tasks.count_down.apply_async((1, 60), argsrepr="", jobmaster={"lane": "own", "priority": "low", "timeout": 7})
+    (job,) = drain()
+    assert (job.lane, job.priority, job.timeout.seconds, job.args) == ("own", jobmaster.Priority.LOW, 7, ["********"])
+
+
+def test_the_job_that_tells_of_a_cancellation_has_the_tasks_lane_and_metadata():
+    tasks.add.apply_async((1, 1), queue="mail", jobmaster={"metadata": {"tenant": "north"}})
+    Job.objects.get().cancel()
+    assert [(job.lane, job.metadata, job.status) for job in drain()] == [("mail", {"tenant": "north"}, "succeeded")]
+
+
 def test_a_replacement_from_inside_atomic_gives_the_result_to_the_rest_of_the_chain():
     result = (tasks.fan_out.s(4) | tasks.add.s(100)).delay()
     drain()

@@ -29,6 +29,7 @@ def test_what_ends_a_task_from_outside_reaches_its_result_and_its_errback_once(w
         send(tasks.crash, "early"): WorkerLostError,
         send(tasks.crash_late, "late"): WorkerLostError,
         send(tasks.leave): WorkerLostError,
+        (shared := send(tasks.on_a_thread)): LookupError,
         send(tasks.overrun): TimeLimitExceeded,
     }
     if connection.vendor == "postgresql":
@@ -39,7 +40,7 @@ def test_what_ends_a_task_from_outside_reaches_its_result_and_its_errback_once(w
     worker()
 
     assert {result: type(outcome(result)) for result in failing} == failing
-    assert (outcome(repeated), outcome(tidy)) == (True, "tidied")
+    assert (outcome(repeated), outcome(tidy), outcome(shared).args) == (True, "tidied", (False,))
     assert (type(outcome(rest_of_chain)), type(outcome(body))) == (WorkerLostError, ChordError)
     wait_until_finished(Job.objects)
     told = sorted((entry["task_id"], entry["label"]) for entry in ledger.entries("errback"))

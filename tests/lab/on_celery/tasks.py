@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+import threading
 import time
 
 from celery import Task, group, shared_task, signals
@@ -195,6 +196,13 @@ def limited():
 @shared_task(jobmaster={"unique_key": "{order_id}", "tags": ["order:{order_id}"]})
 def refresh(order_id):
     return order_id
+
+
+@shared_task(bind=True, acks_late=True, jobmaster={"shared": True})
+def on_a_thread(self):
+    if not self.request.retries:
+        raise self.retry(countdown=0)
+    raise LookupError(threading.current_thread() is threading.main_thread())
 
 
 @shared_task(jobmaster={"secret_args": ["card"]})
