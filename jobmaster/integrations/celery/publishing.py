@@ -128,7 +128,7 @@ class _Call:
                 backend.share_result(task_id, its_id)
 
     def as_retry(self, request: dict[str, Any]) -> Resubmit:
-        """The job that is running takes this message in place of its own. It keeps all that the retry does not change."""
+        """The job that is running takes this message in place of its own. What a retry does not change stays."""
         message, options = self._message, merge(self._spec.options, self._options)
         recipe = Recipe(self._spec, options, clusters.get(options.get("cluster")))
         row = recipe.shared | recipe.row(0, *self._arguments) | {"timeout": options["timeout"]}
