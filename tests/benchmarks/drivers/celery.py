@@ -1,6 +1,7 @@
 """One Celery project, which runs on Celery's worker or on jobmaster's as its settings say."""
 
 from celery import Celery
+from django.db import transaction
 
 from tests.benchmarks.ledger import record_start
 
@@ -13,6 +14,7 @@ def noop(number):
     record_start(number)
 
 
+@transaction.atomic
 def enqueue_many(kind, numbers):
     for number in numbers:
         noop.delay(number)
