@@ -1,5 +1,6 @@
 """Converted crontabs beside Celery's own."""
 
+import math
 import random
 from datetime import UTC, datetime, timedelta
 from itertools import islice
@@ -13,7 +14,7 @@ from jobmaster.cron import timing_for
 from jobmaster.integrations.celery.beat import timings
 
 BERLIN = ZoneInfo("Europe/Berlin")
-SECOND, DAY = timedelta(seconds=1), timedelta(days=1)
+SECOND, NIGHT = timedelta(seconds=1), timedelta(hours=3)
 ZONES = ["UTC", "Europe/Berlin", "America/New_York", "Asia/Kathmandu", "Australia/Lord_Howe", "America/Santiago"]
 WEEKDAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"]
 
@@ -39,7 +40,8 @@ class Beat:
             if is_due:
                 last = self.now.astimezone(self.zone)
                 yield self.now
-            self.now += max(min(wait, longest_sleep), 1) * SECOND
+            # Early, because some versions do not allow for a clock change in what they say to wait.
+            self.now += (wait - 7200 if wait > 7201 and longest_sleep > wait else max(min(wait, longest_sleep), 1)) * SECOND
 
 
 def any_column(chance, lowest, highest, names=None):
@@ -56,7 +58,7 @@ def any_column(chance, lowest, highest, names=None):
 
 
 def is_near_a_clock_change(instant, zone):
-    return (instant - DAY).astimezone(zone).utcoffset() != (instant + DAY).astimezone(zone).utcoffset()
+    return (instant - NIGHT).astimezone(zone).utcoffset() != (instant + NIGHT).astimezone(zone).utcoffset()
 
 
 def test_a_converted_crontab_gives_celerys_own_instants():
@@ -68,7 +70,7 @@ def test_a_converted_crontab_gives_celerys_own_instants():
         columns = [any_column(chance, *bounds) for bounds in ranges]
         beat = Beat(zone, start, *columns)
         ours, last = beat.ours(), start
-        for theirs in islice(beat.runs(longest_sleep=30 * 86400), 12):
+        for theirs in islice(beat.runs(longest_sleep=math.inf), 12):
             expected = ours.next_after(last)
             if not any(is_near_a_clock_change(instant, zone) for instant in (last, theirs, expected)):
                 assert theirs == expected, (columns, zone, last)
@@ -94,7 +96,7 @@ def test_it_is_written_as_a_person_would(given, cron, match_both_days):
 
 
 SPRING, AUTUMN = datetime(2027, 3, 27, 22, 0, 7, tzinfo=UTC), datetime(2027, 10, 30, 22, 0, 7, tzinfo=UTC)
-IS_OLD = VERSION < (5, 7)
+IS_OLD = VERSION < (5, 5)
 
 
 # The worked examples of the documentation.
