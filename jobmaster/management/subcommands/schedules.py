@@ -81,7 +81,8 @@ def show(terminal: Terminal, summaries: Sequence[schedules.ScheduleSummary]) -> 
     def row(schedule: schedules.ScheduleSummary) -> list[object]:
         status = "quarantined" if schedule["quarantine"] else schedule["status"]
         both = ", both days" * schedule.get("match_both_days", False)
-        timing = f"{schedule['cron'] or 'every ' + str(schedule['every'])} ({schedule['time_zone']}{both})"
+        rule = "once" if schedule["description"] == "Once" else schedule["cron"] or f"every {schedule['every']}"
+        timing = f"{rule} ({schedule['time_zone']}{both})"
         following = schedule["quarantine"] or wording.relative(schedule["next_run_at"])
         return [schedule["name"], schedule["job_name"], status, timing, following]
 

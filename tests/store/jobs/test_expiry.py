@@ -1,5 +1,6 @@
 import time
 from datetime import UTC, datetime, timedelta
+from uuid import uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -14,10 +15,11 @@ from jobmaster.queries import job_detail
 from jobmaster.store.cluster import clusters, lanes
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import expiry, recover
+from jobmaster.store.jobs.claim import claim
 from jobmaster.store.jobs.settle import settle
 from jobmaster.store.jobs.start import start
 from jobmaster.testing import drain
-from jobmaster.values.attempts import Ending
+from jobmaster.values.attempts import Claimant, Ending
 from jobmaster.worker.runner.protocol import start_by
 from tests.lab import jobs
 from tests.store.jobs.steps import succeed, take, uncommitted
@@ -64,6 +66,21 @@ def test_a_job_that_has_started_keeps_its_retries():
     flaky = jobs.fail.using(expires="1m", retry_delay="1h").enqueue(times=1)
     drain(advance="2h", raise_errors=False)
     assert status_of(flaky) == "succeeded"
+
+
+def test_a_job_that_has_slept_past_its_expiry_resumes_even_after_it_was_given_back():
+    @job(name="sleeper", takes_context=True, expires="1m", max_retries=0)
+    def sleeper(context):
+        context.sleep("nap", "1h")
+
+    asleep = sleeper.enqueue()
+    drain(advance="5m")
+    asleep.run_now()
+    batch = claim(clusters.get(), Claimant(uuid4(), frozenset(["sleeper"])), "default", {asleep.priority: 1}, {})
+    (taken,) = start(clusters.get(), batch.claims)
+    settle(clusters.get(), [taken.end(Ending.UNSTARTED, time.monotonic())])
+    drain()
+    assert status_of(asleep) == "succeeded"
 
 
 def test_it_expires_wherever_it_waits_and_gives_up_its_place():

@@ -91,6 +91,8 @@ def test_a_one_off_runs_once_however_often_it_is_imported(row):
     row("crontab", cron={"minute": "0"}, one_off=True)
     run()
     assert {one.describe() for one in Schedule.objects.all()} == {"Once"}
+    call_command("jobmaster", "schedules", "list", stdout=(listed := StringIO()))
+    assert listed.getvalue().count(" once (UTC) ") == 3
     assert len(drain(advance="2d")) == 3
     assert set(changes().values()) == {("unchanged", "retired")}
     assert drain(advance="2d") == []
