@@ -4,7 +4,8 @@ from uuid import uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
-from django.db import transaction
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 import jobmaster
@@ -183,6 +184,17 @@ def test_the_expiry_goes_with_a_migration(migrate_anywhere):
     coordinate()
     drain(advance="2h")
     assert (jobmaster.get_job(later.pk).cluster, status_of(later)) == ("new", "skipped")
+
+
+def test_the_sweep_reads_only_the_jobs_that_may_expire():
+    jobs.echo.enqueue_many([()] * 3000)
+    fleeting.enqueue()
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE jobmaster_job")
+        with CaptureQueriesContext(connection) as queries:
+            expiry.sweep(clusters.get())
+        cursor.execute(f"{connection.ops.explain_query_prefix()} {queries[0]['sql']}")
+        assert "jobmaster_job_expiring" in str(cursor.fetchall())
 
 
 def test_a_waiting_jobs_expiry_can_be_moved():

@@ -41,7 +41,9 @@ class Beat:
                 last = self.now.astimezone(self.zone)
                 yield self.now
             # Early, because some versions do not allow for a clock change in what they say to wait.
-            self.now += (wait - 7200 if wait > 7201 and longest_sleep > wait else max(min(wait, longest_sleep), 1)) * SECOND
+            self.now += (
+                wait - 7200 if wait > 7201 and longest_sleep > wait else max(min(wait, longest_sleep), 1)
+            ) * SECOND
 
 
 def any_column(chance, lowest, highest, names=None):
