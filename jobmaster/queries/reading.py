@@ -43,7 +43,7 @@ def iso(moment: datetime | None) -> Moment | None:
 
 def count_up_to(rows: QuerySet[Any], cap: int, order: Sequence[str]) -> Count:
     """`order` is an index's own, which keeps the planner from betting on a scan of the table."""
-    count = rows.order_by(*order).values_list(order[0].lstrip("-") if order else "pk")[: cap + 1].count()
+    count = rows.order_by(*order).values_list(order[0].lstrip("-"))[: cap + 1].count()
     return {"count": min(count, cap), "capped": count > cap}
 
 

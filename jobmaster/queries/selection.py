@@ -105,9 +105,17 @@ class Selection:
 
     def count(self) -> Count | None:
         """None if that cannot be told quickly."""
-        if self._is_exact:
-            with suppress(SearchTooSlow), time_limit(self._cluster.database, _COUNT_SECONDS):
-                return count_up_to(self.rows, COUNT_CAP, ())
+        if not self._is_exact:
+            return None
+        stretches, total = self._stretches(self.rows, is_whole=True), 0
+        with suppress(SearchTooSlow), time_limit(self._cluster.database, _COUNT_SECONDS):
+            for stretch in stretches:
+                for part in stretch.narrow or [stretch.rows]:
+                    counted = count_up_to(part, COUNT_CAP - total, stretch.order[:-1] or stretch.order)
+                    total += counted["count"]
+                    if counted["capped"]:
+                        return {"count": total, "capped": True}
+            return {"count": total, "capped": False}
         return None
 
     def _accepts(self, job: Job) -> bool:

@@ -203,6 +203,15 @@ def test_a_filtered_list_has_a_count():
     finished(5)
     counts = [page.get("count") for page in pages(JobFilter(name=jobs.nothing.name), take=2)]
     assert counts == [{"count": 5, "capped": False}] * 3
+    finished(2, status="succeeded")
+    for _ in range(3):
+        jobs.echo.using(tags="a:b").enqueue()
+    for filters, count in (
+        ({"since": ago(hours=1)}, 10),
+        ({"tag": "a:b"}, 3),
+        ({"lane": "default", "status": "queued"}, 3),
+    ):
+        assert next(pages(JobFilter(**filters), take=2))["count"] == {"count": count, "capped": False}
     assert next(pages(JobFilter(search='"nothing"'), take=2))["count"] == {"count": 2, "capped": True}
 
 
