@@ -156,12 +156,12 @@ def test_a_coordinator_removes_only_old_records(caller, configure):
     configure(AGENT={"IS_JOB_TYPE_ALLOWED": LAB})
     gone = Caller(caller.client, "gone").register()
     agent = caller.register()
-    old, new, _ = enqueue(agent), enqueue(agent), enqueue(gone)
+    old, new, of_the_gone = enqueue(agent), enqueue(agent), enqueue(gone)
     caller.serve()
     past = registrations.now() - timedelta(seconds=1)
     table(Agent, "default").filter(pk=gone.pk).update(forget_at=past)
     for model in (AgentRequest, AppliedChange):
-        model.objects.filter(pk=old.pk).update(keep_until=past)
+        model.objects.filter(pk__in=[old.pk, of_the_gone.pk]).update(keep_until=past)
     AGENT_RECORDS.run(Turn(clusters.get(), may_judge=True))
     kept = [[row.pk for row in model.objects.all()] for model in (Agent, AgentRequest, AppliedChange)]
     assert kept == [[agent.pk], [new.pk], [new.pk]]
