@@ -2,6 +2,7 @@ import asyncio
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
+from unittest import mock
 
 import pytest
 from django.db import connection, transaction
@@ -10,6 +11,7 @@ from django.test.utils import CaptureQueriesContext
 from jobmaster import get_job, job
 from jobmaster.exceptions import InvalidStep
 from jobmaster.models import Job, Step
+from jobmaster.store.db.dialects import postgresql_plans
 from jobmaster.store.db.transactions import table
 from jobmaster.testing import drain
 from jobmaster.values import bounds
@@ -174,9 +176,10 @@ def test_a_step_is_one_statement(start):
     @start
     def flow(context):
         context.step("first", int)
-        with CaptureQueriesContext(connection) as queries:
+        past_django = mock.patch.object(postgresql_plans, "execute", wraps=postgresql_plans.execute)
+        with CaptureQueriesContext(connection) as queries, past_django as direct:
             context.step("second", int)
-        return len(queries)
+        return len(queries) + direct.call_count
 
     assert drain()[0].result == 1
 
