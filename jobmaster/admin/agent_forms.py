@@ -21,12 +21,12 @@ class RemoteFilterForm(forms.Form):
     status = forms.CharField(required=False)
     search = forms.CharField(required=False)
     cursor = forms.CharField(required=False)
-    take = forms.IntegerField(required=False, min_value=1, max_value=MOST_TAKEN)
+    take = forms.IntegerField(label=_("Take"), required=False, min_value=1, max_value=MOST_TAKEN)
 
 
 class RemoteJobFilterForm(JobFilterForm):
     cursor = forms.CharField(required=False)
-    take = forms.IntegerField(required=False, min_value=1, max_value=MOST_TAKEN)
+    take = forms.IntegerField(label=_("Take"), required=False, min_value=1, max_value=MOST_TAKEN)
 
 
 def as_parameters(request: HttpRequest, filters: forms.Form) -> dict[str, object]:
@@ -45,7 +45,9 @@ def as_parameters(request: HttpRequest, filters: forms.Form) -> dict[str, object
 class RemoteEnqueueForm(CallForm):
     field_order = ["job_name"]
     job_name = forms.CharField(label=_("Job"), max_length=bounds.NAME_LENGTH, widget=forms.Select)
-    cluster = forms.CharField(required=False, max_length=bounds.SHORT_NAME_LENGTH, help_text=_("Blank: the job's own."))
+    cluster = forms.CharField(
+        label=_("Cluster"), required=False, max_length=bounds.SHORT_NAME_LENGTH, help_text=_("Blank: the job's own.")
+    )
 
     def offer(self, job_types: list[JobType]) -> None:
         choices = [(one["name"], f"{one['name']}({', '.join(one['parameters'])})") for one in job_types]

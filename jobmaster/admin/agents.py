@@ -241,7 +241,7 @@ class AgentAdmin(ReadOnlyPages):
         self, request: HttpRequest, agent: Agent, operation: str, parameters: Mapping[str, object], name: str = ""
     ) -> None:
         asked = asking.change(agent, operation, parameters, request.user.get_username(), name)
-        self.record(request, agent, _("Asked: %(description)s. Request %(id)s.") % vars(asked))
+        self.record(request, agent, lambda: f"Asked: {asked.description}. Request {asked.pk}.")
 
 
 def _may_operate(request: HttpRequest, agent: Agent) -> bool:

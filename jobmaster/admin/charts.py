@@ -6,10 +6,10 @@ from datetime import datetime
 from typing import Literal
 
 from django.utils import dateformat, timezone
+from django.utils.translation import gettext as _
 
-from jobmaster.queries import wording
+from jobmaster.queries import states, wording
 from jobmaster.queries.statistics import Statistics
-from jobmaster.values.durations import format_duration
 
 _ROUND_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 4, 10, 20, 30, 60, 120, 240, 600, 1200, 1800, 3600)
 
@@ -18,7 +18,7 @@ def charts(statistics: Statistics) -> list[dict[str, object]]:
     series, totals = statistics["series"], statistics["totals"]
     pattern = "H:i" if statistics["period"] == "hour" else "D H:i"
     times = [dateformat.format(timezone.localtime(datetime.fromisoformat(step["at"])), pattern) for step in series]
-    step = format_duration(statistics["step_seconds"])
+    step = wording.span(statistics["step_seconds"])
 
     def counts(*outcomes: Literal["succeeded", "failed", "retried"]) -> dict[str, list[float]]:
         return {outcome: [step[outcome] for step in series] for outcome in outcomes}
@@ -28,15 +28,19 @@ def charts(statistics: Statistics) -> list[dict[str, object]]:
         "mean": [step["mean_wait_seconds"] for step in series],
     }
     return [
-        {"title": "Throughput", "figure": wording.count(totals["succeeded"]), "unit": f"succeeded, in bars of {step}"}
+        {
+            "title": _("Throughput"),
+            "figure": wording.count(totals["succeeded"]),
+            "unit": _("succeeded, in bars of %(span)s") % {"span": step},
+        }
         | _plot(times, counts("succeeded", "failed"), _round_count, wording.count, stacked=True),
         {
-            "title": "Failures",
+            "title": _("Failures"),
             "figure": wording.count(totals["failed"]),
-            "unit": f"failed, {wording.count(totals['retried'])} retried",
+            "unit": _("failed, %(count)s retried") % {"count": wording.count(totals["retried"])},
         }
         | _plot(times, counts("failed", "retried"), _round_count, wording.count, stacked=True),
-        {"title": "Waiting time", "figure": wording.span(statistics["mean_wait_seconds"]), "unit": "on average"}
+        {"title": _("Waiting time"), "figure": wording.span(statistics["mean_wait_seconds"]), "unit": _("on average")}
         | _plot(times, waits, _round_seconds, wording.span, stacked=False),
     ]
 
@@ -73,12 +77,12 @@ def _plot(
                 bars.append({"kind": kind, "y": f"{100 - floor - height:.2f}", "height": f"{height:.2f}"})
                 floor += height * stacked
         if bars:
-            label = ", ".join(f"{kind} {spell(value)}" for kind, value in step.items())
+            label = ", ".join(f"{states.in_words(kind)} {spell(value)}" for kind, value in step.items())
             columns.append({"x": f"{(index + 0.12) * width:.2f}", "bars": bars, "label": f"{time}: {label}"})
     return {
         "columns": columns,
         "width": f"{0.76 * width:.2f}",
         "kinds": list(layers),
         "scale": [spell(top), spell(top / 2), "0"],
-        "times": [times[0], times[len(times) // 2], times[-1]],
+        "times": [times[0], times[len(times) // 2], f"{times[-1]} {timezone.localtime():%Z}"],
     }

@@ -23,7 +23,7 @@ from jobmaster.admin.questions import Unanswered
 from jobmaster.conf import get_settings
 from jobmaster.models import Cluster
 from jobmaster.process.connections import DATABASE_ERRORS
-from jobmaster.queries import effects, upkeep, wording
+from jobmaster.queries import effects, states, upkeep, wording
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.upkeep import cluster_rules, purge_jobs
@@ -43,7 +43,8 @@ def _effective(field: str) -> Callable[[Any, Cluster], str]:
 
     @admin.display(description=Cluster._meta.get_field(field).verbose_name)  # type: ignore[union-attr]
     def show(self: Any, row: Cluster) -> str:
-        value = _spelt(getattr(clusters.resolve([row])[row.name], field))
+        held = getattr(clusters.resolve([row])[row.name], field)
+        value = states.in_words(held) if field == "mode" else _spelt(held)
         is_fixed = field in get_settings().clusters.get(row.name, {})
         return format_html('{} <span class="jm-quiet">({})</span>', value, _("in the settings")) if is_fixed else value
 
@@ -62,6 +63,8 @@ class ClusterAdmin(Pages):
         "migration",
     ]
     actions = ["purge_expired", "purge_older"]
+    # django-unfold's list has no link to add one without it.
+    show_add_link = True
 
     class Media:
         css = {"all": ["jobmaster/admin.css"]}
@@ -214,7 +217,7 @@ class ClusterAdmin(Pages):
             purge_jobs.archive_of(cluster)
             if counted.is_large:
                 purge_jobs.request_purge(selection, request.user.get_username())
-                self.record(request, cluster, f"{gettext('Handed a purge to the coordinators.')} {counted.which}")
+                self.record(request, cluster, lambda: f"Handed a purge to the coordinators. {counted.which}")
                 messages.success(request, gettext("Handed a purge to the coordinators."))
             else:
                 self._purge_now(request, counted, facts["leaving"])
@@ -227,7 +230,7 @@ class ClusterAdmin(Pages):
                 removed += more
         finally:
             done = {"archived" if cluster.archive_to else "deleted": removed}
-            self.record(request, cluster, f"{effects.in_words(done)} {counted.which}".strip())
+            self.record(request, cluster, lambda: f"{effects.in_words(done)} {counted.which}".strip())
             outcomes.tell_of_jobs(request, done)
         kept = purge_jobs.count(counted.selection)
         outcomes.tell_of_jobs(request, {"kept": kept, "gone": max(0, promised - counted.leaving)})

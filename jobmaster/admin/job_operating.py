@@ -59,7 +59,7 @@ class JobOperating(ReadOnlyPages):
                 form.add_refusal(error)
             else:
                 if (outcome := effects.of_enqueueing(job, began)) in effects.CHANGES:
-                    self.log_addition(request, job, _("Enqueued."))
+                    self.log_addition(request, job, "Enqueued.")
                 outcomes.tell_of_jobs(request, {outcome: 1})
                 may_see = self.has_view_permission(request)
                 return HttpResponseRedirect(self.url("job_change", job.pk) if may_see else request.path)
@@ -77,11 +77,14 @@ class JobOperating(ReadOnlyPages):
                 messages.warning(request, as_it_is % {"lane": lane})
             else:
                 lanes.set_paused(cluster, lane, pause)
-                message = (_("Paused the lane %(lane)s.") if pause else _("Resumed the lane %(lane)s.")) % {
-                    "lane": lane
-                }
-                self.record(request, cluster, message)
-                messages.success(request, message)
+
+                def words() -> str:
+                    return (_("Paused the lane %(lane)s.") if pause else _("Resumed the lane %(lane)s.")) % {
+                        "lane": lane
+                    }
+
+                self.record(request, cluster, words)
+                messages.success(request, words())
         return self.back(request, self.list_url(request))
 
     def act(self, request: HttpRequest) -> HttpResponse:
@@ -153,9 +156,12 @@ class JobOperating(ReadOnlyPages):
                 self._record_each(request, walk, done, names)
                 tally.update(done[pk] for pk in job_walks.changed(done))
         finally:
-            if walk.filters and tally:
-                selected = _("Selected: %(filters)s.") % {"filters": walk.filters.words(payloads=False) or _("all")}
-                self.record(request, walk.cluster, f"{effects.in_words(tally)} {selected}")
+            if (filters := walk.filters) and tally:
+                self.record(
+                    request,
+                    walk.cluster,
+                    lambda: f"{effects.in_words(tally)} Selected: {filters.words(payloads=False) or 'all'}.",
+                )
 
     def _names(self, walk: Walk) -> dict[UUID, str]:
         """Read beforehand, as a purge leaves none."""
@@ -163,7 +169,7 @@ class JobOperating(ReadOnlyPages):
 
     def _record_each(self, request: HttpRequest, walk: Walk, done: dict[UUID, str], names: dict[UUID, str]) -> None:
         for pk in names.keys() & job_walks.changed(done):
-            self.record(request, Job(pk=pk, name=names[pk]), str(walk.action.done))
+            self.record(request, Job(pk=pk, name=names[pk]), lambda: str(walk.action.done))
 
     def _progress(self, request: HttpRequest, walk: Walk, headline: str, **context: Any) -> HttpResponse:
         return self.page(request, "job_action", walk.action.label, cluster=walk.cluster, headline=headline, **context)

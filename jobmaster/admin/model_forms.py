@@ -18,7 +18,7 @@ class PartialModelForm(_ModelForm):
     """
 
     # A digest of each field as it was stored when the form was opened. The page must list it among its fields.
-    as_opened = forms.CharField(widget=forms.HiddenInput, required=False)
+    as_opened = forms.CharField(label="", widget=forms.HiddenInput, required=False)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

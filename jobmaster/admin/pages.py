@@ -12,11 +12,12 @@ from django.db import models
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
+from django.utils import translation
 from django.utils.http import url_has_allowed_host_and_scheme, urlencode
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from jobmaster.admin import once, questions
+from jobmaster.admin import languages, once, questions
 from jobmaster.admin.questions import Question
 from jobmaster.exceptions import JobMasterError, UnknownCluster
 from jobmaster.models import Cluster
@@ -71,7 +72,7 @@ def errors_as_messages(request: HttpRequest) -> Iterator[None]:
 
 def outages(request: HttpRequest, error: Exception) -> list[str]:
     """Which databases are down, in the dashboard's words. If none is, the error is something else, and is raised."""
-    if not (problems := health.unreachable(health.check())):
+    if not (problems := health.unreachable(health.check(language=translation.get_language()))):
         raise error
     if can_see_jobs(request):
         return [problem["message"] for problem in problems]
@@ -92,7 +93,7 @@ class Pages(_ModelAdmin):
             except DATABASE_ERRORS as error:
                 return self._outage(request, outages(request, error), is_list=not kwargs)
 
-        for_staff = self.admin_site.admin_view(served)
+        for_staff = self.admin_site.admin_view(languages.in_one_language(served))
 
         @wraps(for_staff)
         def in_a_session(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
@@ -178,8 +179,10 @@ class Pages(_ModelAdmin):
         origin = request.POST.get("next", "")
         return HttpResponseRedirect(origin if url_has_allowed_host_and_scheme(origin, None) else fallback)
 
-    def record(self, request: HttpRequest, subject: models.Model | ClusterConfig, message: str) -> None:
-        """Write to the admin's history. What has no row of its own is written on its cluster."""
+    def record(self, request: HttpRequest, subject: models.Model | ClusterConfig, words: Callable[[], str]) -> None:
+        """Write to the admin's history, in English. What has no row of its own is written on its cluster."""
+        with translation.override(None):
+            message = words()
         self.log_change(request, Cluster(name=subject.name) if isinstance(subject, ClusterConfig) else subject, message)
 
 

@@ -6,7 +6,9 @@ from django.contrib import admin
 from django.db import models
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
+from django.utils import translation
 
+from jobmaster.admin import languages
 from jobmaster.admin.pages import can, can_see_jobs
 from jobmaster.process.connections import DATABASE_ERRORS
 from jobmaster.queries import job_list
@@ -45,9 +47,11 @@ class JobsPanel(_ModelAdmin):
         response = super().render_change_form(request, context, add, change, form_url, obj)
         if isinstance(response, TemplateResponse) and obj is not None and not add and can_see_jobs(request):
             wanted = JobFilter(tag=one_line(self.get_job_tag(obj).strip()), payloads=can(request, "view_job_payload"))
-            parts = [_part(cluster, wanted) for cluster in clusters.every().values()] if wanted.tag else []
+            with translation.override(language := languages.of_pages()):
+                parts = [_part(cluster, wanted) for cluster in clusters.every().values()] if wanted.tag else []
             panel = {
                 "page": response.resolve_template(response.template_name),
+                "language": language,
                 "tag": wanted.tag,
                 "parts": [part for part in parts if not part["listing"] or part["listing"]["jobs"]],
                 "has_clusters": len(parts) > 1,

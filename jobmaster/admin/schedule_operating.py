@@ -77,7 +77,7 @@ class ScheduleOperating(Pages):
         sentence = str(schedule_effects.SENTENCES[outcome])
         (report.done if outcome in schedule_effects.AS_ASKED else report.with_caveat)(schedule.name, sentence)
         if outcome not in schedule_effects.NOT_DONE:
-            self.record(request, schedule, sentence % {"names": schedule.name})
+            self.record(request, schedule, lambda: schedule_effects.SENTENCES[outcome] % {"names": schedule.name})
 
     def backfill_page(self, request: HttpRequest, object_id: str) -> HttpResponse:
         require(self.has_change_permission(request))
@@ -100,7 +100,7 @@ class ScheduleOperating(Pages):
         made = manual_runs.run_at(schedule, plan.missing)
         tally = effects.tally("enqueue", clusters.get(schedule.cluster), [job.pk for job in made])
         tally["absorbed"] = len(plan.missing) - len(made)
-        self.record(request, schedule, f"{effects.in_words(tally)} {_span_of(schedule, plan)}")
+        self.record(request, schedule, lambda: f"{effects.in_words(tally)} {_span_of(schedule, plan)}")
         outcomes.tell_of_jobs(request, tally)
 
 

@@ -149,7 +149,7 @@ class ScheduleAdmin(ScheduleOperating):
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         """Its jobs stay, and Django would read them all."""
-        return [str(schedule) for schedule in objs], {"schedules": len(objs)}, set(), []
+        return [str(schedule) for schedule in objs], {self.opts.verbose_name_plural: len(objs)}, set(), []
 
     def render_delete_form(self, request: HttpRequest, context: dict[str, Any]) -> Any:
         schedule = context["object"]

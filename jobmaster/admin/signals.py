@@ -71,8 +71,8 @@ def signal_page(pages: Pages, request: HttpRequest, object_id: str) -> HttpRespo
             form.add_error("value", ValidationError(str(error)))
         else:
             if has_counted:
-                pages.record(request, job, message := _("Sent the signal “%(name)s”.") % {"name": name})
-                messages.success(request, message)
+                pages.record(request, job, lambda: f"Sent the signal “{name}”.")
+                messages.success(request, _("Sent the signal “%(name)s”.") % {"name": name})
             else:
                 messages.warning(request, not_awaited)
             return its_page

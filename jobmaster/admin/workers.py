@@ -47,7 +47,7 @@ class WorkerAdmin(ReadOnlyPages):
             return self.ask(request, _("Stop a worker"), question, cluster=cluster)
         else:
             worker.stop()
-            self.record(request, cluster, _("Asked the worker %(worker)s to stop.") % {"worker": worker})
+            self.record(request, cluster, lambda: f"Asked the worker {worker} to stop.")
             messages.success(request, _("Asked %(worker)s to stop.") % {"worker": worker})
         return HttpResponseRedirect(self.list_url(request))
 

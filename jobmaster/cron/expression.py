@@ -5,7 +5,9 @@ from bisect import bisect_left
 from calendar import monthrange
 from dataclasses import dataclass
 from datetime import date, datetime, time
-from functools import lru_cache
+from functools import lru_cache, partial
+
+from django.utils.translation import gettext, pgettext
 
 from jobmaster.cron.days import Days, days_in_month, parse_days
 from jobmaster.cron.fields import DAYS, HOURS, MINUTES, MONTHS, SECONDS, WEEKDAYS, Field, expand
@@ -76,10 +78,19 @@ class Expression:
             columns[3] = "*"
         if "/" in columns[5] and not self.days.nth_weekdays:
             columns[5] = ",".join(map(str, expand(WEEKDAYS, columns[5])))
-        options = Options(use_24hour_time_format=True, locale_code="en_US", six_field_expression_has_seconds=True)
-        descriptor = ExpressionDescriptor(" ".join(columns), options)
+        options = partial(Options, use_24hour_time_format=True, six_field_expression_has_seconds=True)
+        descriptor = ExpressionDescriptor(" ".join(columns), options(locale_code="en_US"))
         reading = str(descriptor.get_description())
-        weekdays = descriptor.get_day_of_week_description()
+        mended = self._mended(reading, descriptor.get_day_of_week_description())
+        # Translators: the locale of the cron-descriptor package that puts cron into your language, such as de_DE.
+        if (locale := pgettext("locale of cron-descriptor", "en_US")) == "en_US":
+            return mended
+        if mended != reading:
+            # The library is wrong here, and only its English can be mended.
+            return gettext("As its cron expression says")
+        return str(ExpressionDescriptor(" ".join(columns), options(locale_code=locale)).get_description())
+
+    def _mended(self, reading: str, weekdays: str) -> str:
         if self.days.either and weekdays and ", or " not in reading:
             # Beside "fri#2" and the like, the library leaves out that either day field is enough.
             return reading.replace(weekdays, ", or " + weekdays.removeprefix(", ").removeprefix("only "))

@@ -9,9 +9,26 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy, ngettext, ngettext_lazy
+
 from jobmaster.cron.expression import Expression
 from jobmaster.cron.zones import DAY, SECOND, TICK, clock_change, instant_of, offset_at, wall_time
 from jobmaster.values.durations import format_duration
+
+_EVERY = {
+    "1d": gettext_lazy("Every day"),
+    "1h": gettext_lazy("Every hour"),
+    "1m": gettext_lazy("Every minute"),
+    "1s": gettext_lazy("Every second"),
+}
+_COUNTED = {
+    "d": ngettext_lazy("%(count)d day", "%(count)d days", "count"),
+    "h": ngettext_lazy("%(count)d hour", "%(count)d hours", "count"),
+    "m": ngettext_lazy("%(count)d minute", "%(count)d minutes", "count"),
+    "s": ngettext_lazy("%(count)d second", "%(count)d seconds", "count"),
+    "ms": ngettext_lazy("%(count)d millisecond", "%(count)d milliseconds", "count"),
+}
 
 # The rarest day that an expression can name, 29 February on a given weekday, comes at least every 40 years.
 _SEARCH_YEARS = 50
@@ -64,10 +81,10 @@ class Interval:
         return max(self.anchor, moment + (self.anchor - moment) % self.step)
 
     def describe(self) -> str:
-        names = {"d": "day", "h": "hour", "m": "minute", "s": "second", "ms": "millisecond"}
-        parts = re.findall(r"([0-9]+)([a-z]+)", format_duration(self.step))
-        words = [f"{count} {names[unit]}{'' if count == '1' else 's'}" for count, unit in parts]
-        return "Every " + (words[0].removeprefix("1 ") if len(words) == 1 else " ".join(words))
+        if whole := _EVERY.get(text := format_duration(self.step)):
+            return str(whole)
+        parts = [_COUNTED[unit] % {"count": int(count)} for count, unit in re.findall(r"([0-9]+)([a-z]+)", text)]
+        return _("Every %(duration)s") % {"duration": " ".join(parts)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,9 +117,14 @@ class Months:
 
     def describe(self) -> str:
         first = wall_time(self.anchor, self.zone)
-        period = "month" if self.step == 1 else f"{self.step} months"
-        clamp = " (or the last day of a shorter month)" if first.day > 28 else ""
-        return f"Every {period}, on day {first.day}{clamp}, at {first:%H:%M}"
+        months = ngettext("Every %(count)d month", "Every %(count)d months", self.step) % {"count": self.step}
+        sentence = (
+            _("%(every)s, on day %(day)d (or the last day of a shorter month), at %(time)s")
+            if first.day > 28
+            else _("%(every)s, on day %(day)d, at %(time)s")
+        )
+        every = _("Every month") if self.step == 1 else months
+        return sentence % {"every": every, "day": first.day, "time": f"{first:%H:%M}"}
 
 
 Rule = Cron | Interval | Months

@@ -8,6 +8,8 @@ from functools import lru_cache
 from itertools import islice
 from zoneinfo import ZoneInfo
 
+from django.utils.translation import gettext as _
+
 from jobmaster.cron.expression import parse_expression
 from jobmaster.cron.rules import Cron, Interval, Months, Rule
 from jobmaster.cron.spellings import split_cron
@@ -63,7 +65,7 @@ class Timing:
 
     def describe(self) -> str:
         is_once = self.start_at == self.end_at == self.first_from(self.start_at)
-        return "Once" if is_once else self.rule.describe()
+        return _("Once") if is_once else self.rule.describe()
 
 
 def in_utc(moment: datetime) -> datetime:

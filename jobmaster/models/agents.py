@@ -40,6 +40,7 @@ class Agent(Tracked):
 
     class Meta:
         verbose_name = _("agent")
+        verbose_name_plural = _("agents")
         default_permissions = ("view",)
         permissions = [("operate_agent", "Can change the jobs and schedules of agents")]
 

@@ -62,29 +62,41 @@ class Cluster(Tracked):
         MIGRATING = "migrating", _("migrating")
         ARCHIVED = "archived", _("archived")
 
-    name = models.CharField(primary_key=True, max_length=bounds.SHORT_NAME_LENGTH)
-    mode = models.CharField(max_length=9, choices=Mode, default=Mode.ACTIVE)
-    migrate_to = cluster_field(blank=True, null=True, help_text=_("An active cluster that takes over the work."))
+    name = models.CharField(_("name"), primary_key=True, max_length=bounds.SHORT_NAME_LENGTH)
+    mode = models.CharField(_("mode"), max_length=9, choices=Mode, default=Mode.ACTIVE)
+    migrate_to = cluster_field(
+        verbose_name=_("migrate to"), blank=True, null=True, help_text=_("An active cluster that takes over the work.")
+    )
     archive_to = cluster_field(
-        blank=True, null=True, help_text=_("An archived cluster that receives what retention removes.")
+        verbose_name=_("archive to"),
+        blank=True,
+        null=True,
+        help_text=_("An archived cluster that receives what retention removes."),
     )
     transient_threshold = DurationField(
-        default=ClusterSettings.transient_threshold, help_text=_("Jobs due later than this are held. At most 24h.")
+        _("transient threshold"),
+        default=ClusterSettings.transient_threshold,
+        help_text=_("Jobs due later than this are held. At most 24h."),
     )
-    default_timeout = DurationField(default=ClusterSettings.default_timeout)
-    default_max_retries = models.IntegerField(default=ClusterSettings.default_max_retries)
-    max_message_bytes = models.IntegerField(default=ClusterSettings.max_message_bytes, help_text=_("-1: no limit."))
-    time_zone = models.CharField(max_length=64, blank=True, null=True, help_text=_("Blank: Django's TIME_ZONE."))
+    default_timeout = DurationField(_("default timeout"), default=ClusterSettings.default_timeout)
+    default_max_retries = models.IntegerField(_("default max retries"), default=ClusterSettings.default_max_retries)
+    max_message_bytes = models.IntegerField(
+        _("max message bytes"), default=ClusterSettings.max_message_bytes, help_text=_("-1: no limit.")
+    )
+    time_zone = models.CharField(
+        _("time zone"), max_length=64, blank=True, null=True, help_text=_("Blank: Django's TIME_ZONE.")
+    )
     retention_ttl = DurationField(
         _("retention TTL"), blank=True, null=True, help_text=_("Such as 30d; at least 10m. Blank: keep for ever.")
     )
-    disabled_priorities = models.JSONField(default=list, blank=True)
+    disabled_priorities = models.JSONField(_("disabled priorities"), default=list, blank=True)
 
     JSON_FIELDS = ("disabled_priorities",)
     objects = ClusterQuerySet.as_manager()
 
     class Meta:
         verbose_name = _("cluster")
+        verbose_name_plural = _("clusters")
         ordering = ["name"]
 
     def __str__(self) -> str:
@@ -171,6 +183,7 @@ class Worker(Tracked):
 
     class Meta:
         verbose_name = _("worker")
+        verbose_name_plural = _("workers")
         default_permissions = ("view", "change")
 
     def __str__(self) -> str:

@@ -52,6 +52,7 @@ class Failure(PartOfAJob):
 
     class Meta:
         verbose_name = _("failure")
+        verbose_name_plural = _("failures")
         ordering = ["id"]
         default_permissions = ()
         indexes = [models.Index(fields=["job", "id"], name="jobmaster_failure_job")]
@@ -77,6 +78,7 @@ class Log(PartOfAJob):
 
     class Meta:
         verbose_name = _("log")
+        verbose_name_plural = _("logs")
         ordering = ["id"]
         default_permissions = ("view",)
         indexes = [

@@ -199,6 +199,7 @@ class Job(Movable):
 
     class Meta:
         verbose_name = _("job")
+        verbose_name_plural = _("jobs")
         permissions = [
             ("view_job_payload", "Can view arguments, results, tracebacks and logs"),
             ("operate_job", "Can retry, cancel and release jobs"),

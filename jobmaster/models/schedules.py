@@ -63,34 +63,34 @@ class Schedule(Movable):
         ALLOW = "allow", _("allow")
 
     id = models.UUIDField(primary_key=True, default=new_id, editable=False)
-    name = models.CharField(max_length=bounds.NAME_LENGTH)
-    cluster = cluster_field(blank=True)
-    job_name = models.CharField(max_length=bounds.NAME_LENGTH)
-    args = payload_field(default=list)
-    kwargs = payload_field(default=dict)
+    name = models.CharField(_("name"), max_length=bounds.NAME_LENGTH)
+    cluster = cluster_field(verbose_name=_("cluster"), blank=True)
+    job_name = models.CharField(_("job name"), max_length=bounds.NAME_LENGTH)
+    args = payload_field(verbose_name=_("args"), default=list)
+    kwargs = payload_field(verbose_name=_("kwargs"), default=dict)
 
-    cron = models.CharField(max_length=200, blank=True)
-    match_both_days = models.BooleanField(default=False, db_default=False)
-    every = models.CharField(max_length=100, blank=True)
-    time_zone = models.CharField(max_length=64, blank=True)
-    start_at = DateTimeField(null=True, blank=True)
-    end_at = DateTimeField(null=True, blank=True)
+    cron = models.CharField(_("cron"), max_length=200, blank=True)
+    match_both_days = models.BooleanField(_("match both days"), default=False, db_default=False)
+    every = models.CharField(_("every"), max_length=100, blank=True)
+    time_zone = models.CharField(_("time zone"), max_length=64, blank=True)
+    start_at = DateTimeField(_("start at"), null=True, blank=True)
+    end_at = DateTimeField(_("end at"), null=True, blank=True)
 
-    status = models.CharField(max_length=7, choices=Status, default=Status.ACTIVE)
-    misfire = models.CharField(max_length=8, choices=Misfire, default=Misfire.LATEST)
-    max_catch_up = models.IntegerField(null=True, blank=True)
-    overlap = models.CharField(max_length=5, choices=Overlap, default=Overlap.SKIP)
-    singleton_key = models.CharField(max_length=bounds.KEY_LENGTH, blank=True)
+    status = models.CharField(_("status"), max_length=7, choices=Status, default=Status.ACTIVE)
+    misfire = models.CharField(_("misfire"), max_length=8, choices=Misfire, default=Misfire.LATEST)
+    max_catch_up = models.IntegerField(_("max catch up"), null=True, blank=True)
+    overlap = models.CharField(_("overlap"), max_length=5, choices=Overlap, default=Overlap.SKIP)
+    singleton_key = models.CharField(_("singleton key"), max_length=bounds.KEY_LENGTH, blank=True)
 
-    lane = models.CharField(max_length=bounds.SHORT_NAME_LENGTH, blank=True)
-    priority = PriorityField(choices=Priority, null=True, blank=True)
-    timeout = DurationField(null=True, blank=True)
-    max_retries = models.IntegerField(null=True, blank=True)
-    retry_delay = models.JSONField(null=True, blank=True)
-    expires = DurationField(null=True, blank=True)
-    tags = models.JSONField(null=True, blank=True)
-    metadata = payload_field(default=dict)
-    monitor = models.BooleanField(default=False, db_default=False)
+    lane = models.CharField(_("lane"), max_length=bounds.SHORT_NAME_LENGTH, blank=True)
+    priority = PriorityField(_("priority"), choices=Priority, null=True, blank=True)
+    timeout = DurationField(_("timeout"), null=True, blank=True)
+    max_retries = models.IntegerField(_("max retries"), null=True, blank=True)
+    retry_delay = models.JSONField(_("retry delay"), null=True, blank=True)
+    expires = DurationField(_("expires"), null=True, blank=True)
+    tags = models.JSONField(_("tags"), null=True, blank=True)
+    metadata = payload_field(verbose_name=_("metadata"), default=dict)
+    monitor = models.BooleanField(_("monitor"), default=False, db_default=False)
 
     # The rest belongs to the store. The cursor is the first instant not yet dealt with.
     next_run_at = DateTimeField(null=True, editable=False)
@@ -110,6 +110,7 @@ class Schedule(Movable):
 
     class Meta:
         verbose_name = _("schedule")
+        verbose_name_plural = _("schedules")
         constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="jobmaster_schedule_name")]
         indexes = [
             Index(

@@ -38,6 +38,7 @@ class Step(PartOfAJob):
 
     class Meta:
         verbose_name = _("step")
+        verbose_name_plural = _("steps")
         ordering = ["id"]
         default_permissions = ()
         constraints = [UniqueConstraint(fields=["job", "name"], name="jobmaster_step_name")]
@@ -64,6 +65,7 @@ class Signal(PartOfAJob):
 
     class Meta:
         verbose_name = _("signal")
+        verbose_name_plural = _("signals")
         ordering = ["id"]
         default_permissions = ()
         constraints = [UniqueConstraint(fields=["job", "name"], name="jobmaster_signal_name")]

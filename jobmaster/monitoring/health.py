@@ -6,9 +6,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 from django.db import connections
+from django.utils import translation
+from django.utils.translation import gettext as _
 
 from jobmaster.monitoring.diagnosis import Finding, Quarantined, diagnose, problem
 from jobmaster.process.connections import DATABASE_ERRORS, ThreadConnections
@@ -25,7 +27,7 @@ _OUTAGES = (TimeoutError, TimeLimitReached, *DATABASE_ERRORS)
 
 class HealthProblem(Finding):
     status: str
-    cluster: str | None
+    cluster: NotRequired[Public[str | None]]
 
 
 class BriefHealth(TypedDict):
@@ -39,13 +41,18 @@ class Health(BriefHealth):
 
 
 _Findings = tuple[list[HealthProblem], list[Quarantined]]
-# By database and cluster. Anybody may ask for health, so callers share the examination that is under way.
-_under_way: dict[tuple[str, str | None], Future[_Findings]] = {}
+# By database, cluster and language. Anybody may ask for health, so callers share the examination that is under way.
+_under_way: dict[tuple[str, str | None, str | None], Future[_Findings]] = {}
 os.register_at_fork(after_in_child=_under_way.clear)
 
 
-def check(cluster_name: str | None = None) -> Health:
-    """Of one cluster or all, with details. It returns within PATIENCE, whatever the databases do."""
+def check(cluster_name: str | None = None, *, language: str | None = None) -> Health:
+    """Of one cluster or all, and by default in English. It returns within PATIENCE, whatever the databases do."""
+    with translation.override(language):
+        return _check(cluster_name)
+
+
+def _check(cluster_name: str | None) -> Health:
     deadline = time.monotonic() + PATIENCE
     problems: list[HealthProblem] = []
     quarantined: list[Quarantined] = []
@@ -53,7 +60,7 @@ def check(cluster_name: str | None = None) -> Health:
         try:
             if is_joined and examination.exception(max(0, deadline - time.monotonic())):
                 # It may have begun in an outage that is over.
-                examination, _ = _start(db, cluster_name)
+                examination = _start(db, cluster_name)[0]
             found = examination.result(max(0, deadline - time.monotonic()))
         except _OUTAGES as error:
             found = [_unreachable(db, error)], []
@@ -93,23 +100,25 @@ def _databases(cluster_name: str | None) -> list[str]:
 def _start(db: str, cluster_name: str | None) -> tuple[Future[_Findings], bool]:
     """An examination, and whether it was under way already. Its own thread and connection can be given up on."""
     examination: Future[_Findings] = Future()
+    language = translation.get_language()
 
     def run(examine: Callable[[str, str | None], _Findings]) -> None:
         try:
-            examination.set_result(examine(db, cluster_name))
+            with translation.override(language):
+                examination.set_result(examine(db, cluster_name))
         except Exception as error:
             examination.set_exception(error)
 
     if connections[db].in_atomic_block:
         # An open transaction must see its own rows.
         run(_examine)
-    elif (earlier := _under_way.setdefault((db, cluster_name), examination)) is not examination:
+    elif (earlier := _under_way.setdefault((db, cluster_name, language), examination)) is not examination:
         return earlier, True
     else:
         try:
             threading.Thread(target=run, args=[_examine_apart], name="jobmaster health", daemon=True).start()
         except RuntimeError as error:
-            del _under_way[db, cluster_name]
+            del _under_way[db, cluster_name, language]
             examination.set_exception(error)
     return examination, False
 
@@ -123,7 +132,7 @@ def _examine_apart(db: str, cluster_name: str | None) -> _Findings:
         ):
             return _examine(db, cluster_name)
     finally:
-        del _under_way[db, cluster_name]
+        del _under_way[db, cluster_name, translation.get_language()]
 
 
 def _examine(db: str, cluster_name: str | None) -> _Findings:
@@ -140,6 +149,7 @@ def _examine(db: str, cluster_name: str | None) -> _Findings:
 def _unreachable(db: str, error: Exception) -> HealthProblem:
     there = [cluster for cluster in (clusters.declared() | clusters.last_seen()).values() if cluster.database == db]
     only_history = there and all(cluster.is_archived for cluster in there)
-    cause = " ".join(str(error).split())[:300] or f"no answer in {PATIENCE:g} seconds"
-    found = problem("database", "unreachable", f"The database {db!r} cannot be read: {cause}", database=db)
+    cause = " ".join(str(error).split())[:300] or _("no answer in %(seconds)g seconds") % {"seconds": PATIENCE}
+    message = _("The database '%(database)s' cannot be read: %(cause)s") % {"database": db, "cause": cause}
+    found = problem("database", "unreachable", message, database=db)
     return {"status": DEGRADED if only_history else DOWN, "cluster": None, **found}

@@ -5,17 +5,26 @@ from datetime import datetime
 from typing import Any
 
 from django import template
-from django.utils import dateformat, timezone
+from django.utils import dateformat, timezone, translation
 from django.utils.html import format_html
 
-from jobmaster.models import Job
-from jobmaster.queries import wording
+from jobmaster.queries import states, wording
 from jobmaster.values.priority import Priority
+
+_ACTIONS = {
+    "retry": translation.gettext_lazy("Retry"),
+    "cancel": translation.gettext_lazy("Cancel"),
+    "pause": translation.gettext_lazy("Pause"),
+    "resume": translation.gettext_lazy("Resume"),
+    "trigger": translation.gettext_lazy("Trigger"),
+}
 
 register = template.Library()
 register.filter("jm_span", wording.span)
 register.filter("jm_timeout", wording.timeout)
 register.filter("jm_count", wording.count)
+register.filter("jm_action", lambda action: _ACTIONS[action])
+register.filter("jm_status", states.in_words)
 
 
 @register.simple_tag(takes_context=True)
@@ -26,10 +35,27 @@ def jobmaster_dashboard(context: template.RequestContext) -> dict[str, Any] | No
     return dashboard(context.request)
 
 
-@register.filter
-def jm_status(status: str) -> str:
-    """A newer agent may have one that is not known here."""
-    return str(dict(Job.Status.choices).get(status, status))
+@register.simple_tag(takes_context=True)
+def jm_nonce(context: template.Context) -> str:
+    """Django 6's nonce is false until it has been written once."""
+    nonce = context.get("csp_nonce")
+    return "" if nonce is None else format_html(' nonce="{}"', nonce)
+
+
+@register.simple_tag
+def jm_language() -> str | None:
+    from jobmaster.admin import languages
+
+    return languages.of_pages()
+
+
+@register.simple_tag(takes_context=True)
+def jm_phrase(context: template.Context, text: str) -> str:
+    """An agent speaks English. Its fixed phrases are in our catalogue, and the others are marked as English."""
+    if not context.get("remote") or (translation.get_language() or "en").startswith("en"):
+        return text
+    translated = translation.gettext(text)
+    return format_html('<span lang="en">{}</span>', text) if translated == text else translated
 
 
 @register.filter
@@ -52,7 +78,7 @@ def jm_local(moment: str | None) -> str:
 @register.filter
 def jm_wall(moment: str) -> str:
     """In the zone that it came in."""
-    return dateformat.format(datetime.fromisoformat(moment), "D j M Y, H:i:s")
+    return dateformat.format(datetime.fromisoformat(moment), translation.pgettext("date format", "D j M Y, H:i:s"))
 
 
 @register.filter

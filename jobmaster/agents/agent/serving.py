@@ -3,6 +3,8 @@
 import logging
 from http import HTTPStatus
 
+from django.utils import translation
+
 from jobmaster.agents.agent import changes, reads
 from jobmaster.agents.agent.changes import Request
 from jobmaster.agents.protocol import messages, operations
@@ -37,7 +39,9 @@ def serve(request: Request, connections: ThreadConnections) -> messages.Reply | 
 
 def reply_to(request: Request) -> messages.Reply:
     try:
-        return {"id": request.id, "code": HTTPStatus.OK, "answer": _answer(request)}
+        # The protocol is in English, whatever this installation's language.
+        with translation.override(None):
+            return {"id": request.id, "code": HTTPStatus.OK, "answer": _answer(request)}
     except JobMasterError as error:
         if request.operation not in operations.READS:
             cause = one_line(str(error))

@@ -51,11 +51,11 @@ def change(
         operations.CHANGES[operation], given
     )
     if get_settings().hub.read_only:
-        raise Refusal(HTTPStatus.FORBIDDEN, "The hub is READ_ONLY.")
+        raise Refusal(HTTPStatus.FORBIDDEN, _("The hub is READ_ONLY."))
     if not allows(name := parameters["job_name"]):
-        raise Refusal(HTTPStatus.FORBIDDEN, f"The hub's IS_JOB_TYPE_ALLOWED does not allow {name}.")
+        raise Refusal(HTTPStatus.FORBIDDEN, _("The hub's IS_JOB_TYPE_ALLOWED does not allow %(job)s.") % {"job": name})
     if agent.status != Agent.Status.ONLINE:
-        raise Refusal(HTTPStatus.CONFLICT, f"{agent.name} is not online.")
+        raise Refusal(HTTPStatus.CONFLICT, _("%(name)s is not online.") % vars(agent))
     subject = {"enqueue": name, "retry": "job", "cancel": "job", "signal": "job"}.get(operation, "schedule")
     target = f" {parameters['id']} ({name})" if "id" in parameters else ""
     if subject == "schedule" and shown_as:
@@ -87,7 +87,9 @@ def read(
         return Reading(json.loads(last.answer), last.answered_at, is_pending, "")
     if last.code == HTTPStatus.BAD_REQUEST and last.reason.startswith(_UNKNOWN_TO_IT):
         return Reading(None, None, is_pending, _("This agent's version does not have this page or filter. Upgrade it."))
-    problem = f"Refused ({last.code}): {last.reason}" if last.code else "Timed out: the agent did not answer."
+    problem = (
+        _("Refused (%(code)s): %(reason)s") % vars(last) if last.code else _("Timed out: the agent did not answer.")
+    )
     return Reading(None, None, is_pending, problem)
 
 

@@ -4,6 +4,7 @@ from io import TextIOWrapper
 from typing import Any
 
 from django.core.management import BaseCommand
+from django.utils import translation
 
 from jobmaster.management.process_command import plain_errors
 from jobmaster.management.subcommands import finding, jobs, lanes, purge, reencrypt, schedules, status
@@ -23,5 +24,5 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         if isinstance(sys.stdout, TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        with plain_errors():
+        with plain_errors(), translation.override(None):
             options["run"](Terminal(self.stdout, self.style, as_json=options.get("json", False)), Namespace(**options))

@@ -61,7 +61,7 @@ class ClusterConfig(ClusterSettings):
     def require_priority(self, priority: int, wanted_by: str) -> None:
         if priority in self.disabled_priorities:
             raise PriorityDisabled(
-                f"{wanted_by} has the priority {Priority(priority).label}, "
+                f"{wanted_by} has the priority {Priority(priority).name.lower().replace('_', ' ')}, "
                 f"which is in DISABLED_PRIORITIES of the cluster {self.name!r}."
             )
 
