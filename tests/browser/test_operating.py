@@ -141,14 +141,3 @@ def test_pages_fit_a_phone_under_a_strict_csp(page):
         assert page.locator("html").evaluate("html => html.scrollWidth") <= 375, name
     page.unroute_all(behavior="ignoreErrors")
     assert complaints == []
-
-
-def test_the_dashboard_refreshes_itself_and_says_when_it_cannot(page):
-    page.clock.install()
-    page.reload()
-    finished(2)
-    page.clock.fast_forward(5000)
-    expect(page.get_by_role("link", name="2 failed")).to_be_visible()
-    page.context.set_offline(True)
-    page.clock.fast_forward(5000)
-    expect(page.locator("[data-stale]")).to_be_visible()

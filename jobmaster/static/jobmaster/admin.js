@@ -1,44 +1,17 @@
-// Every page works without this file. It adds refreshing, "tick all", the timing preview and hands-free long actions.
+// Every page works without this file. It adds "tick all", the timing preview and hands-free long actions.
 "use strict";
 {
-    // Replace #jm-live with its newer self, for as long as the server marks it with data-live (in seconds).
-    function keepFresh() {
-        const region = document.getElementById("jm-live");
-        if (region?.dataset.live) {
-            setTimeout(() => refresh(region).finally(keepFresh), region.dataset.live * 1000);
-        }
-    }
-
-    function isInUse(region) {
-        const selection = getSelection();
-        const isSelecting = !selection.isCollapsed && region.contains(selection.anchorNode);
-        return isSelecting || region.querySelector(":active, :focus-visible");
-    }
-
-    async function refresh(region) {
-        if (document.hidden || isInUse(region)) {
-            return;
-        }
-        try {
-            const response = await fetch(location.href, {signal: AbortSignal.timeout(15000)});
-            const page = new DOMParser().parseFromString(await response.text(), "text/html");
-            const fresh = page.getElementById("jm-live");
-            for (const details of fresh.querySelectorAll("details[id]")) {
-                details.open = document.getElementById(details.id)?.open ?? details.open;
-            }
-            if (!isInUse(region)) {
-                region.replaceWith(fresh);
-            }
-        } catch {
-            // Old figures must not pass for new ones.
-            region.dataset.stale ??= `Cannot refresh since ${new Date().toLocaleTimeString()}. This is out of date.`;
-        }
-    }
+    const texts = document.currentScript.dataset;
 
     function previewTiming(preview) {
         const form = preview.closest("form");
         const names = ["cron", "every", "time_zone", "cluster", "start_at_0", "start_at_1", "end_at_0", "end_at_1"];
         let asked, timer;
+
+        async function ask(url) {
+            const response = await fetch(url, {redirect: "error", signal: AbortSignal.timeout(10000)});
+            return response.ok ? new DOMParser().parseFromString(await response.text(), "text/html").body.childNodes : null;
+        }
 
         async function show() {
             const query = new URLSearchParams(names.map((name) => [name, form.elements[name]?.value ?? ""]));
@@ -49,15 +22,18 @@
             const url = `${preview.dataset.url}?${query}`;
             if (url !== asked) {
                 asked = url;
-                const response = await fetch(url);
-                const html = response.ok && !response.redirected ? await response.text() : "";
+                preview.ariaBusy = true;
+                const nodes = await ask(url).catch(() => null);
                 if (url === asked) {
-                    preview.replaceChildren(...new DOMParser().parseFromString(html, "text/html").body.childNodes);
+                    const apology = Object.assign(document.createElement("p"), {textContent: texts.noPreview});
+                    preview.replaceChildren(...(nodes ?? [apology]));
+                    preview.ariaBusy = false;
+                    asked = nodes && asked;
                 }
             }
         }
 
-        form.querySelector(".field-time_zone").after(preview);
+        form.elements.time_zone?.closest(".form-row").after(preview);
         for (const event of ["input", "focusin"]) {
             form.addEventListener(event, () => {
                 clearTimeout(timer);
@@ -101,7 +77,6 @@
         }
     });
 
-    keepFresh();
     document.querySelectorAll("a[data-search-on]").forEach(searchOn);
     document.querySelectorAll("#jm-preview").forEach(previewTiming);
     document.querySelector("form[data-go-on]")?.requestSubmit();
