@@ -65,6 +65,7 @@ def test_djangos_own_forms_are_applied_once_too(admin_client, model, typed):
     admin_client.post(url, data)
     page = admin_client.post(url, data, follow=True)
     assert said(page).count("was added successfully") == 1 and "&lt;a href" not in page.text
+    assert said(page).endswith(AGAIN)
 
 
 def test_a_second_yes_tells_what_the_first_did(admin_client):
