@@ -25,15 +25,20 @@ MEASURES = sorted(
     (module.name.replace("_", "-") for module in pkgutil.iter_modules(measures.__path__)),
     key=lambda name: name in LONG_MEASURES,
 )
+# "quick" stands for these, in one round each.
+HEADLINES = ("drain", "ordinary-jobs", "many-keys", "shared-sleep", "steps", "atomic-write", "celery-tasks")
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
-    parser.add_argument("measures", nargs="*", metavar="measure", help=f"default: all of {', '.join(MEASURES)}")
+    choices = f"quick, for the headline measures in about five minutes, or some of {', '.join(MEASURES)}. Default: all"
+    parser.add_argument("measures", nargs="*", metavar="measure", help=choices)
     parser.add_argument("--rounds", type=int, help=f"default: {DEFAULT_ROUNDS}, or 1 for the longest measures")
     parser.add_argument("--scale", type=float, default=1, help="multiplies sizes and durations, to try a measure out")
     arguments = parser.parse_args()
     arguments.measures = [name.lower().replace("_", "-") for name in arguments.measures or MEASURES]
+    if arguments.measures == ["quick"]:
+        arguments.measures, arguments.rounds = HEADLINES, 1 if arguments.rounds is None else arguments.rounds
     if unknown := [name for name in arguments.measures if name not in MEASURES]:
         parser.error(f"no measure is called {unknown[0]}; choose from {', '.join(MEASURES)}")
     if arguments.scale <= 0 or (arguments.rounds is not None and arguments.rounds <= 0):
