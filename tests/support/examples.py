@@ -1,16 +1,22 @@
-"""The examples of docs/monitoring.md, as the settings of the processes that a test starts."""
+"""The Python examples of the manual, and a way to make them the settings of the processes that a test starts."""
 
 import os
 import re
+import textwrap
 from uuid import uuid4
 
 from tests.support.processes import ROOT
 
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
-def example(words):
+
+def examples_of(page):
+    return [textwrap.dedent(code) for code in re.findall(r"^ *```python\n(.*?)^ *```", page.read_text(), re.S | re.M)]
+
+
+def example(words, page="monitoring.md"):
     """The one that has these words."""
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/monitoring.md").read_text(), re.S | re.M)
-    (found,) = [block for block in blocks if words in block]
+    (found,) = [code for code in examples_of(ROOT / "docs" / page) if words in code]
     return found
 
 

@@ -12,9 +12,9 @@ from jobmaster.conf import sections
 from jobmaster.values.options import CallOptions
 from jobmaster.values.schedule_fields import DEFINING_FIELDS
 from tests.support import tutorial
+from tests.support.examples import PAGES
 from tests.support.processes import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SECTIONS = {
     "General": sections.Settings,
     "CLUSTERS": sections.ClusterSettings,
