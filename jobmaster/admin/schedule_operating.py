@@ -84,6 +84,7 @@ class ScheduleOperating(Pages):
         if not (schedule := schedules.by_id(object_id)):
             raise Http404("There is no such schedule.")
         back, question = self.url("schedule_change", schedule.pk), None
+        title = _("Backfill %(name)s") % {"name": schedule.name}
         with errors_as_messages(request):
             form = BackfillForm(request.POST if request.method == "POST" else None, timings.zone_of(schedule))
             if plan := _plan(schedule, form):
@@ -92,9 +93,8 @@ class ScheduleOperating(Pages):
                     self._backfill(request, schedule, plan)
                     return HttpResponseRedirect(back)
             note = _("Each past time in the range that has no job gets one. Both ends count.")
-            title = _("Backfill %(name)s") % {"name": schedule.name}
             return self.ask(request, title, question, form=form, note=note, back=back)
-        return HttpResponseRedirect(back)
+        return self.ask(request, title, Question(_("It cannot be backfilled."), [], "", None), back=back)
 
     def _backfill(self, request: HttpRequest, schedule: Schedule, plan: manual_runs.Backfill) -> None:
         made = manual_runs.run_at(schedule, plan.missing)
