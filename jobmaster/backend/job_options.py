@@ -7,6 +7,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from jobmaster.backend.framework import AnyTask
 from jobmaster.conf import readers
+from jobmaster.values.atomicity import clean_databases
 from jobmaster.values.options import Options, delays_in_seconds, timeout_seconds
 from jobmaster.values.priority import Priority
 
@@ -16,6 +17,7 @@ NO_RETRIES: Options = {"max_retries": 0}
 METADATA_KEY = "django_task"
 
 _READERS: dict[str, readers.Reader[Any]] = {
+    "ATOMIC": lambda given: given if given is False else clean_databases(given, None, is_async=False)["atomic"],
     "CLUSTER": readers.name,
     "MAX_RETRIES": readers.integer(0),
     "RETRY_DELAY": delays_in_seconds,

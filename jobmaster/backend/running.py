@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from asgiref.sync import sync_to_async
+from django.db import transaction
 from django.utils import timezone
 
 from jobmaster.api import registry
@@ -23,6 +24,7 @@ from jobmaster.backend.results import amend, result_of, task_as_enqueued
 from jobmaster.exceptions import FINAL_ERRORS, JobInterrupted, JobSuspended, JobTimeout, Snooze
 from jobmaster.values import bounds, payload, redaction, secret_args
 from jobmaster.values.text import storable
+from jobmaster.worker.runner.attribution import current_attempt
 
 
 def job_function(task: AnyTask) -> Callable[..., Any]:
@@ -30,6 +32,13 @@ def job_function(task: AnyTask) -> Callable[..., Any]:
 
     def run(*args: Any, **kwargs: Any) -> Any:
         attempt = TaskAttempt(task)
+        if (running := current_attempt()) and running.atomic:
+            # How it has ended is known only when its transaction has.
+            running.atomic.on_failure = attempt.fail
+            value = attempt.to_store(task.func(*attempt.with_context(args), **kwargs))
+            finish = functools.partial(attempt.finish, TaskResultStatus.SUCCESSFUL, value)
+            transaction.on_commit(finish, using=running.hold.database)
+            return value
         try:
             value = attempt.to_store(task.func(*attempt.with_context(args), **kwargs))
         except BaseException as error:

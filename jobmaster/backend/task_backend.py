@@ -38,8 +38,8 @@ class JobMasterBackend(BaseTaskBackend):
             raise ImproperlyConfigured(f"TASKS[{alias!r}]['QUEUES']: must be a list of names; an empty one allows any")
         super().__init__(alias, params)
         self._job_options = job_options.read_options(alias, self.options)
-        # It belongs to a definition, and not to a call.
-        self._sharing = {"shared": self._job_options.pop("shared", False)}
+        # They belong to a definition, and not to a call.
+        self._of_definitions = {name: self._job_options.pop(name, False) for name in ("shared", "atomic")}
 
     def validate_task(self, task: AnyTask) -> None:
         """Django calls it as a task is defined, which is when a worker must learn of it."""
@@ -59,7 +59,7 @@ class JobMasterBackend(BaseTaskBackend):
     def _register(task: AnyTask) -> None:
         task, options = registration.as_declared(task), job_options.NO_RETRIES
         if task.backend in task_backends.settings and isinstance(backend := task.get_backend(), JobMasterBackend):
-            options = backend._job_options | backend._sharing | job_options.placement(task)
+            options = backend._job_options | backend._of_definitions | job_options.placement(task)
         occasion = current_occasion()
         if occasion.module != task.func.__module__:
             # It is being used, not defined: its module has run at some other time, perhaps before a reload.
@@ -77,7 +77,8 @@ class JobMasterBackend(BaseTaskBackend):
 
         self.validate_task(task)
         # Without the definition's options, which may be those of another alias.
-        spec = JobSpec(task.module_path, {}, registry.definitions[task.module_path].spec.signature)
+        declared = registry.definitions[task.module_path].spec
+        spec = JobSpec(task.module_path, {"atomic": declared.atomic}, declared.signature)
         result = result_of(
             task, enqueue_one(spec, self._options_for(task), normalized(args, "args"), normalized(kwargs, "kwargs"))
         )

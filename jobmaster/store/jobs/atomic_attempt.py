@@ -37,6 +37,8 @@ class AtomicAttempt:
         self.progress: Progress | None = None
         # Set as soon as it is known to have committed.
         self.success: Outcome | None = None
+        # Called after the rollback.
+        self.on_failure: Callable[[BaseException], None] | None = None
         self._hold, self._connection = hold, connections[hold.database]
         self._claim = Claim(job, hold.token, job.lane, 0, now, started_at=now)
         self._finished_at: datetime | None = None
@@ -52,7 +54,12 @@ class AtomicAttempt:
             # No news will reach its row, so it would never be shown as running.
             with atomic(db):
                 postgresql_attempts.start(db, [self._claim])
-        commit_once(self._hold, work, self._record, self._is_recorded, self._note_success)
+        try:
+            commit_once(self._hold, work, self._record, self._is_recorded, self._note_success)
+        except BaseException as error:
+            if self.on_failure and not self.success:
+                self.on_failure(error)
+            raise
 
     def guarded(self, definition: registry.Definition) -> Callable[..., Any]:
         """Its function, with a savepoint of its own if middleware could catch what it raises."""
