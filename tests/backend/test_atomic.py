@@ -10,7 +10,7 @@ from tests.lab.models import Note
 
 
 def atomic_task(settings, given):
-    settings.TASKS = {"default": backend(ATOMIC=given)}
+    settings.TASKS = {"default": backend(), "atomic": backend(ATOMIC=given)}
     return importlib.reload(importlib.import_module("tests.lab.atomic_tasks")).write
 
 

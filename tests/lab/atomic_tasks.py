@@ -6,7 +6,7 @@ from tests.backend.framework import api
 from tests.lab.models import Note
 
 
-@api.task
+@api.task(backend="atomic")
 def write(text):
     Note.objects.create(text=text)
     if text == "raises":
