@@ -11,7 +11,8 @@ from django.db.models import Q, QuerySet
 
 from jobmaster.models import Tally
 from jobmaster.store.cluster.clusters import ClusterConfig
-from jobmaster.store.db import clock
+from jobmaster.store.db import clock, dialects
+from jobmaster.store.db.dialects import postgresql_tallies
 from jobmaster.store.db.transactions import BATCH, atomic, lock_names, table
 
 FRESH, MINUTE, HALF_HOUR, THREE_HOURS, ALL_TIME = 0, 60, 1800, 10800, 2**31 - 1
@@ -35,6 +36,8 @@ def fold(cluster: ClusterConfig) -> bool:
         return False
     with atomic(db):
         lock_names(db, [f"{cluster.name} tallies"])
+        if dialects.of(db).has_job_statements and rows(cluster, FRESH)[_FOLD_AT_ONCE:].exists():
+            postgresql_tallies.merge_oldest(db, cluster.name)
         fresh = list(rows(cluster, FRESH).order_by("at")[:_FOLD_AT_ONCE])
         if not fresh:
             return False

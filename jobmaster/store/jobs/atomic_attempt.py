@@ -3,16 +3,17 @@
 import inspect
 import time
 from collections.abc import Callable
-from datetime import datetime
+from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
 from django.db import connections, transaction
+from django.db.models import F
 
 from jobmaster.api import registry
 from jobmaster.api.context import Progress
 from jobmaster.conf import get_settings
-from jobmaster.exceptions import Fail, InvalidOption, JobInterrupted
+from jobmaster.exceptions import ClaimLost, Fail, InvalidOption
 from jobmaster.models import Job
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import dialects, job_rows
@@ -25,8 +26,8 @@ from jobmaster.values.attempts import Assignment, Claim, Ending, Hold, LogLine, 
 from jobmaster.values.spec import JobSpec
 
 
-class CancelledInTime(JobInterrupted):
-    """The request came before the commit, though the worker had not heard of it yet."""
+class CancelledInTime(ClaimLost):
+    """The job was cancelled, or taken away, before its commit, though its worker had not heard of that yet."""
 
 
 class AtomicAttempt:
@@ -41,7 +42,8 @@ class AtomicAttempt:
         self.on_failure: Callable[[BaseException], None] | None = None
         self._hold, self._connection = hold, connections[hold.database]
         self._claim = Claim(job, hold.token, job.lane, 0, now, started_at=now)
-        self._finished_at: datetime | None = None
+        # It is not, inside a test's transaction.
+        self._is_outermost = not self._connection.in_atomic_block
 
     def run(self, spec: JobSpec, work: Callable[[], Outcome]) -> None:
         db = self._hold.database
@@ -80,19 +82,19 @@ class AtomicAttempt:
         self.success = outcome
 
     def _record(self, outcome: Outcome) -> None:
-        hold, claim = self._hold, self._claim
+        claim = self._claim
         # A copy, since the job's threads may still be logging.
         claim.logs, claim.progress = list(self.lines), self.progress
         claim.end(Ending.SUCCEEDED, time.monotonic(), outcome.error).result = outcome.result
         if not dialects.of_connection(self._connection).has_job_statements:
             self._record_portably()
-        elif stored := postgresql_atomic.succeed(self._connection, claim):
-            self._finished_at, had = stored
-            if claim.logs or claim.error:
-                self._add_words(had, Timeline(self._finished_at, claim.finished_at))
-        else:
-            fence(hold)
+            return
+        has_words = bool(claim.logs or claim.error)
+        stored = postgresql_atomic.succeed(self._connection, claim, commits=self._is_outermost and not has_words)
+        if not stored:
             raise CancelledInTime
+        if has_words:
+            self._add_words(stored[1], Timeline(stored[0], claim.finished_at))
 
     def _add_words(self, had: int, timeline: Timeline) -> None:
         claim = self._claim
@@ -108,7 +110,6 @@ class AtomicAttempt:
         due_at = max(table(Job, db).values_list("run_after", "created_at").get(pk=claim.job.id))
         claim.job = claim.job._replace(waited=(timeline.at(claim.started_at) - due_at).total_seconds())
         settle_portably(self._cluster, [claim], timeline)
-        self._finished_at = timeline.at(claim.finished_at)
 
     @property
     def _cluster(self) -> ClusterConfig:
@@ -116,6 +117,7 @@ class AtomicAttempt:
         return ClusterConfig(name=self._hold.cluster, database=self._hold.database)
 
     def _is_recorded(self) -> bool:
-        """The very moment tells this success from that of a worker which has taken the job over."""
-        row = table(Job, self._hold.database).filter(pk=self._hold.job_id)
-        return row.values_list("status", "finished_at").first() == (Job.Status.SUCCEEDED, self._finished_at)
+        """Its run time, to the microsecond, tells this success from that of a worker which has taken the job over."""
+        row = table(Job, self._hold.database).filter(pk=self._hold.job_id, status=Job.Status.SUCCEEDED)
+        took = row.values_list(F("finished_at") - F("started_at"), flat=True)
+        return any(abs(one - postgresql_atomic.run_time(self._claim)) <= timedelta.resolution for one in took)

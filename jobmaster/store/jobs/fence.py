@@ -70,11 +70,12 @@ def commit_once(
             if transaction_depth(connection) > depth:
                 raise TransactionManagementError(f"The job left a transaction open on {db!r}.")
             require_unbroken(connection)
-            record(value)
-            callbacks = take_commit_callbacks(connection) if is_outermost else []
+            # From here on, since `record` may send the COMMIT itself.
             is_committing = is_outermost
+            callbacks = take_commit_callbacks(connection) if is_outermost else []
+            record(value)
     except BaseException as error:
-        if not is_committing or not _has_committed(hold, is_recorded):
+        if not is_committing or isinstance(error, ClaimLost) or not _has_committed(hold, is_recorded):
             raise
         interruption = None if isinstance(error, Exception) else error
     if on_committed:

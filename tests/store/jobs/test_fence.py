@@ -67,7 +67,7 @@ def test_a_runner_that_freezes_with_the_lock_loses_it(hold, how, monkeypatch):
             return list(skipping_locked(table(Job, "default")))
 
     def freeze(_):
-        fence(hold) if how == "fence" else postgresql_atomic.succeed(connections["default"], claim)
+        fence(hold) if how == "fence" else postgresql_atomic.succeed(connections["default"], claim, commits=False)
         wait_for(lambda: elsewhere(can_be_locked))
 
     with pytest.raises(DatabaseError):

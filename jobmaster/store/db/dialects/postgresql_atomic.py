@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
+from django.db import DataError
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from jobmaster.models import Tally
@@ -15,7 +16,8 @@ from jobmaster.store.db.dialects.postgresql_jobs import current_time
 from jobmaster.values.attempts import Claim
 from jobmaster.values.payload import json_text
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
+_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+_REFUSAL = "jobmaster: cancelled or taken over, rows: "
 
 
 def _summary(seconds: str) -> str:
@@ -36,19 +38,38 @@ _SUCCEED = f"""
             run_seconds, longest_run, run_histogram, wait_seconds, longest_wait, wait_histogram)
         SELECT finished_at, 0, cluster, name, 'succeeded', 1, {_summary("ran")}, {_summary("waited")} FROM done
     )
-    SELECT (extract(epoch FROM finished_at) * 1e6)::bigint, log_lines FROM done
+    SELECT (extract(epoch FROM max(finished_at)) * 1e6)::bigint, max(log_lines),
+        CASE WHEN count(*) = 0 THEN ('{_REFUSAL}' || count(*))::int END
+    FROM done
 """
 
 
-def succeed(connection: BaseDatabaseWrapper, claim: Claim) -> tuple[datetime, int] | None:
-    """When it has finished, and how many of its lines are stored. None if it is cancelled, or the claim is lost."""
-    micros = int((claim.finished_at - claim.started_at) * 1e6)
-    values: list[str | int | None]
-    values = [micros, json_text(claim.progress) if claim.progress else None, claim.result, claim.job.id, claim.token]
-    found: Any = postgresql_plans.execute(connection, _statement(current_time()), values, LET_GO_IF_SILENT)
-    if not found.ntuples:
-        return None
-    return _EPOCH + timedelta(microseconds=int(found.get_value(0, 0))), int(found.get_value(0, 1))
+def succeed(connection: BaseDatabaseWrapper, claim: Claim, *, commits: bool) -> tuple[datetime, int] | None:
+    """When it has finished, and how many of its lines are stored. None if it is cancelled, or the claim is lost.
+
+    Then the statement fails, so that a COMMIT can go in the same message and save a round trip.
+    """
+    progress = json_text(claim.progress) if claim.progress else None
+    values: list[str | int | None] = [
+        run_time(claim) // _MICROSECOND,
+        progress,
+        claim.result,
+        claim.job.id,
+        claim.token,
+    ]
+    then = "COMMIT" if commits else LET_GO_IF_SILENT
+    try:
+        found: Any = postgresql_plans.execute(connection, _statement(current_time()), values, then)
+    except DataError as error:
+        if _REFUSAL in str(error):
+            return None
+        raise
+    return _EPOCH + int(found.get_value(0, 0)) * _MICROSECOND, int(found.get_value(0, 1))
+
+
+def run_time(claim: Claim) -> timedelta:
+    """Exactly as it is stored."""
+    return timedelta(seconds=claim.finished_at - claim.started_at)
 
 
 @lru_cache(maxsize=8)

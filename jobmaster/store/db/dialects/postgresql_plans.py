@@ -41,7 +41,8 @@ class Plans:
         if not (plan := self._by_statement.get(sql)):
             plan = self._by_statement[sql] = _Plan(f"jobmaster_{len(self._by_statement)}")
         if (now := time.monotonic()) - plan.counting_since > PLAN_LIFETIME:
-            plan.counting_since, plan.uses = now, 0
+            is_in_steady_use = plan.uses > USES_WORTH_A_PLAN
+            plan.counting_since, plan.uses = now, USES_WORTH_A_PLAN - 1 if is_in_steady_use else 0
         plan.uses += 1
         if plan.uses < USES_WORTH_A_PLAN:
             return sql
