@@ -7,7 +7,7 @@ from typing import Any
 
 from celery import exceptions, states
 from celery.canvas import maybe_signature
-from celery.result import GroupResult, allow_join_result
+from celery.result import GroupResult
 from django.db import connections, transaction
 from kombu.exceptions import EncodeError
 from kombu.utils.encoding import ensure_bytes
@@ -147,8 +147,12 @@ class ResultBackend(celery_internals.Backend):
         """Those of a chord's body run in its transaction, which a failed query of theirs must not spoil."""
         db = entries.database()
         savepoint: AbstractContextManager[Any] = transaction.atomic(using=db)
-        with savepoint if connections[db].in_atomic_block else nullcontext():
-            call()
+        try:
+            with savepoint if connections[db].in_atomic_block else nullcontext():
+                call()
+        except Exception:
+            # Celery 5.4 would take it for a second failure of the task, and call them again.
+            logger.exception("An errback raised an exception.")
 
     # Chords.
 
@@ -157,7 +161,9 @@ class ResultBackend(celery_internals.Backend):
         _write(partial(chords.begin, self.get_key_for_chord(group_id)))
         # A generator is left to run as its members are sent.
         if type(results) in (list, tuple) and any(isinstance(result, GroupResult) for result in results):
-            self.save_group(group_id, self.app.GroupResult(group_id, results))
+            header = self.app.GroupResult(group_id, results)
+            self.save_group(group_id, header)
+            self.set_chord_size(group_id, _size_of(header))
 
     def set_chord_size(self, group_id: str, chord_size: int) -> None:
         _write(partial(chords.set_size, self.get_key_for_chord(group_id), chord_size))
@@ -187,17 +193,30 @@ class ResultBackend(celery_internals.Backend):
             self.chord_error_from_stack(body, exceptions.ChordError(f"Callback error: {error!r}"))
 
     def _joined(self, group_id: str, parts: list[bytes]) -> Any:
-        results = []
+        results = {}
         for task_id, state, result in map(self.decode, parts):
             if state in states.PROPAGATE_STATES:
                 cause = self.exception_to_python(result)
                 raise exceptions.ChordError(f"Dependency {task_id} raised {cause!r}") from cause
-            results.append(result)
+            results[str(task_id)] = result
+
+        def value_of(member: Any) -> Any:
+            """Not by `join()`, which might wait, and with the chord locked."""
+            if isinstance(member, GroupResult):
+                return [value_of(inner) for inner in member.results]
+            if member.id in results:
+                return results[member.id]
+            if member.successful():
+                return member.result
+            raise exceptions.ChordError(f"Dependency {member.id} has no result, though its chord is complete")
+
         # Only a saved header knows how its groups are nested.
-        if (header := self.restore_group(group_id, cache=False)) is None:
-            return results
-        with allow_join_result():
-            return header.join_native(timeout=self.app.conf.result_chord_join_timeout)
+        header = self.restore_group(group_id, cache=False)
+        return list(results.values()) if header is None else value_of(header)
+
+
+def _size_of(member: Any) -> int:
+    return sum(map(_size_of, member.results)) if isinstance(member, GroupResult) else 1
 
 
 def _inner_task_ids(signature: dict[str, Any]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from django.db import transaction
 from django.db.models import F, QuerySet
+from django.db.models.functions import Coalesce, Greatest
 
 from jobmaster.integrations.celery import entries
 from jobmaster.integrations.celery.models import Chord, ChordPart
@@ -23,7 +24,8 @@ def begin(key: bytes) -> None:
 
 
 def set_size(key: bytes, size: int) -> None:
-    _touch(key, size=size)
+    """It never shrinks: in Celery 5.4 a group at the end of a member's chain gives its own size as the chord's."""
+    _touch(key, size=Greatest(Coalesce("size", 0), size))
 
 
 def add_member(key: bytes) -> None:

@@ -8,6 +8,7 @@ from celery.app.task import Context
 from celery.exceptions import TaskRevokedError, TimeLimitExceeded, WorkerLostError
 
 from jobmaster.integrations.celery.requests import Request
+from jobmaster.telemetry.observers import logger
 from jobmaster.values.attempts import Ending
 
 
@@ -39,12 +40,15 @@ def report_failure(app: Any, task: Any, given: Request, error: Exception) -> Non
     call = {"args": request.args, "kwargs": request.kwargs}
     task.request_stack.push(request)
     try:
-        if isinstance(error, TimeLimitExceeded):
-            task.on_failure(error, request.id, request.args, request.kwargs, info)
-            task.after_return(states.FAILURE, error, request.id, request.args, request.kwargs, None)
         signals.task_failure.send(
             task, task_id=request.id, exception=error, traceback=error.__traceback__, einfo=info, **call
         )
+        if isinstance(error, TimeLimitExceeded):
+            task.on_failure(error, request.id, request.args, request.kwargs, info)
+            task.after_return(states.FAILURE, error, request.id, request.args, request.kwargs, None)
+    except Exception:
+        # To try again would call the errbacks again.
+        logger.exception("A handler of the task %s raised an exception.", task.name)
     finally:
         task.request_stack.pop()
 

@@ -176,7 +176,7 @@ def test_a_task_takes_jobmasters_options_and_an_absorbed_call_shares_the_result(
     in_a_chain = (tasks.refresh.s(7) | tasks.add.s(1)).delay()
     tasks.add.apply_async((1, 1), jobmaster={"lane": "chosen"})
     assert sorted(job.lane for job in drain()) == ["celery", "celery", "celery", "chosen"]
-    assert (first.get(), second.get(), in_a_chain.get()) == (7, 7, 8)
+    assert (first.get(timeout=1), second.get(timeout=1), in_a_chain.get(timeout=1)) == (7, 7, 8)
 
 
 def test_no_key_is_made_of_a_stand_in():

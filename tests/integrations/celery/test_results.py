@@ -26,7 +26,7 @@ def test_waiting_in_the_transaction_that_sent_the_task_raises(transactional_db):
             earlier.get(timeout=0.01)
         for canvas in (tasks.add.s(1, 1), group(tasks.add.s(1, 1)), tasks.add.s(1, 1) | tasks.add.s(1)):
             with pytest.raises(transaction.TransactionManagementError, match="cannot start until it commits"):
-                canvas.delay().get()
+                canvas.delay().get(timeout=1)
     with pytest.raises(NotYet):
         earlier.get(timeout=0.01)
 
@@ -35,7 +35,7 @@ def test_a_group_can_be_saved_restored_and_forgotten(app):
     result = group(tasks.add.s(number, 1) for number in range(3)).delay()
     result.save()
     drain()
-    assert app.GroupResult.restore(result.id).get() == [1, 2, 3]
+    assert app.GroupResult.restore(result.id).get(timeout=1) == [1, 2, 3]
     result.forget()
     assert app.AsyncResult(result[0].id).state == "PENDING"
 
@@ -43,7 +43,7 @@ def test_a_group_can_be_saved_restored_and_forgotten(app):
 def test_a_success_is_never_overwritten(app):
     app.backend.store_result("done", 1, "SUCCESS")
     app.backend.mark_as_failure("done", ValueError())
-    assert app.AsyncResult("done").get() == 1
+    assert app.AsyncResult("done").get(timeout=1) == 1
 
 
 def test_a_result_past_the_limit_fails_its_task(monkeypatch):
@@ -91,4 +91,4 @@ def test_results_are_purged_but_not_a_chord_that_still_waits(
     drain(advance="2m")
     assert counts() == {"Entry": 0, "Chord": 1, "ChordPart": 1}
     drain(advance="3h")
-    assert waiting.get() == 6
+    assert waiting.get(timeout=1) == 6

@@ -22,7 +22,7 @@ def test_a_call_is_a_job_under_the_tasks_name_with_no_time_limit_and_no_repeat()
     assert (job.lane, job.max_retries, job.timeout.days) == ("celery", 0, 36500)
     assert result.state == "PENDING"
     assert [(job.status, job.result) for job in drain()] == [("succeeded", 3)]
-    assert result.get() == 3
+    assert result.get(timeout=1) == 3
 
 
 def test_a_failure_reaches_the_test_the_job_the_result_and_the_errback_once(ledger, caplog):
@@ -35,6 +35,12 @@ def test_a_failure_reaches_the_test_the_job_the_result_and_the_errback_once(ledg
     assert [record.name for record in caplog.records if record.levelname == "ERROR"] == ["jobmaster"]
 
 
+def test_an_errback_that_fails_is_called_once_and_changes_no_result(ledger, transactional_db):
+    result = tasks.fail.apply_async(link_error=tasks.on_error_fail.s())
+    drain(raise_errors=False)
+    assert (type(result.result), ledger.labels("errback")) == (ValueError, ["ValueError"])
+
+
 def test_an_error_that_the_task_expects_is_not_logged(caplog):
     result = tasks.fail_as_expected.delay()
     with pytest.raises(ExpectedFailure, match="KeyError"):
@@ -45,7 +51,7 @@ def test_an_error_that_the_task_expects_is_not_logged(caplog):
 def test_a_base_class_hears_of_each_retry_and_all_are_one_job(ledger):
     result = tasks.flaky.delay(2)
     drain()
-    assert (result.get(), Job.objects.get().attempts) == (2, 3)
+    assert (result.get(timeout=1), Job.objects.get().attempts) == (2, 3)
     assert ledger.labels("audit") == ["call", "retry", "call", "retry", "call", "success"]
     assert all("not yet" in error for error in Failure.objects.values_list("error", flat=True))
 
@@ -62,7 +68,7 @@ def test_a_retry_from_inside_atomic_waits_with_its_new_arguments_in_its_new_queu
     assert (job.args, job.lane, job.status, result.state) == ([1], "slow", "queued", "RETRY")
     assert len(drain(advance=61)) == 1
     drain(advance=61)
-    assert (result.get(), Job.objects.count()) == (2, 1)
+    assert (result.get(timeout=1), Job.objects.count()) == (2, 1)
 
 
 def test_a_retry_keeps_the_options_and_the_discretion_of_its_call():
@@ -80,13 +86,13 @@ def test_the_job_that_tells_of_a_cancellation_has_the_tasks_lane_and_metadata():
 def test_a_replacement_from_inside_atomic_gives_the_result_to_the_rest_of_the_chain():
     result = (tasks.fan_out.s(4) | tasks.add.s(100)).delay()
     drain()
-    assert result.get() == 112
+    assert result.get(timeout=1) == 112
 
 
 def test_a_rejected_task_runs_again_only_if_it_asks_to():
     again, dropped = tasks.reject.delay(True), tasks.reject.delay(False)
     drain(advance=5, raise_errors=False)
-    assert again.get() == "accepted"
+    assert again.get(timeout=1) == "accepted"
     assert isinstance(dropped.result, Reject)
 
 
@@ -99,7 +105,7 @@ def test_a_call_that_does_not_fit_fails_when_it_runs(app):
 def test_a_task_that_is_enqueued_by_name_has_its_jobs_id(app):
     job = jobmaster.enqueue(tasks.describe.name, metadata={"celery": {"headers": {"tenant": "north"}}})
     drain()
-    described = app.AsyncResult(str(job.pk)).get()
+    described = app.AsyncResult(str(job.pk)).get(timeout=1)
     assert (described["id"], described["headers"]) == (str(job.pk), {"tenant": "north"})
 
 
@@ -109,7 +115,7 @@ def test_a_test_can_patch_a_task_that_has_run_before():
     with mock.patch.object(tasks.add, "run", return_value="patched"):
         result = tasks.add.delay(1, 1)
         drain()
-    assert result.get() == "patched"
+    assert result.get(timeout=1) == "patched"
 
 
 def test_a_chord_keeps_the_order_and_the_nesting_of_its_members():
@@ -117,14 +123,14 @@ def test_a_chord_keeps_the_order_and_the_nesting_of_its_members():
     inner = chain(tasks.add.s(1, 0), group(tasks.add.s(1), tasks.add.s(2)))
     nested = chord([tasks.add.s(0, 0), inner], tasks.echo.s()).delay()
     drain(advance=10)
-    assert (flat.get(), nested.get()) == ([2, 5], [0, [2, 3]])
+    assert (flat.get(timeout=1), nested.get(timeout=1)) == ([2, 5], [0, [2, 3]])
 
 
 def test_a_failed_member_fails_its_chord_once(ledger):
     result = chord([tasks.fail.s(), tasks.fail.s(), tasks.add.s(1, 1)], tasks.total.s().on_error(tasks.on_error.s()))()
     drain(raise_errors=False)
     with pytest.raises(ChordError, match="as planned"):
-        result.get(follow_parents=False)
+        result.get(timeout=1, follow_parents=False)
     assert (ledger.labels("errback"), ledger.labels("total")) == (["ChordError"], [])
 
 
@@ -150,7 +156,7 @@ def test_a_job_that_is_retried_before_its_cancellation_is_told_succeeds(ledger):
     job.cancel()
     job.retry()
     drain()
-    assert (result.get(), ledger.labels("errback")) == (2, [])
+    assert (result.get(timeout=1), ledger.labels("errback")) == (2, [])
 
 
 def test_an_expired_task_is_skipped_and_revoked(ledger):
@@ -172,7 +178,7 @@ def test_revoking_cancels_the_job_and_calls_no_errback(ledger):
     assert (Job.objects.get(name=tasks.echo.name).status, result.state) == ("cancelled", "REVOKED")
     drain()
     with pytest.raises(TaskRevokedError):
-        result.get()
+        result.get(timeout=1)
     assert ledger.entries() == []
 
 
@@ -180,4 +186,4 @@ def test_a_step_that_has_no_job_yet_can_be_revoked(ledger):
     last = chain(tasks.add.s(1, 1), tasks.echo.s(), tasks.add.s(1)).delay()
     last.parent.revoke()
     drain()
-    assert (last.parent.parent.get(), last.state, ledger.labels("echo")) == (2, "REVOKED", [])
+    assert (last.parent.parent.get(timeout=1), last.state, ledger.labels("echo")) == (2, "REVOKED", [])

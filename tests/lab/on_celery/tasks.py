@@ -66,6 +66,12 @@ def on_error(request, error, traceback):
     note("errback", label=type(error).__name__, task_id=request.id)
 
 
+@shared_task
+def on_error_fail(request, error, traceback):
+    note("errback", label=type(error).__name__)
+    connection.cursor().execute("no such statement")
+
+
 class Audited(Task):
     def __call__(self, *args, **kwargs):
         note("audit", label="call")
