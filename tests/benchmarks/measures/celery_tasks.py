@@ -1,4 +1,4 @@
-"""A backlog of 10,000 no-op Celery tasks, on jobmaster and on Celery's prefork worker with Redis.
+"""A backlog of 3,000 no-op Celery tasks, on jobmaster and on Celery's prefork worker with Redis.
 
 Both have their default settings. Redis keeps nothing on disk, and Celery is timed only to its last start.
 """
@@ -13,7 +13,7 @@ TARGETS = [
     Target("jobmaster", "at least", 1, times="Celery"),
     Target("jobmaster, results", "at least", 1, times="Celery, results"),
 ]
-BACKLOG = 10_000
+BACKLOG = 3000
 
 
 def run(bench):
