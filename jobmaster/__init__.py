@@ -12,7 +12,7 @@ from jobmaster.exceptions import Fail, ReceiveTimeout, Retry, Snooze
 from jobmaster.values.payload import Encrypted
 from jobmaster.values.priority import Priority
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Encrypted",
     "Fail",

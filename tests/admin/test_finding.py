@@ -12,11 +12,11 @@ from jobmaster.store.cluster import clusters, folding, lanes
 from jobmaster.testing import drain
 from tests.admin.conftest import VIEWER, staff_user
 from tests.admin.pages import ADMIN
+from tests.docs.test_reference import text_of
 from tests.lab import jobs
 from tests.monitoring.states import ago, finished, forced
 from tests.queries.test_limits import blocked
 from tests.queries.test_search import failed, ids
-from tests.test_docs import text_of
 
 pytestmark = pytest.mark.django_db
 

@@ -191,8 +191,9 @@ def test_the_sweep_reads_only_the_jobs_that_may_expire():
     fleeting.enqueue()
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE jobmaster_job")
+        cluster = clusters.get()
         with CaptureQueriesContext(connection) as queries:
-            expiry.sweep(clusters.get())
+            expiry.sweep(cluster)
         cursor.execute(f"{connection.ops.explain_query_prefix()} {queries[0]['sql']}")
         assert "jobmaster_job_expiring" in str(cursor.fetchall())
 
