@@ -10,7 +10,7 @@ from itertools import takewhile
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import F, Q, Value
+from django.db.models import Case, F, IntegerField, Q, Value, When
 from django.db.models.functions import Least
 
 from jobmaster.models import Job, Waitlist
@@ -18,7 +18,7 @@ from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.cluster.workers import live_workers
 from jobmaster.store.db import clock, notifications
 from jobmaster.store.db.dialects import gates as gate_sql
-from jobmaster.store.db.dialects import keyed_jobs
+from jobmaster.store.db.dialects import keyed_jobs, other_gates
 from jobmaster.store.db.dialects.by_key import among, unindexed
 from jobmaster.store.db.dialects.for_each import Query, keep_to_indexes
 from jobmaster.store.db.dialects.gates import Front, Watch
@@ -38,6 +38,9 @@ LEAD, _NO_LEAD = timedelta(milliseconds=30), timedelta(0)
 # A coordinator finds a later opening by polling.
 _WORTH_A_HINT = timedelta(seconds=10)
 
+# It has a rate, and has had its start. One that has lost hold of its singleton key must not seem to have it again.
+_RESUMES = Q(suspended_for__isnull=False, rate_key__isnull=False) & (Q(singleton_key=None) | Q(gates_passed__gt=0))
+
 # Lanes and priorities.
 Buckets = set[tuple[str, int]]
 
@@ -50,7 +53,11 @@ def block(db: str, jobs: Mapping[str, Gate]) -> None:
                 status=Job.Status.BLOCKED,
                 blocked_on=kind,
                 blocked_key=F(f"{kind}_key"),
-                gates_passed=Least("gates_passed", Value(passed)),
+                gates_passed=Case(
+                    *[When(_RESUMES, then=other_gates.NEEDS_NO_START)] * (kind == keys.CONCURRENCY),
+                    default=Least("gates_passed", Value(passed)),
+                    output_field=IntegerField(),
+                ),
             )
 
 

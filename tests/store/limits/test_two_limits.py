@@ -7,6 +7,7 @@ import pytest
 from jobmaster.models import Job, Waitlist
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db import clock
+from jobmaster.store.db.transactions import table
 from jobmaster.store.limits import waitlist
 from jobmaster.values.attempts import Gate
 from tests.lab import jobs
@@ -117,3 +118,12 @@ def test_a_waitlist_that_rests_goes_on_when_the_jobs_that_it_sent_ahead_are_dele
     later(hours=1, minutes=1)
     waitlist.advance_due(clusters.get())
     assert values(search_until_quiet()[1]) == [4, 5]
+
+
+@pytest.mark.parametrize("backlog", [20, 2500])
+def test_a_job_that_resumes_needs_no_start_and_so_passes_a_backlog_that_rests(backlog):
+    both.enqueue_many(numbered(backlog))
+    succeed(take())
+    search_until_quiet()
+    table(Job, "default").filter(pk=both.enqueue("resumed").pk).update(suspended_for="time")
+    assert values(search_until_quiet()[1]) == ["resumed"]

@@ -9,6 +9,10 @@ from jobmaster.store.db.dialects.keyed_jobs import BLOCKED, RATE_KEY
 from jobmaster.values.attempts import Gate
 from jobmaster.values.turns import OTHER_KIND
 
+# The `gates_passed` of a job that waits for a slot to resume in, so that the index tells it from those that need their
+# rate too. Those have passed two gates at most.
+NEEDS_NO_START = 3
+
 
 def _blocked(kind: str, at: str) -> str:
     """The jobs with `given.key` that wait at a kind of gate, as one stretch of that key's index."""
@@ -19,10 +23,10 @@ def _blocked(kind: str, at: str) -> str:
 def _for_each_stretch(
     query: Query, given: Mapping[Gate, Mapping[str, Any]], selects: Mapping[str, str]
 ) -> list[tuple[Gate, Any]]:
-    """Each value that the select for its kind finds, with its gate. A job that waits has passed at most two gates."""
+    """Each value that the select for its kind finds, with its gate."""
     found = []
     for kind, select in selects.items():
-        stretches = [(gate, passed) for gate in given if gate.kind == kind for passed in range(3)]
+        stretches = [(gate, passed) for gate in given if gate.kind == kind for passed in range(NEEDS_NO_START)]
         rows = query.for_each([{"key": g.key, "passed": passed, **given[g]} for g, passed in stretches], select)
         found += [(gate, value) for (gate, _), own in zip(stretches, rows, strict=True) for (value,) in own]
     return found
@@ -38,7 +42,14 @@ def mixed(query: Query, others: Mapping[Gate, Gate]) -> set[Gate]:
         for kind, other in OTHER_KIND.items()
     }
     ends = _for_each_stretch(query, {gate: {} for gate in others}, selects)
-    return {gate for gate, key in ends if key != others[gate].key}
+    return {gate for gate, key in ends if key != others[gate].key} | _with_a_job_to_resume(query, others)
+
+
+def _with_a_job_to_resume(query: Query, gates: Collection[Gate]) -> set[Gate]:
+    slots = [gate for gate in gates if gate.kind == "concurrency"]
+    select = f"SELECT 1 {_blocked('concurrency', 'concurrency')} ORDER BY rate_key LIMIT 1"
+    found = query.for_each([{"key": gate.key, "passed": NEEDS_NO_START} for gate in slots], select)
+    return {gate for gate, rows in zip(slots, found, strict=True) if rows}
 
 
 def represented(query: Query, others: Mapping[Gate, tuple[Gate, int]], condition: str) -> set[Gate]:
