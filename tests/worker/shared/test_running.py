@@ -192,3 +192,18 @@ def test_connections_are_bounded_and_pass_on_no_session_state(processes, configu
         assert len({one[0] for one in seen}) <= most
     slow.cancel()
     wait_for_status(slow, "cancelled")
+
+
+def test_a_sync_call_that_waits_for_another_does_not_keep_it_from_a_thread_or_a_connection(processes, configure, lab):
+    configure(WORKER={"THREADS": 1, "COROUTINE_CONNECTIONS": 1})
+    job = lab.nesting.using(timeout="20s").enqueue(3)
+    processes.burst()
+    assert history(job) == ("succeeded", 0, [])
+
+
+def test_coroutines_have_a_cache_client_for_each_thread_and_not_for_each_job(processes, configure, lab):
+    configure(WORKER={"COROUTINE_CONNECTIONS": 2, "PROCESSES": 1})
+    lab.cache_client.enqueue_many([()] * 20)
+    processes.burst()
+    pairs = {tuple(job.result) for job in Job.objects.all()}
+    assert len({client for client, _ in pairs}) == len({thread for _, thread in pairs}) == len(pairs) <= 2
