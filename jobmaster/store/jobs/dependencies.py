@@ -11,7 +11,7 @@ from jobmaster.exceptions import InvalidOption
 from jobmaster.models import Dependency
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
-from jobmaster.store.db.dialects.by_key import among
+from jobmaster.store.db.dialects.by_key import among, flagged
 from jobmaster.store.db.paging import batches
 from jobmaster.store.db.transactions import BATCH, table
 from jobmaster.store.jobs import finish, links
@@ -53,7 +53,7 @@ def reopen(db: str, revived: Sequence[UUID]) -> set[UUID]:
 
 def sweep(db: str, after: int) -> int:
     """Review one page of pending links. Returns where the next page starts, or 0 at the end."""
-    pending = table(Dependency, db).filter(pending=True, pk__gt=after).order_by("pk")
+    pending = flagged(table(Dependency, db), "pending").filter(pk__gt=after).order_by("pk")
     page = list(pending.values_list("pk", "job_id", "parent_id")[:BATCH])
     finish.review_page(db, page)
     return page[-1][0] if len(page) == BATCH else 0

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from django.db import connections
 
 from jobmaster.models import Job
+from jobmaster.store.db.dialects.by_key import flagged
 from jobmaster.store.db.job_columns import Columns
 from jobmaster.store.db.transactions import table
 from jobmaster.store.jobs import uniqueness
@@ -36,7 +37,7 @@ class Promises:
 
     def foresee(self, rows: Sequence[Columns]) -> list[UUID]:
         """The id of the job for each row."""
-        absorbing = table(Job, self._db).filter(absorbs_duplicates=True, cluster=self._cluster, name=self._name)
+        absorbing = flagged(table(Job, self._db), "absorbs_duplicates").filter(cluster=self._cluster, name=self._name)
         keys = {row["unique_key"] for row in rows}
         waiting = dict(absorbing.filter(unique_key__in=keys).values_list("unique_key", "pk"))
         return [waiting.get(row["unique_key"]) or self._promise(row) for row in rows]

@@ -10,6 +10,7 @@ from django.db.models import Q, QuerySet
 
 from jobmaster.models import Dependency, Job, Log, Schedule
 from jobmaster.store.db import clock, notifications
+from jobmaster.store.db.dialects.by_key import flagged
 from jobmaster.store.db.transactions import BATCH, table
 from jobmaster.store.jobs import dependencies, finish, idempotency, suspension, waiting
 from jobmaster.store.moves import deletion
@@ -109,8 +110,7 @@ def _absorb_duplicates_again(db: str, jobs: Sequence[Job], cluster: str) -> None
         (job.name, job.unique_key): job.pk for job in jobs if job.unique_key and not (job.attempts or job.started_at)
     }
     if keyed:
-        absorbing = table(Job, db).filter(
-            absorbs_duplicates=True,
+        absorbing = flagged(table(Job, db), "absorbs_duplicates").filter(
             cluster=cluster,
             name__in={name for name, _ in keyed},
             unique_key__in={key for _, key in keyed},

@@ -8,6 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from django.core.exceptions import ImproperlyConfigured
+from django.db.models import QuerySet
 
 from jobmaster.api import registry
 from jobmaster.conf import get_settings
@@ -16,6 +17,7 @@ from jobmaster.models import Declaration, Schedule
 from jobmaster.store.cluster import clusters, events, workers
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, notifications
+from jobmaster.store.db.dialects.by_key import flagged
 from jobmaster.store.db.transactions import atomic, lock_names, skipping_locked, table
 from jobmaster.store.moves import deletion, protocol
 from jobmaster.store.schedules import saving
@@ -63,6 +65,10 @@ def declare(cluster: ClusterConfig) -> None:
             notifications.send(db, cluster.name, notifications.Hint(notifications.Topic.DECLARATIONS))
 
 
+def _in_code(cluster: ClusterConfig) -> QuerySet[Schedule]:
+    return flagged(table(Schedule, cluster.database), "from_code").filter(cluster=cluster.name)
+
+
 def apply(cluster: ClusterConfig) -> None:
     """Create or update each declared schedule. Of the versions that live processes declare, the newest wins."""
     db = cluster.database
@@ -70,7 +76,7 @@ def apply(cluster: ClusterConfig) -> None:
     winners = dict(live.order_by("appeared_at", "pk").values_list("name", "digest"))
     if not winners:
         return
-    applied = table(Schedule, db).filter(cluster=cluster.name, from_code=True)
+    applied = _in_code(cluster)
     for name, digest in sorted(winners.items() - set(applied.values_list("name", "code_digest"))):
         if not _is_yet_to_arrive(cluster, name) and not _has_left(cluster, name):
             with atomic(db):
@@ -89,7 +95,7 @@ def _has_left(cluster: ClusterConfig, name: str) -> bool:
     """A process that does not know of a migration, or one after it was cancelled, must not make a second schedule."""
 
     def is_in(other: ClusterConfig) -> bool:
-        in_code = table(Schedule, other.database).filter(cluster=other.name, from_code=True, name=name)
+        in_code = _in_code(other).filter(name=name)
         return in_code.exclude(code_digest="").exists()
 
     return not is_in(cluster) and any(is_in(other) for other in clusters.every().values() if not other.is_archived)
@@ -116,9 +122,7 @@ def retire_undeclared(cluster: ClusterConfig) -> None:
     db = cluster.database
     now = clock.now(db)
     declarations = table(Declaration, db).filter(cluster=cluster.name)
-    in_code = (
-        table(Schedule, db).filter(cluster=cluster.name, from_code=True, move_id__isnull=True).exclude(code_digest="")
-    )
+    in_code = _in_code(cluster).filter(move_id__isnull=True).exclude(code_digest="")
     lapsed = declarations.filter(declared_until__lte=now)
     undeclared = in_code.exclude(name__in=declarations.filter(declared_until__gt=now).values("name"))
     settled = workers.live_workers(cluster, now).filter(started_at__lte=now - get_settings().worker.claim_lease)

@@ -43,6 +43,16 @@ def unindexed(condition: Q) -> Case:
     return Case(When(condition, then=True), default=False)
 
 
+def flagged(rows: Rows, column: str) -> Rows:
+    """For a boolean column that is an index's condition.
+
+    It is spelt twice, because SQLite matches a condition by its spelling, and Django has had two.
+    """
+    if dialects.of(rows.db).has_job_statements:
+        return rows.filter(**{column: True})
+    return rows.filter(RawSQL(f"{column} AND {column} = 1", [], BooleanField()))
+
+
 def in_index_order(page: QuerySet[Any, Any]) -> list[Any]:
     """The first rows of an index. If the planner takes them for all there are, it would fetch all and sort them."""
     if not dialects.of(page.db).has_job_statements:
