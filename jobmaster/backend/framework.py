@@ -3,8 +3,18 @@
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import django
+from django.core.exceptions import ImproperlyConfigured
+from django.utils.version import get_version_tuple
 
 if TYPE_CHECKING or django.VERSION < (6, 0):
+    from django_tasks import __version__
+
+    if get_version_tuple(__version__) < (0, 12):
+        raise ImproperlyConfigured(
+            f"jobmaster's backend needs django-tasks 0.12 or newer, and {__version__} is installed. "
+            "Run: pip install 'django-tasks>=0.12'"
+        )
+
     from django_tasks import signals, task_backends
     from django_tasks.backends.base import BaseTaskBackend
     from django_tasks.base import Task, TaskContext, TaskError, TaskResult, TaskResultStatus

@@ -1,5 +1,8 @@
+import runpy
 from datetime import date, timedelta
+from importlib.util import find_spec
 
+import django
 import pytest
 from asgiref.sync import async_to_sync
 from django.core.exceptions import ImproperlyConfigured
@@ -151,3 +154,10 @@ def test_the_app_must_be_installed(settings):
     assert api.default_task_backend.check() == []
     settings.INSTALLED_APPS = ["django.contrib.contenttypes"]
     assert [error.id for error in api.default_task_backend.check()] == ["jobmaster.E003"]
+
+
+@pytest.mark.skipif(django.VERSION >= (6, 0), reason="Django has the framework itself.")
+def test_an_old_backport_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr("django_tasks.__version__", "0.11.0")
+    with pytest.raises(ImproperlyConfigured, match=r"django-tasks 0\.12 or newer, and 0\.11\.0 is installed"):
+        runpy.run_path(find_spec("jobmaster.backend.framework").origin)
