@@ -5,7 +5,9 @@ from bisect import bisect_left
 from calendar import monthrange
 from dataclasses import dataclass
 from datetime import date, datetime, time
-from functools import lru_cache, partial
+from functools import lru_cache
+from importlib.metadata import version
+from typing import Any
 
 from django.utils.translation import gettext, pgettext
 
@@ -23,6 +25,7 @@ ALIASES = {
     "@annually": "0 0 1 1 *",
 }
 _LEAP_YEAR, _COMMON_YEAR = 2000, 2001
+_SPECIAL_DAY = re.compile(r"[lw]$|#")
 _LONG_NAME = re.compile(
     r"\b(?:(?:sun|mon|tues|wednes|thurs|fri|satur)day|tues|weds|thurs?"
     r"|january|february|march|april|june|july|august|sept(?:ember)?|october|november|december)(?=l?\b)"
@@ -69,17 +72,13 @@ class Expression:
         return None
 
     def describe(self) -> str:
-        from cron_descriptor import ExpressionDescriptor, Options  # type: ignore[import-untyped]
-
-        columns = list(self.columns)
-        for index, field in enumerate((SECONDS, MINUTES, HOURS, DAYS, MONTHS)):
-            columns[index] = ",".join(_spelt_out(field, item) for item in columns[index].split(","))
+        fields = (SECONDS, MINUTES, HOURS, DAYS, MONTHS, WEEKDAYS)
+        columns = [_plainly(field, column) for field, column in zip(fields, self.columns, strict=True)]
         if self.columns[3] in ("1/1", "*/1") and not self.days.either:
             columns[3] = "*"
-        if "/" in columns[5] and not self.days.nth_weekdays:
-            columns[5] = ",".join(map(str, expand(WEEKDAYS, columns[5])))
-        options = partial(Options, use_24hour_time_format=True, six_field_expression_has_seconds=True)
-        descriptor = ExpressionDescriptor(" ".join(columns), options(locale_code="en_US"))
+        if _is_beyond_the_library(columns):
+            return gettext("As its cron expression says")
+        descriptor = _descriptor(columns, "en_US")
         reading = str(descriptor.get_description())
         mended = self._mended(reading, descriptor.get_day_of_week_description())
         # Translators: the locale of the cron-descriptor package that puts cron into your language, such as de_DE.
@@ -88,14 +87,43 @@ class Expression:
         if mended != reading:
             # The library is wrong here, and only its English can be mended.
             return gettext("As its cron expression says")
-        return str(ExpressionDescriptor(" ".join(columns), options(locale_code=locale)).get_description())
+        return str(_descriptor(columns, locale).get_description())
 
     def _mended(self, reading: str, weekdays: str) -> str:
         if self.days.either and weekdays and ", or " not in reading:
             # Beside "fri#2" and the like, the library leaves out that either day field is enough.
             return reading.replace(weekdays, ", or " + weekdays.removeprefix(", ").removeprefix("only "))
         # A list that stands for "*/10" looks to the library as if either day field were enough.
-        return reading if self.days.either else reading.replace(", or on ", ", only on ")
+        return reading if self.days.either else reading.replace(", or on ", ", only on ").replace(", or ", ", ")
+
+
+def _descriptor(columns: list[str], locale: str) -> Any:
+    from cron_descriptor import ExpressionDescriptor, Options  # type: ignore[import-untyped]
+
+    # As attributes, since django-celery-beat holds the library at version 1, whose options take no arguments.
+    options = Options()
+    options.locale_code = locale
+    options.use_24hour_time_format = options.six_field_expression_has_seconds = True
+    return ExpressionDescriptor(" ".join(columns).upper(), options)
+
+
+def _is_beyond_the_library(columns: list[str]) -> bool:
+    """Version 1 misreads "L-3", and a list that holds an L, a W or a #."""
+    lists = [column.split(",") for column in (columns[3], columns[5]) if "," in column]
+    is_hard = "l-" in columns[3] or any(_SPECIAL_DAY.search(item) for items in lists for item in items)
+    return is_hard and version("cron-descriptor").startswith("1.")
+
+
+def _plainly(field: Field, column: str) -> str:
+    """Only as a whole column do all versions of the library understand a "*" or a step."""
+    items = re.sub(r"\b0+(?=[0-9])", "", column).split(",")
+    if len(items) == 1 and field is not WEEKDAYS:
+        return _spelt_out(field, items[0])
+    if "*" in items:
+        return "*"
+    if "/" in column and not any(map(_SPECIAL_DAY.search, items)):
+        return ",".join(map(str, expand(field, column)))
+    return ",".join(items)
 
 
 def _spelt_out(field: Field, item: str) -> str:

@@ -181,6 +181,8 @@ def test_text_is_normalised():
         ("0 0 12 1/1 * ? *", "At 12:00"),
         ("0 0 * * */3", "At 00:00, only on Sunday, Wednesday, and Saturday"),
         ("0 0 * * friL", "At 00:00, on the last Friday of the month"),
+        ("05 * * * 0,*", "At 5 minutes past the hour"),
+        ("0 0/12,5 * * *", "At 00:00, 05:00 and 12:00"),
     ],
 )
 def test_describe(expression, reading):

@@ -1,7 +1,7 @@
 """django-celery-beat's tables, as far as they are read.
 
-The package cannot be installed beside jobmaster, since they need different versions of cron-descriptor. These models
-are in a registry of their own, so the project neither sees nor migrates them.
+The package may have been uninstalled already. These models are in a registry of their own, so the project neither sees
+nor migrates them.
 """
 
 from django.apps.registry import Apps
