@@ -6,8 +6,10 @@ from functools import wraps
 from typing import Any
 
 from django.conf import settings
+from django.conf.urls.i18n import is_language_prefix_patterns_used
 from django.http import HttpResponse
 from django.template.response import SimpleTemplateResponse
+from django.urls import get_urlconf
 from django.utils import translation
 from django.utils.translation import gettext_noop
 
@@ -16,12 +18,13 @@ _PROBE = gettext_noop("Enqueue a job")
 
 
 def of_pages() -> str | None:
-    """None is English. Unlike "en", it keeps links within `i18n_patterns` valid on a site that serves no English."""
+    """None is English too."""
     active = translation.get_language()
     if active is None or _base(active) == "en":
         return active
     if (translated := translation.gettext(_PROBE)) == _PROBE:
-        return None
+        # Within `i18n_patterns`, "en" would lead links to a language that the site may not serve.
+        return None if is_language_prefix_patterns_used(get_urlconf() or settings.ROOT_URLCONF)[0] else "en"
     with translation.override(settings.LANGUAGE_CODE):
         is_fallback = _base(active) != _base(settings.LANGUAGE_CODE) and translation.gettext(_PROBE) == translated
     return settings.LANGUAGE_CODE if is_fallback else active

@@ -181,7 +181,7 @@ class Pages(_ModelAdmin):
 
     def record(self, request: HttpRequest, subject: models.Model | ClusterConfig, words: Callable[[], str]) -> None:
         """Write to the admin's history, in English. What has no row of its own is written on its cluster."""
-        with translation.override(None):
+        with translation.override("en"):
             message = words()
         self.log_change(request, Cluster(name=subject.name) if isinstance(subject, ClusterConfig) else subject, message)
 

@@ -129,7 +129,7 @@ def test_without_a_catalogue_a_page_is_wholly_in_english(admin_client, settings,
 
     def read():
         responses = [*map(admin_client.get, paths), admin_client.post(f"{ADMIN}schedule/add/")]
-        assert all('<html lang="en-us" dir="ltr">' in response.text for response in responses)
+        assert all(re.search('<html lang="en(-us)?" dir="ltr">', response.text) for response in responses)
         return [re.sub(r"[\d.]+m?s ago|now|[\d.]+m?s", "", " ".join(Texts(one.text).found)) for one in responses]
 
     in_english = read()

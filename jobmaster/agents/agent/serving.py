@@ -40,7 +40,7 @@ def serve(request: Request, connections: ThreadConnections) -> messages.Reply | 
 def reply_to(request: Request) -> messages.Reply:
     try:
         # The protocol is in English, whatever this installation's language.
-        with translation.override(None):
+        with translation.override("en"):
             return {"id": request.id, "code": HTTPStatus.OK, "answer": _answer(request)}
     except JobMasterError as error:
         if request.operation not in operations.READS:

@@ -24,5 +24,5 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         if isinstance(sys.stdout, TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        with plain_errors(), translation.override(None):
+        with plain_errors(), translation.override("en"):
             options["run"](Terminal(self.stdout, self.style, as_json=options.get("json", False)), Namespace(**options))
