@@ -70,4 +70,4 @@ def busy(client):
         client.get(ADMIN + path)
         caller.serve()
     panel = {"panel": f"/admin/shop/customer/{customer.pk}/change/"}
-    return {name: ADMIN + path for name, path in (pages | of_agent).items()} | panel
+    return panel | {name: ADMIN + path for name, path in (pages | of_agent).items()}

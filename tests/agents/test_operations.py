@@ -197,7 +197,7 @@ def test_an_enqueue_whose_reply_is_lost_is_sent_again_and_makes_one_job(processe
     with OneThreadServer(lossy) as hub:
         start_agent(processes, hub.url, IS_JOB_TYPE_ALLOWED=LAB)
         asked = change(online(), "enqueue", job_name=ECHO)
-    answer = {"job": str(remote_jobs.get().pk)}
+    answer = {"job": str(remote_jobs.get().pk), "effect": "enqueued"}
     assert [reply["answer"] for reply in lost] == [answer, answer]
     assert (outcome(asked), json.loads(asked.answer)) == ("done", answer)
 

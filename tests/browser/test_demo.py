@@ -34,7 +34,7 @@ def demo(browser, tmp_path_factory):
             page.get_by_label("Username").fill("admin")
             page.get_by_label("Password").fill(told[2])
             page.get_by_role("button", name="Log in").click()
-            page.wait_for_url("**/admin/jobmaster/")
+            page.get_by_label("Health").wait_for()
             wait_for(lambda: page.goto("admin/jobmaster/job/?status=failed&tag=order:137") and CAUSE in page.content())
             yield SimpleNamespace(page=page, process=process, said=said)
     finally:

@@ -1,4 +1,5 @@
 import pytest
+from django.contrib.admin import helpers, options
 from playwright.sync_api import expect
 
 from tests.admin import every_page
@@ -16,10 +17,13 @@ UNBORDERED = """() => [...document.querySelectorAll("#content :is(input, select,
 
 
 @pytest.fixture(params=["django", "unfold"])
-def skin(request, settings, configure):
+def skin(request, settings, configure, monkeypatch):
     configure(**every_page.SETTINGS)
     settings.TIME_ZONE = "Asia/Kolkata"
     if request.param == "unfold":
+        # Its first form replaces these for the whole process.
+        for module, name in ((helpers, "AdminForm"), (helpers, "Fieldline"), (options, "all_valid")):
+            monkeypatch.setattr(module, name, getattr(module, name))
         settings.INSTALLED_APPS = ["unfold.apps.BasicAppConfig", *settings.INSTALLED_APPS]
         settings.ROOT_URLCONF = "tests.admin.unfold_site"
     return request.param

@@ -107,10 +107,12 @@ def test_purge_by_age_and_then_all_that_match(page, monkeypatch):
 def test_a_viewer_is_offered_nothing_and_refused_all(visit):
     pages = populate()
     page = visit(staff_user(*VIEWER))
+    only_for_looking = {"Search", "Find jobs", "History", "Dashboard", "Errors", "Limits"}
+    only_for_looking |= {"Clusters", "Jobs", "Logs", "Schedules", "Workers"}
     for name in ("dashboard", "jobs", "failed job", "blocked job", "schedules", "schedule", "workers", "cluster"):
         assert page.goto(f"./{pages[name]}").ok
-        offered = page.locator("#content :is(button, [type=submit], .jm-button)").all_inner_texts()
-        assert set(offered) <= {"Search", "History", "Dashboard", "Clusters", "Jobs", "Logs", "Schedules", "Workers"}
+        offered = page.locator("#content :is(button, [type=submit], .jm-button):not([hidden])").all_inner_texts()
+        assert set(offered) <= only_for_looking
     assert {page.goto(pages[name]).status for name in ("enqueue", "add schedule", "backfill", "purge")} == {403}
 
     before = list(Job.objects.order_by("pk").values())

@@ -110,15 +110,20 @@ def test_a_page_that_cannot_be_refreshed_says_why_and_since_when_and_recovers(pa
     refresh_until(page, page.get_by_text("Your session has ended"))
 
 
-@pytest.mark.parametrize("fail", [lambda route: route.abort(), lambda route: route.fulfill(status=500)])
-def test_a_failed_preview_does_not_leave_the_old_timing(visit, admin_user, fail):
+def test_a_failed_preview_does_not_leave_the_old_timing(visit, admin_user):
     page = visit(admin_user)
     page.goto("schedule/add/")
     page.get_by_label("Cron:").fill("0 7 * * *")
     expect(preview := page.locator("#jm-preview")).to_contain_text("07:00")
-    page.route("**/preview/**", fail)
-    page.get_by_label("Cron:").fill("0 8 * * *")
-    expect(preview).to_have_text("The timing cannot be previewed just now. It is checked when you save.")
-    page.unroute_all()
-    page.get_by_label("Every:").focus()
-    expect(preview).to_contain_text("08:00")
+    failures = [
+        lambda route: route.abort(),
+        lambda route: route.fulfill(status=500),
+        lambda route: route.fulfill(body='<div id="content">The database cannot be read.</div>'),
+    ]
+    for hour, fail in enumerate(failures):
+        page.route("**/preview/**", fail)
+        page.get_by_label("Cron:").fill(f"0 {hour} * * *")
+        expect(preview).to_have_text("The timing cannot be previewed just now. It is checked when you save.")
+        page.unroute_all()
+        page.get_by_label("Every:").focus()
+        expect(preview).to_contain_text(f"0{hour}:00")

@@ -10,7 +10,9 @@
 
         async function ask(url) {
             const response = await fetch(url, {redirect: "error", signal: AbortSignal.timeout(10000)});
-            return response.ok ? new DOMParser().parseFromString(await response.text(), "text/html").body.childNodes : null;
+            const {body} = new DOMParser().parseFromString(await response.text(), "text/html");
+            // A whole page is one that tells of an outage.
+            return response.ok && !body.querySelector("#content") ? body.childNodes : null;
         }
 
         async function show() {
