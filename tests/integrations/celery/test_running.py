@@ -144,7 +144,7 @@ def test_a_failed_step_fails_the_group_and_the_chord_after_it():
 def test_a_cancellation_reaches_the_errbacks_the_rest_of_the_chain_and_the_chord(ledger):
     last = chain(tasks.add.s(1, 1).on_error(tasks.on_error.s()), tasks.add.s(1), tasks.add.s(1)).delay()
     body = chord([tasks.add.s(1, 1), tasks.add.s(2, 2)], tasks.total.s())()
-    Job.objects.filter(args=[1, 1]).cancel()
+    Job.objects.filter(args__0=1).cancel()
     drain()
     assert (last.state, ledger.labels("errback")) == ("REVOKED", ["TaskRevokedError"])
     assert isinstance(body.result, ChordError)
