@@ -120,8 +120,10 @@ class ClusterAdmin(Pages):
             return HttpResponseRedirect(request.path)
 
     def save_model(self, request: HttpRequest, obj: Cluster, form: Any, change: bool) -> None:
-        if change:
-            old, new = (clusters.resolve([row])[obj.name] for row in (self.get_queryset(request).get(pk=obj.pk), obj))
+        # A cluster that is in the settings may have jobs before it has a row.
+        if change or obj.name in get_settings().clusters:
+            stored = self.get_queryset(request).filter(pk=obj.pk).first() or Cluster(name=obj.name)
+            old, new = (clusters.resolve([row])[obj.name] for row in (stored, obj))
             terms = cluster_purges.retention_terms(old, new)
             is_open = terms and questions.agreed(request, terms) is None
             if is_open and (question := cluster_purges.before_a_retention(old, new, terms)):

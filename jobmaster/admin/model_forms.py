@@ -23,9 +23,10 @@ class PartialModelForm(_ModelForm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.stored = forms.model_to_dict(self.instance, list(self.fields))
-        # Keyed, because the values may be secrets.
+        # Keyed, because the values may be secrets. By the row too, or a guess could be tried out on another.
+        salt = f"{__name__} {self.instance.pk}"
         self._digests = {
-            name: f"{name}:{salted_hmac(__name__, repr([name, value]), algorithm='sha256').hexdigest()[:16]}"
+            name: f"{name}:{salted_hmac(salt, repr([name, value]), algorithm='sha256').hexdigest()[:16]}"
             for name, value in self.stored.items()
         }
         self.initial["as_opened"] = " ".join(self._digests.values())

@@ -11,7 +11,8 @@ from typing import Any
 from uuid import UUID
 
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.core.exceptions import BadRequest, PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.crypto import salted_hmac
 from django.utils.safestring import SafeData, mark_safe
 from django.utils.translation import gettext as _
@@ -33,16 +34,21 @@ def apply(request: HttpRequest, view: Callable[[], HttpResponse], origin: str) -
             time.sleep(_POLL_SECONDS)
         if first:
             return _repeat(request, first.reply or {}, origin)
-    told_before, reply = len(_untold(request)), {}
+    told_before = len(_untold(request))
     try:
         response = view()
-        if not isinstance(response, HttpResponseRedirect):
-            sent_forms.give_back(form_id)
-            return response
-        reply = {"location": response.url, "messages": _untold(request)[told_before:]}
-        return response
-    finally:
-        sent_forms.settle(form_id, reply)
+    except (BadRequest, Http404, PermissionDenied):
+        # These come before anything is done.
+        sent_forms.give_back(form_id)
+        raise
+    except BaseException:
+        sent_forms.settle(form_id, {})
+        raise
+    if isinstance(response, HttpResponseRedirect):
+        sent_forms.settle(form_id, {"location": response.url, "messages": _untold(request)[told_before:]})
+    else:
+        sent_forms.give_back(form_id)
+    return response
 
 
 def _id_of(request: HttpRequest) -> UUID:

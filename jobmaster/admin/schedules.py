@@ -61,7 +61,8 @@ class ScheduleAdmin(ScheduleOperating):
         missed = ["misfire", "max_catch_up", "overlap", "singleton_key"]
         edits = edits_call or self.has_change_permission(request, obj)
         timeout = "timeout" if edits else "timeout_in_words"
-        options = ["lane", "priority", timeout, "max_retries", "retry_delay", "expires", "tags", "monitor"]
+        tags = ["tags"] if _shows_tags(request, obj) else []
+        options = ["lane", "priority", timeout, "max_retries", "retry_delay", "expires", *tags, "monitor"]
         moments = MOMENT_FIELDS if edits else ["starts", "ends"]
         opened = ["as_opened"] if obj and edits else []
         return [
@@ -78,10 +79,12 @@ class ScheduleAdmin(ScheduleOperating):
 
     def get_form(self, request: HttpRequest, obj: Schedule | None = None, change: bool = False, **kwargs: Any) -> Any:
         form = super().get_form(request, obj, change, **kwargs)
+        # A declared field is in the form, and is saved, whether or not a fieldset names it.
         if not self._edits_call(request, obj):
-            # A declared field is in the form, and is saved, whether or not a fieldset names it.
             for name in ("job_name", *PAYLOAD_FIELDS):
                 form.base_fields.pop(name, None)
+        if not _shows_tags(request, obj):
+            form.base_fields.pop("tags", None)
         return form
 
     @admin.display(description=_("Job"))
@@ -203,6 +206,10 @@ class ScheduleAdmin(ScheduleOperating):
         except ValidationError as error:
             context = {"error": " ".join(error.messages)}
         return TemplateResponse(request, "jobmaster/parts/timing.html", {"timing": context})
+
+
+def _shows_tags(request: HttpRequest, schedule: Schedule | None) -> bool:
+    return schedule is None or can(request, "view_job_payload")
 
 
 def _in_its_zone(moment: datetime | None, schedule: Schedule) -> str:

@@ -128,8 +128,8 @@ class Selection:
             return [self._stretch(rows, ("-tagged_id",), "created_at", jobs.tagged(cluster, self._tag))]
         if status in Job.FINISHED:
             return [self._by_end(rows, status)]
-        # A cursor holds the columns of its order, and those of blocked jobs are keys.
-        has_own_order = status in jobs.ORDERS and (wanted.payloads or status != Status.BLOCKED)
+        # A cursor holds the columns of its order, and those of blocked jobs are keys, which may quote a secret.
+        has_own_order = status in jobs.ORDERS and status != Status.BLOCKED
         if has_own_order and is_whole and not replace(wanted, lane="", priority=None).is_narrowed:
             return [self._stretch(rows, jobs.ORDERS[status], "created_at")]
         if status or not (wanted.since or wanted.until):

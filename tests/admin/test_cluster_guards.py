@@ -169,3 +169,13 @@ def test_stopping_says_what_is_cut_off_and_asks_again_once_the_worker_is_the_las
     page = say_yes(page)
     assert "This is the last worker of default" in page.text and not Worker.objects.get(pk=first.pk).stop_requested
     assert said(say_yes(page)) == f"Asked {first} to stop."
+
+
+def test_adding_the_row_of_a_cluster_that_has_jobs_asks_before_its_retention_removes_them(admin_client, configure):
+    configure(CLUSTERS={"default": {}, "late": {}})
+    finished(2, at=ago(days=3), cluster="late")
+    url = f"{ADMIN}cluster/add/"
+    page = admin_client.post(url, form_data(admin_client.get(url)) | {"name": "late", "retention_ttl": "1d"})
+    assert "Save, and remove 2 jobs from late now?" in page.text and not Cluster.objects.filter(name="late").exists()
+    say_yes(page)
+    assert Cluster.objects.get(name="late").retention_ttl == timedelta(days=1)

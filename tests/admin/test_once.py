@@ -83,6 +83,21 @@ def test_a_form_that_came_back_with_an_error_may_be_sent_again(admin_client):
     assert admin_client.post(ADD, data).status_code == 302 and Job.objects.count() == 1
 
 
+def test_a_form_that_was_forbidden_may_be_sent_again_with_leave(admin_client, admin_user):
+    data, user = enqueueing(admin_client), type(admin_user).objects.filter(pk=admin_user.pk)
+    user.update(is_superuser=False)
+    assert admin_client.post(ADD, data).status_code == 403
+    user.update(is_superuser=True)
+    assert said(admin_client.post(ADD, data, follow=True)) == "Enqueued 1 job."
+
+
+def test_a_request_that_gave_its_form_back_leaves_the_next_one_alone(admin_client, monkeypatch):
+    give_back, take = once.sent_forms.give_back, once.sent_forms.take
+    monkeypatch.setattr(once.sent_forms, "give_back", lambda form_id: (give_back(form_id), take(form_id)))
+    assert admin_client.post(ADD, enqueueing(admin_client) | {"cluster": "nowhere"}).status_code == 200
+    assert SentForm.objects.get().reply is None
+
+
 def test_a_request_that_broke_off_is_not_repeated_unseen(admin_client, on_enqueue):
     on_enqueue(lambda **kwargs: 1 / 0)
     data = enqueueing(admin_client)

@@ -150,3 +150,21 @@ def test_both_days_an_expiry_and_tags_can_be_set(admin_client, nightly):
     assert edit(admin_client, nightly, **timing, expires="10 min", tags=" one, two \r\n\r\nthree") == 302
     stored = Schedule.objects.get()
     assert (stored.match_both_days, stored.expires.seconds, stored.tags) == (True, 600, ["one, two", "three"])
+
+
+def test_its_tags_are_payload_and_outlast_an_edit_by_somebody_who_may_not_see_them(staff, nightly):
+    Schedule.objects.update(tags=["user:private"])
+    url, editor = f"{ADMIN}schedule/{nightly.pk}/change/", staff("change_schedule")
+    assert "user:private" not in staff("view_schedule").get(url).text + editor.get(url).text
+    assert "user:private" in staff("view_schedule", "view_job_payload").get(url).text
+    assert edit(editor, nightly, lane="mail", tags="other") == 302
+    assert Schedule.objects.values_list("lane", "tags").get() == ("mail", ["user:private"])
+
+
+def test_a_form_does_not_tell_that_two_schedules_have_the_same_secret(admin_client):
+    def digests(name):
+        call = {"job_name": jobs.echo.name, "kwargs": {"value": {"password": "a-good-guess"}}}
+        schedule = Schedule.objects.create(name=name, every="1h", **call)
+        return set(form_data(admin_client.get(f"{ADMIN}schedule/{schedule.pk}/change/"))["as_opened"].split())
+
+    assert not digests("theirs") & digests("mine")

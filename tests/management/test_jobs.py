@@ -104,7 +104,7 @@ def test_by_filter_it_asks_first(run, monkeypatch):
     with pytest.raises(CommandError, match="Nothing was done"):
         run(*retry)
     monkeypatch.setattr("builtins.input", lambda question: " Y ")
-    assert run(*retry) == "Retried 2 job(s).\n"
+    assert run(*retry) == "Retried 2 jobs.\n"
     assert Job.objects.get(status="failed").name == jobs.echo.name
 
 
@@ -147,4 +147,25 @@ def test_a_release_by_filter_takes_only_the_jobs_of_vanished_workers(processes, 
     wait_for_status(jobs.mark.enqueue(gate="never"), "running")
     assert "No job matches" in run("jobs", "release", "--status", "running", "--yes")
     table(Job, "default").update(worker_id=uuid4())
-    assert "1 job(s)" in run("jobs", "release", "--status", "running", "--yes")
+    assert "Released 1 job" in run("jobs", "release", "--status", "running", "--yes")
+
+
+def test_a_yes_takes_only_the_jobs_that_were_counted(run, monkeypatch):
+    late = jobs.nothing.enqueue()
+    purged, counted = finished(2)
+
+    def meanwhile(question):
+        forced(late, status="failed", finished_at=ago(seconds=1))
+        purged.delete()
+        return "y"
+
+    monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
+    monkeypatch.setattr("builtins.input", meanwhile)
+    said = run("jobs", "retry", "--status", "failed")
+    assert dict(Job.objects.values_list("pk", "status")) == {late.pk: "failed", counted.pk: "queued"}
+    assert said == "Retried 1 job. Passed over 1 job that has changed since it was counted.\n"
+
+
+def test_a_running_job_is_not_said_to_be_cancelled(run):
+    forced(job := jobs.nothing.enqueue(), status="running", claim=job.pk, worker_id=job.pk)
+    assert run("jobs", "cancel", "--status", "running", "--yes").startswith("Asked 1 job that a worker holds to stop.")

@@ -228,10 +228,12 @@ def test_a_walk_gives_exactly_the_jobs_that_the_list_shows(out_of_time):
     assert walked == [job.pk for job in reversed(matches)]
 
 
-def test_a_cursor_holds_no_key_without_leave_to_see_it():
+@pytest.mark.parametrize("payloads", [False, True])
+def test_a_cursor_holds_no_key_since_that_may_quote_a_secret(payloads):
     for _ in range(2):
         forced(jobs.echo.enqueue(), status="blocked", blocked_on="rate", blocked_key="private")
-    assert b"private" not in reading.urlsafe_base64_decode(next(pages(JobFilter("blocked"), take=1))["cursor"])
+    cursor = next(pages(JobFilter("blocked", payloads=payloads), take=1))["cursor"]
+    assert b"private" not in reading.urlsafe_base64_decode(cursor)
 
 
 @pytest.mark.parametrize("search", ["x" * 501, "x " * 41])

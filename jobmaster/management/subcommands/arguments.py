@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 from jobmaster.conf import readers
 from jobmaster.management.subcommands.terminal import Terminal
+from jobmaster.models import Job
+from jobmaster.queries.selection import JobFilter
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.values import payload
@@ -43,6 +45,19 @@ def command(
     if json:
         parser.add_argument("--json", action="store_true", help="Print JSON.")
     return parser
+
+
+def add_job_filters(parser: ArgumentParser) -> None:
+    parser.add_argument("--status", type=word, choices=Job.Status.values, metavar="STATUS")
+    parser.add_argument("--name", type=str.strip, default="", help="The job's whole name.")
+    parser.add_argument("--lane", type=str.strip, default="")
+    parser.add_argument("--tag", type=str.strip, default="")
+    add_period(parser)
+
+
+def job_filter(options: Namespace) -> JobFilter:
+    given = {name: getattr(options, name) for name in ("name", "lane", "tag", "since", "until")}
+    return JobFilter(options.status or "", **given)
 
 
 def add_period(parser: ArgumentParser) -> None:

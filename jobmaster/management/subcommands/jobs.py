@@ -1,40 +1,26 @@
 import json
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
-from uuid import UUID
 
 from django.core.management import CommandError
 from django.utils import timezone
 from django.utils.text import Truncator
 
 import jobmaster
-from jobmaster.exceptions import JobMasterError
-from jobmaster.management.subcommands import arguments
+from jobmaster.management.subcommands import arguments, job_operating
 from jobmaster.management.subcommands.arguments import Commands, command, group
 from jobmaster.management.subcommands.terminal import Terminal, local
-from jobmaster.models import Job
-from jobmaster.queries import job_detail, job_list, jobs, selection, steps, wording
-from jobmaster.queries.selection import JobFilter
+from jobmaster.queries import job_detail, job_list, jobs, steps, wording
 from jobmaster.store.cluster import clusters
-from jobmaster.store.db import clock
-from jobmaster.store.db.transactions import table
-from jobmaster.store.jobs import operations, recover
 from jobmaster.values.spec import literal
-
-_OPERATIONS = {
-    "retry": (operations.RETRY, "Retried", "Revive failed, cancelled or skipped jobs."),
-    "cancel": (operations.CANCEL, "Cancelled", "Cancel waiting jobs, and stop running ones."),
-    "release": (operations.RELEASE, "Released", "End the claims of a worker that is known to be dead."),
-}
 
 
 def add_to(commands: Commands) -> None:
     own = group(commands, "jobs", "List, show, enqueue, signal, retry, cancel and release jobs.")
 
     parser = command(own, "list", _list, "List jobs.", json=True)
-    _add_filters(parser)
+    arguments.add_job_filters(parser)
     parser.add_argument(
         "--search", default="", metavar="TEXT", help="An id, a tag, a part of a name, an argument or words of an error."
     )
@@ -66,30 +52,11 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("name")
     parser.add_argument("--value", type=arguments.json_value, metavar="JSON", help="Default: null.")
 
-    for name, (_, _, summary) in _OPERATIONS.items():
-        parser = command(own, name, partial(_operate, name), f"{summary} Give their ids, or filters.")
-        parser.add_argument("ids", nargs="*", metavar="ID")
-        _add_filters(parser)
-        parser.add_argument("--yes", action="store_true", help="With filters: do not ask.")
-        if name == "retry":
-            parser.add_argument("--from-start", action="store_true", help="Drop their steps and signals first.")
-
-
-def _add_filters(parser: ArgumentParser) -> None:
-    parser.add_argument("--status", type=arguments.word, choices=Job.Status.values, metavar="STATUS")
-    parser.add_argument("--name", type=str.strip, default="", help="The job's whole name.")
-    parser.add_argument("--lane", type=str.strip, default="")
-    parser.add_argument("--tag", type=str.strip, default="")
-    arguments.add_period(parser)
-
-
-def _filters(options: Namespace) -> JobFilter:
-    given = {name: getattr(options, name) for name in ("name", "lane", "tag", "since", "until")}
-    return JobFilter(options.status or "", **given)
+    job_operating.add_to(own)
 
 
 def _list(terminal: Terminal, options: Namespace) -> None:
-    wanted = replace(_filters(options), search=options.search, payloads=True)
+    wanted = replace(arguments.job_filter(options), search=options.search, payloads=True)
     cluster = clusters.get(options.cluster)
     listing = job_list.listing(cluster, wanted, take=options.limit, cursor=options.cursor, patient=True)
     if terminal.as_json:
@@ -192,35 +159,3 @@ def _enqueue(terminal: Terminal, options: Namespace) -> None:
         terminal.json(jobs.summary(jobmaster.get_job(job.pk)))
     else:
         terminal.say(str(job.pk))
-
-
-def _operate(name: str, terminal: Terminal, options: Namespace) -> None:
-    operation, done, _ = _OPERATIONS[name]
-    operation = operations.RESTART if getattr(options, "from_start", False) else operation
-    wanted = _filters(options)
-    if bool(options.ids) == (wanted != JobFilter()):
-        raise CommandError("Give either the jobs' ids, or filters such as --status and --name.", returncode=2)
-    refusals = []
-    for job_id in options.ids:
-        try:
-            operation.apply_to(job := jobmaster.get_job(job_id))
-            terminal.say(f"{done} {job}: it is {'stopping' if job.cancel_requested else job.status}.")
-        except JobMasterError as error:
-            refusals.append(str(error))
-    if refusals:
-        raise CommandError("\n".join(refusals))
-    if not options.ids:
-        cluster = clusters.get(options.cluster)
-        cluster.require_writable()
-        selected = selection.select(cluster, wanted).filter(operation.applies_to)
-        # Jobs that arrive while the question waits are left alone.
-        newest = table(Job, cluster.database).order_by("pk").values_list("pk", flat=True).last()
-        selected = selected.filter(pk__lte=newest or UUID(int=0))
-        if operation is operations.RELEASE:
-            # A live worker's job would run twice at once, so that takes its id.
-            selected = selected.filter(pk__in=recover.orphans(cluster, clock.now(cluster.database)).values("pk"))
-        if count := selected.count():
-            terminal.confirm(f"{name.capitalize()} {count:,} job(s) in {cluster.name}?", yes=options.yes)
-            terminal.say(f"{done} {operation.apply_to_all(selected):,} job(s).")
-        else:
-            terminal.say(f"No job matches. Only {operation.rule}.")
