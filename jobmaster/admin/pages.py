@@ -19,6 +19,7 @@ from django.utils.translation import gettext as _
 
 from jobmaster.admin import languages, once, questions
 from jobmaster.admin.questions import Question
+from jobmaster.api.frames import hiding_arguments
 from jobmaster.exceptions import JobMasterError, UnknownCluster
 from jobmaster.models import Cluster
 from jobmaster.monitoring import health
@@ -26,6 +27,7 @@ from jobmaster.monitoring.views import outside_transactions
 from jobmaster.process.connections import DATABASE_ERRORS
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.telemetry import observers
 
 if TYPE_CHECKING:
     _ModelAdmin = admin.ModelAdmin[Any]
@@ -84,8 +86,10 @@ class Pages(_ModelAdmin):
 
     def route(self, pattern: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
         @wraps(view)
+        @hiding_arguments
         def served(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
             if request.method == "POST":
+                observers.hide_request_body()
                 # Another process may just have changed what an action does, as by taking an archive away.
                 clusters.forget()
             try:

@@ -15,7 +15,7 @@ Entry = TypeVar("Entry", bound=Callable[..., Any])
 
 
 def hiding_arguments(entry: Entry) -> Entry:
-    """If the call raises, jobmaster's frames lose their variables. The project's keep theirs."""
+    """If the call raises, the frames of jobmaster, Django and psycopg lose their variables. The project's do not."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -43,7 +43,9 @@ def _clear_our_frames(error: BaseException | None) -> None:
         frames.update(frame for frame, _ in traceback.walk_tb(error.__traceback__))
         error = error.__context__
     for frame in frames:
-        if str(frame.f_globals.get("__name__")).startswith("jobmaster."):
+        module = str(frame.f_globals.get("__name__"))
+        # Django's reports read what `sensitive_variables` hides from that decorator's own frame.
+        if module.startswith(("jobmaster.", "django.", "psycopg.")) and module != "django.views.decorators.debug":
             # One that is still running refuses.
             with suppress(RuntimeError):
                 frame.clear()

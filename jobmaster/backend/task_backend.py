@@ -9,6 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from jobmaster.api import registry
 from jobmaster.api.facade import get_job
+from jobmaster.api.frames import hiding_arguments
 from jobmaster.api.redefinition import Occasion, current_occasion
 from jobmaster.backend import job_options, registration
 from jobmaster.backend.framework import (
@@ -72,6 +73,7 @@ class JobMasterBackend(BaseTaskBackend):
         except InvalidOption as error:
             raise InvalidTask(f"{task.module_path}: {error}") from None
 
+    @hiding_arguments
     def enqueue(self, task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any]) -> AnyResult:
         from jobmaster.store.jobs.enqueue import enqueue_one
 

@@ -9,6 +9,7 @@ from jobmaster.conf import get_settings
 from jobmaster.coordinator.duties import HOUSEKEEPING, TIMELY
 from jobmaster.coordinator.duty import Duty, Turn
 from jobmaster.process.connections import DATABASE_ERRORS, ThreadConnections
+from jobmaster.process.database_errors import cause_of, kind_of
 from jobmaster.process.presence import Presence
 from jobmaster.store.cluster import clusters, events
 from jobmaster.store.cluster.clusters import ClusterConfig
@@ -16,7 +17,7 @@ from jobmaster.store.db.notifications import Hint, Topic
 
 
 def _cause(error: Exception) -> str:
-    return " ".join(str(error).split()) or type(error).__name__
+    return cause_of(error) or kind_of(error)
 
 
 def run_once(cluster: ClusterConfig) -> list[str]:

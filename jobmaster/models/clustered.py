@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from django.db import models
 
+from jobmaster.api.frames import hiding_arguments
 from jobmaster.models.django_internals import chosen_database, forget_results, refuse_slice
 from jobmaster.models.tracked import Tracked, TrackedQuerySet, Values
 
@@ -19,12 +20,14 @@ class ClusteredQuerySet(TrackedQuerySet[Row]):
         cluster = clusters.get(name)
         return self.using(cluster.database).filter(**{self.model.CLUSTER_PATH: cluster.name})
 
+    @hiding_arguments
     def bulk_update(self, objs: Iterable[Row], fields: Iterable[str], batch_size: int | None = None) -> int:
         objs = list(objs)
         for row in objs:
             row._refuse_archived(chosen_database(self))
         return super().bulk_update(objs, fields, batch_size)
 
+    @hiding_arguments
     def update(self, **kwargs: Any) -> int:
         from jobmaster.store.cluster import clusters
 

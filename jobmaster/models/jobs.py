@@ -8,6 +8,7 @@ from django.db.models import Index, Q, UniqueConstraint
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from jobmaster.api.frames import hiding_arguments
 from jobmaster.exceptions import InvalidTransition, JobMasterError
 from jobmaster.models.clustered import ClusteredQuerySet, Movable
 from jobmaster.models.exact_fields import DateTimeField, TextField
@@ -313,14 +314,16 @@ class Job(Movable):
 
         (operations.RESTART if from_start else operations.RETRY).apply_to(self)
 
+    @hiding_arguments
     def signal(self, name: str, value: Any = None) -> bool:
         """Send what `context.receive(name)` waits for, in the caller's transaction. Returns whether it counted."""
         from jobmaster.store.steps import signals
 
         return signals.send(self.pk, name, value)
 
+    @hiding_arguments
     async def asignal(self, name: str, value: Any = None) -> bool:
-        return await sync_to_async(self.signal)(name, value)
+        return await sync_to_async(lambda: self.signal(name, value))()
 
     def cancel(self) -> None:
         """Cancel a waiting job at once; a running one is stopped by its worker, and is cancelled then."""

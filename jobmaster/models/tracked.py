@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from django.db import models, router, transaction
 
+from jobmaster.api.frames import hiding_arguments
 from jobmaster.exceptions import InvalidTransition
 from jobmaster.models.django_internals import SavedOnlyBySave, write_row
 
@@ -50,6 +51,7 @@ class Tracked(SavedOnlyBySave):
     class Meta:
         abstract = True
 
+    @hiding_arguments
     def save(
         self,
         force_insert: Any = False,
@@ -162,6 +164,7 @@ class TrackedQuerySet(models.QuerySet[Row]):
             row.mark_saved(fields)
         return count
 
+    @hiding_arguments
     def bulk_create(
         self,
         objs: Iterable[Row],

@@ -14,6 +14,7 @@ from django.utils.translation import gettext as _
 
 from jobmaster.monitoring.diagnosis import Finding, Quarantined, diagnose, problem
 from jobmaster.process.connections import DATABASE_ERRORS, ThreadConnections
+from jobmaster.process.database_errors import cause_of
 from jobmaster.queries.records import Keys, Public, Word
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db import dialects
@@ -149,7 +150,7 @@ def _examine(db: str, cluster_name: str | None) -> _Findings:
 def _unreachable(db: str, error: Exception) -> HealthProblem:
     there = [cluster for cluster in (clusters.declared() | clusters.last_seen()).values() if cluster.database == db]
     only_history = there and all(cluster.is_archived for cluster in there)
-    cause = " ".join(str(error).split())[:300] or _("no answer in %(seconds)g seconds") % {"seconds": PATIENCE}
+    cause = cause_of(error) or _("no answer in %(seconds)g seconds") % {"seconds": PATIENCE}
     message = _("The database '%(database)s' cannot be read: %(cause)s") % {"database": db, "cause": cause}
     found = problem("database", "unreachable", message, database=db)
     return {"status": DEGRADED if only_history else DOWN, "cluster": None, **found}

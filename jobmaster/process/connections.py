@@ -1,6 +1,5 @@
 """Database connections for jobmaster's own threads: outside any pool, and never able to hang for ever."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,11 +11,10 @@ from django.db import DatabaseError, InterfaceError, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from jobmaster.conf import get_settings
+from jobmaster.process.database_errors import cause_of
 from jobmaster.store.db import dialects
 from jobmaster.telemetry import observers
-from jobmaster.values.text import one_line
-
-logger = logging.getLogger("jobmaster")
+from jobmaster.telemetry.failures import tell_trouble
 
 DATABASE_ERRORS = (DatabaseError, InterfaceError)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
@@ -155,5 +153,4 @@ def _complain(purpose: str, error: Exception) -> None:
     subject = "database" if is_outage else purpose
     if time.monotonic() - _complained_at.get(subject, -_COMPLAIN_EVERY) >= _COMPLAIN_EVERY:
         _complained_at[subject] = time.monotonic()
-        cause = one_line(" ".join(str(error).split())[:300])
-        logger.error("Trouble in %s, will keep trying: %s", purpose, cause, exc_info=None if is_outage else error)
+        tell_trouble(purpose, cause_of(error), None if is_outage else error)

@@ -40,7 +40,11 @@ def kind_of(error: BaseException) -> str:
     return type(_from_driver(error)).__name__
 
 
+def cause_of(error: BaseException) -> str:
+    """For health and logs, which must show no payload. The lines after the first may quote a whole row."""
+    return one_line(str(error).strip().partition("\n")[0][:300])
+
+
 def first_line(error: BaseException) -> str:
-    """In ASCII, which any database can store. The lines after the first may quote a whole row."""
-    text = one_line(str(error).partition("\n")[0][:200])
-    return f"{kind_of(error)}: {text}".encode("ascii", "backslashreplace").decode()
+    """Its kind and its cause in ASCII, which any database can store."""
+    return f"{kind_of(error)}: {cause_of(error)}".encode("ascii", "backslashreplace").decode()

@@ -1,4 +1,4 @@
-"""Telling `logging` and the observers of failed attempts. Each is told once: by its runner if the job raised."""
+"""Telling `logging` and the observers of failures. That of an attempt is told once: by its runner if the job raised."""
 
 import contextvars
 import logging
@@ -45,3 +45,12 @@ def _tell(job: Assignment, conclusion: Conclusion) -> None:
     if is_final and watching:
         # Sentry drops what does not fit its short queue, and a vanished worker may have had hundreds of jobs.
         flushing.flush_in_passing()
+
+
+def tell_trouble(purpose: str, cause: str, error: Exception | None) -> None:
+    """A fault in jobmaster's own work, such as a duty's. The `error` is left out if it is the database's."""
+    message = f"Trouble in {purpose}, will keep trying: {cause}"
+    logger.error("%s", message, exc_info=error)
+    for observer in observers.active():
+        with observers.harmless():
+            observer.troubled(message, error)

@@ -52,6 +52,12 @@ class Observer(Protocol):
     def failed_elsewhere(self, job: Assignment, conclusion: Conclusion) -> None:
         """The attempt's own process could not say so. The context is a throwaway."""
 
+    def troubled(self, message: str, error: Exception | None) -> None:
+        """Jobmaster's own work has failed, and will be tried again."""
+
+    def hide_request_body(self) -> None:
+        """That of the request which is being served may hold a job's arguments."""
+
     def untrace(self) -> None:
         """For the rest of this context."""
 
@@ -90,6 +96,12 @@ def untrace() -> None:
     for observer in active():
         with harmless():
             observer.untrace()
+
+
+def hide_request_body() -> None:
+    for observer in active():
+        with harmless():
+            observer.hide_request_body()
 
 
 @contextmanager

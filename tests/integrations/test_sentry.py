@@ -164,3 +164,49 @@ def test_more_lost_jobs_than_the_sdk_s_queue_holds_all_arrive(processes, collect
     processes.run("jobmaster_coordinator", "--once", env=project(example("sentry_sdk.init")))
     assert len({event["tags"]["job_id"] for event in collector.items("event")}) == 250
     assert not collector.sentry_spans()
+
+
+BROKEN_DUTY = """
+from jobmaster.telemetry.processes import worker_changed
+
+def break_a_duty(**kwargs):
+    from jobmaster.store.jobs import expiry
+    expiry.sweep = lambda cluster: 1 / 0
+
+worker_changed.connect(break_a_duty)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("set_up", [example("sentry_sdk.init"), CUSTOMISED], ids=["plain", "logging events"])
+def test_a_duty_that_fails_is_one_event(processes, collector, project, set_up):
+    def failures():
+        return [event for event in collector.items("event") if "ZeroDivisionError" in json.dumps(event)]
+
+    worker = processes.worker(env=project(set_up, BROKEN_DUTY))
+    wait_for(failures)
+    worker.stop()
+    assert len(failures()) == 1
+
+
+POST_A_FORM = """
+import sentry_sdk
+from django.contrib.auth.models import User
+from django.test import Client
+from jobmaster.store.jobs import enqueue
+
+enqueue.enqueue_one = lambda *args, **kwargs: 1 / 0
+client = Client(raise_request_exception=False, headers={"host": "localhost"})
+client.force_login(User.objects.create_superuser("ann"))
+client.post("/admin/jobmaster/job/add/", dict(name="%s", cluster="default", args='["%%s"]' %% "2retnuh"[::-1]))
+sentry_sdk.flush(30)
+"""
+
+
+@pytest.mark.slow
+def test_what_is_posted_to_the_admin_does_not_reach_sentry(processes, collector, project):
+    script = POST_A_FORM % jobs.echo.name
+    processes.run("shell", "-c", script, env=project(example("sentry_sdk.init"), 'ALLOWED_HOSTS = ["localhost"]'))
+    (event,) = collector.items("event")
+    assert event["exception"]["values"][-1]["type"] == "ZeroDivisionError"
+    assert "hunter2" not in json.dumps(event)

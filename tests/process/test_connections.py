@@ -4,10 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from django.db import OperationalError, connection, transaction
+from django.db import IntegrityError, OperationalError, connection, transaction
 
 from jobmaster.models import Job
 from jobmaster.process.connections import ThreadConnections
+from jobmaster.process.database_errors import cause_of
 from tests.support.waiting import wait_for
 
 pytestmark = [pytest.mark.postgresql, pytest.mark.django_db(transaction=True, databases=["default", "other"])]
@@ -47,3 +48,8 @@ def test_a_connection_that_the_server_closed_for_being_idle_is_no_trouble():
         own, backend = pool.submit(connect).result()
         wait_for(lambda: not ask("SELECT count(*) FROM pg_stat_activity WHERE pid = %s", backend))
         assert pool.submit(go_on).result() != backend
+
+
+def test_a_cause_leaves_out_the_row_that_the_database_quotes():
+    error = IntegrityError('new row violates check constraint "small"\nDETAIL:  Failing row contains (hunter2).')
+    assert cause_of(error) == 'new row violates check constraint "small"'

@@ -1,14 +1,16 @@
-"""Error reports show each frame's variables, so an enqueue that raises leaves no argument in jobmaster's."""
+"""Error reports show each frame's variables, so an enqueue or a save that raises leaves no argument in jobmaster's."""
 
 import traceback
 
 import pytest
 from asgiref.sync import async_to_sync
 from django.db import connection
+from django.urls import reverse
 from django.views.debug import ExceptionReporter
 
 import jobmaster
-from jobmaster.exceptions import InvalidOption, InvalidPayload, UnknownJob
+from jobmaster.exceptions import InvalidOption, InvalidPayload, InvalidSchedule, UnknownJob
+from jobmaster.models import Job, Schedule
 from tests.secrets.stored import CARD
 
 pytestmark = pytest.mark.django_db
@@ -63,3 +65,51 @@ def test_the_projects_own_frames_keep_their_variables(charge):
     with pytest.raises(KeyError) as raised:
         charge.enqueue_many(items())
     assert list(variables_of(raised.value))[-1] == "{'order': 'the last'}"
+
+
+def save_changed(charge):
+    waiting = charge.enqueue(1, CARD)
+    waiting.args = [1, CARD, 2]
+    waiting.save()
+
+
+def update(charge):
+    charge.enqueue(1, CARD)
+    Job.objects.all().update(args=[1, [CARD, object()]])
+
+
+def signal(charge):
+    charge.enqueue(1, CARD).signal("paid", {"token": CARD, "by": object()})
+
+
+def schedule(charge):
+    return Schedule(name="monthly", job_name=charge.name, every="1mo", args=[1, [CARD, object()]])
+
+
+WRITES = {
+    "a job's save": save_changed,
+    "a new job": lambda charge: Job(name=charge.name, args=[1, [CARD, object()]]).save(),
+    "an update": update,
+    "a signal": signal,
+    "a schedule's save": lambda charge: schedule(charge).save(),
+    "many schedules": lambda charge: Schedule.objects.bulk_create([schedule(charge)]),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_nor_does_one_of_a_failed_write(charge, write):
+    with pytest.raises((InvalidPayload, InvalidSchedule)) as raised:
+        write(charge)
+    assert not [text for text in variables_of(raised.value) if CARD in text]
+
+
+def test_nor_does_one_of_a_form_in_the_admin(charge, admin_client):
+    def break_inserts(execute, sql, *more):
+        return 1 / 0 if sql.startswith("INSERT") and "jobmaster_job" in sql else execute(sql, *more)
+
+    form = {"name": charge.name, "cluster": "default", "args": f'[1, "{CARD}"]', "kwargs": "{}", "metadata": "{}"}
+    with connection.execute_wrapper(break_inserts), pytest.raises(ZeroDivisionError) as raised:
+        admin_client.post(reverse("admin:jobmaster_job_add"), form)
+    frames = [frame for frame, _ in traceback.walk_tb(raised.tb)]
+    from_the_view = frames[[frame.f_code.co_name for frame in frames].index("served") :]
+    assert not [frame for frame in from_the_view if CARD in repr(dict(frame.f_locals))]

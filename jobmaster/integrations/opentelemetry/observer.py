@@ -99,6 +99,14 @@ def failed_elsewhere(job: Assignment, conclusion: Conclusion) -> None:
     _end(_start(job, "settle", SpanKind.CLIENT), conclusion)
 
 
+def troubled(message: str, error: Exception | None) -> None:
+    """It belongs to no trace, and the log has it."""
+
+
+def hide_request_body() -> None:
+    """No span has it."""
+
+
 def untrace() -> None:
     """Instrumentations look at the first. Where one does not, the default sampler follows the unsampled parent."""
     quiet = context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True, context.Context())

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from jobmaster.api import registry
-from jobmaster.telemetry.failures import log_failure
+from jobmaster.telemetry.failures import log_failure, tell_trouble
 from jobmaster.telemetry.masking import without_secrets
 from jobmaster.values import redaction
 from jobmaster.values.spec import JobSpec
@@ -21,6 +21,10 @@ _STRUCTURE = frozenset(
 )
 # Under these the keys are the project's, and none is part of the structure.
 _FREE_FORM = frozenset({"vars", "extra", "tags", "data", "attributes", "user", "request", "params"})
+
+_TELLERS = (log_failure.__name__, tell_trouble.__name__)
+# The tag of a request whose body may hold a job's arguments.
+HAS_PRIVATE_BODY = "jobmaster_form"
 
 # Those of which the current attempt has sent an event, as by `logger.exception()`. The SDK's own check misses some.
 sent_exceptions: ContextVar[list[BaseException | None]] = ContextVar("jobmaster_sent_exceptions")
@@ -47,6 +51,8 @@ class _Hook:
         for frames in _stacks(item):
             _hide_variables(frames, registry.definitions[attempt.job.name].spec if attempt else None)
         _hide_parameters(item)
+        if HAS_PRIVATE_BODY in (item.get("tags") or ()):
+            item.get("request", {}).pop("data", None)
         return _masked(item, attempt.secrets) if attempt and attempt.secrets else item
 
 
@@ -59,7 +65,7 @@ def _note_sent(error: BaseException | None, *, is_logged: bool) -> None:
 
 def _repeats_a_failure(record: Any) -> bool:
     """The logging integration makes an event of the line that goes with ours."""
-    return bool(record) and record.name == "jobmaster" and record.funcName == log_failure.__name__
+    return bool(record) and record.name == "jobmaster" and record.funcName in _TELLERS
 
 
 def _values(item: Any, key: str) -> list[Any]:

@@ -142,6 +142,17 @@ def _capture(job: Assignment, event: Any, hint: dict[str, Any], cause: list[str]
         sentry_sdk.capture_event(event, hint)
 
 
+def troubled(message: str, error: Exception | None) -> None:
+    if error:
+        sentry_sdk.capture_exception(error)
+    else:
+        sentry_sdk.capture_message(message, "error")
+
+
+def hide_request_body() -> None:
+    sentry_sdk.set_tag(masking.HAS_PRIVATE_BODY, True)
+
+
 def untrace() -> None:
     """By a twin of the client. An unsampled span would not do: the SDK reports to Sentry each one that it drops."""
     client = sentry_sdk.get_client()
