@@ -14,6 +14,7 @@ from jobmaster.admin import questions
 from jobmaster.admin.job_actions import ACTIONS
 from jobmaster.admin.questions import Question
 from jobmaster.admin.schedule_operating import before_triggering
+from jobmaster.agents.hub import asking
 from jobmaster.agents.hub.asking import Outcome
 from jobmaster.models import Agent, AgentRequest
 from jobmaster.queries import effects, schedule_effects, wording
@@ -48,10 +49,7 @@ def targets(request: HttpRequest, action: str) -> list[Target]:
         raise BadRequest("This is no action on an agent.") from None
 
 
-def question(agent: Agent, action: str, ticked: list[Target]) -> Question | None:
-    """As on the installation's own pages, work is started or cancelled in bulk only after a question."""
-    if len(ticked) == 1 or action in ("pause", "resume"):
-        return None
+def question(agent: Agent, action: str, ticked: list[Target]) -> Question:
     if action == "trigger":
         return before_triggering([one.name for one in ticked], (action, ticked))
     known = ACTIONS[action]
@@ -76,6 +74,7 @@ def news(changes: list[AgentRequest], now: datetime) -> dict[str, Any]:
 
 def row(asked: AgentRequest, now: datetime) -> dict[str, object]:
     outcome, answer = asked.outcome_at(now), json.loads(asked.answer or "{}")
+    too_new = _("This agent's version does not have this action, or one of its options. Upgrade it.")
     caveat = _caveat(answer.get("effect", ""))
     return {
         "description": asked.description,
@@ -83,7 +82,7 @@ def row(asked: AgentRequest, now: datetime) -> dict[str, object]:
         "created_at": iso(asked.created_at),
         "outcome": outcome.label,
         "hue": "degraded" if caveat else _HUES.get(outcome, "degraded"),
-        "reason": asked.reason,
+        "reason": too_new if asking.is_too_new(asked) else asked.reason,
         "caveat": caveat,
         "is_in_doubt": outcome == Outcome.UNKNOWN,
         "job": answer.get("job"),

@@ -1,9 +1,6 @@
 """Sending a job the signal that it waits for. The form has a page of its own, which no refresh empties."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
-from uuid import UUID
 
 from django import forms
 from django.contrib import messages
@@ -14,11 +11,10 @@ from django.utils.translation import gettext_lazy
 
 from jobmaster.admin.job_forms import PayloadField
 from jobmaster.admin.pages import Pages, can, require
-from jobmaster.conf import get_settings
 from jobmaster.exceptions import JobMasterError
-from jobmaster.models import Agent, Job
+from jobmaster.models import Job
 from jobmaster.queries import steps
-from jobmaster.values import bounds, payload
+from jobmaster.values import bounds
 from jobmaster.values.text import clean_name
 
 
@@ -39,7 +35,7 @@ class SignalForm(forms.Form):
     )
 
 
-def _name_and_form(request: HttpRequest) -> tuple[str, SignalForm]:
+def name_and_form(request: HttpRequest) -> tuple[str, SignalForm]:
     """The name is in the address, so that a form which has lain open cannot answer a later wait."""
     try:
         name = clean_name(request.GET.get("name", ""), bounds.NAME_LENGTH)
@@ -48,14 +44,14 @@ def _name_and_form(request: HttpRequest) -> tuple[str, SignalForm]:
     return name, SignalForm(request.POST if request.method == "POST" else None)
 
 
-def _texts(name: str, job_name: str) -> dict[str, str]:
+def texts(name: str, job_name: str) -> dict[str, str]:
     note = _("This sends the signal “%(name)s” to the job %(job)s, which then goes on. It cannot be taken back.")
     return {"note": note % {"name": name, "job": job_name}, "submit": _("Send the signal")}
 
 
 def signal_page(pages: Pages, request: HttpRequest, object_id: str) -> HttpResponse:
     require(pages.has_view_permission(request) and can(request, "operate_job"))
-    name, form = _name_and_form(request)
+    name, form = name_and_form(request)
     job: Job | None = pages.get_object(request, object_id)
     its_page = HttpResponseRedirect(pages.url("job_change", object_id))
     if not job:
@@ -76,23 +72,4 @@ def signal_page(pages: Pages, request: HttpRequest, object_id: str) -> HttpRespo
             else:
                 messages.warning(request, not_awaited)
             return its_page
-    return pages.page(request, "form", _("Send a signal"), form=form, **_texts(name, job.name))
-
-
-@dataclass(frozen=True)
-class AgentSignals:
-    pages: Pages
-    ask: Callable[..., object]
-    show: Callable[..., HttpResponse]
-
-    def page(self, request: HttpRequest, agent: Agent, pk: UUID) -> HttpResponse:
-        require(can(request, "operate_agent") and not get_settings().hub.read_only)
-        (name, form), job_name = _name_and_form(request), request.GET.get("type", "")
-        if form.is_valid():
-            value = payload.dumps(form.cleaned_data["value"])
-            try:
-                self.ask(request, agent, "signal", {"id": str(pk), "job_name": job_name, "name": name, "value": value})
-                return HttpResponseRedirect(self.pages.url("agent_job", agent.pk, pk))
-            except JobMasterError as error:
-                form.add_error(None, str(error))
-        return self.show(request, agent, "jobs", template="signal", form=form, live="", **_texts(name, job_name))
+    return pages.page(request, "form", _("Send a signal"), form=form, **texts(name, job.name))

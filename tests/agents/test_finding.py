@@ -1,9 +1,16 @@
 """Searching an agent's jobs, errors, limits and logs. Its side is played in this process, by its own code."""
 
+import html
+import re
+from datetime import timedelta
+
 import pytest
 
+from jobmaster.admin import agent_changes
+from jobmaster.agents.hub import asking
 from jobmaster.agents.protocol import operations
-from jobmaster.models import Agent, AgentRequest
+from jobmaster.models import Agent, AgentRequest, Job
+from tests.admin.pages import answer
 from tests.agents.fleet import LAB, SECRET, failed_job
 from tests.agents.test_pages import FLEET, filled_in, staff
 from tests.lab import jobs
@@ -71,3 +78,33 @@ def test_an_older_agent_is_listed_as_before_and_says_what_it_cannot_do(ask, job,
         operations.parameters(operations.InCluster, {"since": "x"})
     assert "Upgrade it" in ask("jobs", "since=1h", tamper=refusing(str(unknown_filter.value)))
     assert "Upgrade it" in ask("errors", tamper=refusing("This agent has no operation list_errors."))
+    admin_client.post(f"{FLEET}{Agent.objects.get().pk}/enqueue/", {"job_name": jobs.echo.name, "tags": "new"})
+    caller.serve(*refusing(str(unknown_filter.value)))
+    assert "one of its options. Upgrade it" in ask("changes")
+
+
+def test_an_error_group_is_retried_as_far_as_it_was_shown(ask, caller, admin_client, monkeypatch):
+    def question():
+        filled_in(admin_client, caller, link)
+        return admin_client.get(link)
+
+    def statuses():
+        return [Job.objects.in_cluster("remote").get(pk=one.pk).status for one in (*group, other)]
+
+    monkeypatch.setattr(agent_changes, "MOST_TICKED", 2)
+    monkeypatch.setattr(asking, "FRESH_FOR", timedelta(hours=1))
+    other, group = failed_job(jobs.fail), [failed_job(jobs.log_in, "ann", {}) for _ in range(3)]
+    link = html.unescape(re.search(r'href="([^"]*errors/retry/[^"]*log_in[^"]*)"', ask("errors"))[1])
+    page = question()
+    assert "Retry 2 jobs in north?" in page.text and "Repeat it for the rest" in page.text
+    assert admin_client.post(*answer(page)).url.endswith("/errors/?cluster=remote")
+    assert "Yes, retry" not in admin_client.get(link).text
+    caller.serve()
+    assert statuses() == ["failed", "queued", "queued", "failed"]
+    page = question()
+    assert "Retry 1 job in north?" in page.text and "Repeat it" not in page.text
+    admin_client.post(*answer(page))
+    caller.serve()
+    assert statuses() == ["queued", "queued", "queued", "failed"]
+    viewer = staff("view_agent", "view_job_payload")
+    assert "errors/retry/" not in ask("errors", client=viewer) and viewer.get(link).status_code == 403

@@ -85,12 +85,16 @@ def read(
         return Reading(None, None, is_pending, "")
     if last.outcome_at(now) == Outcome.DONE:
         return Reading(json.loads(last.answer), last.answered_at, is_pending, "")
-    if last.code == HTTPStatus.BAD_REQUEST and last.reason.startswith(_UNKNOWN_TO_IT):
+    if is_too_new(last):
         return Reading(None, None, is_pending, _("This agent's version does not have this page or filter. Upgrade it."))
     problem = (
         _("Refused (%(code)s): %(reason)s") % vars(last) if last.code else _("Timed out: the agent did not answer.")
     )
     return Reading(None, None, is_pending, problem)
+
+
+def is_too_new(asked: AgentRequest) -> bool:
+    return asked.code == HTTPStatus.BAD_REQUEST and asked.reason.startswith(_UNKNOWN_TO_IT)
 
 
 def _will_do(agent: Agent, asked: AgentRequest, now: datetime) -> bool:
