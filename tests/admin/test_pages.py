@@ -196,10 +196,6 @@ def test_queries_are_few_bounded_and_do_not_grow_with_the_rows(admin_client):
     assert few == {name: len(sql) for name, sql in many.items()} == QUERIES
 
     on_jobs = [(name, sql) for name, run in many.items() for sql in run if 'FROM "jobmaster_job"' in sql]
-    # A purge asks which of one batch of its ids have a dependant, whose job it fetches by its key.
-    on_jobs = [
-        (name, sql) for name, sql in on_jobs if not re.search(r'"parent_id" (IN|= ANY) ?\(', sql) or name != "purge"
-    ]
     is_bounded = re.compile(r"""LIMIT \d+|"status" IN \('claimed', 'running'\)|"id" IN \(""").search
     # These two group the rows up to one that they have found with a LIMIT.
     unbounded = [(name, "GROUP BY" in sql) for name, sql in on_jobs if "DISTINCT" in sql or not is_bounded(sql)]
@@ -208,3 +204,19 @@ def test_queries_are_few_bounded_and_do_not_grow_with_the_rows(admin_client):
         name for name, sql in on_jobs if re.search(r'"jobmaster_job"\."(args|kwargs|metadata|result)"', sql)
     }
     assert with_payload == {"jobs", "search", "errors", "failed job", "blocked job", "job history"}
+
+
+@pytest.mark.postgresql
+def test_a_purges_count_looks_no_further_than_a_jobs_first_unfinished_dependant(admin_client):
+    parent = jobs.nothing.enqueue()
+    jobs.nothing.using(depends_on=[parent]).enqueue_many([()] * 200)
+    forced(parent, status="failed", finished_at=ago(days=1))
+    with CaptureQueriesContext(connection) as captured:
+        assert (
+            "1 more job is kept" in admin_client.get(f"{ADMIN}cluster/default/purge-older/?age=0s&statuses=failed").text
+        )
+    with connection.cursor() as cursor:
+        cursor.execute(next(one["sql"] for one in captured if one["sql"].startswith("SET LOCAL enable")))
+        cursor.execute("EXPLAIN ANALYZE " + next(one["sql"] for one in captured if "dependency" in one["sql"]))
+        plan = [line for (line,) in cursor]
+    assert [line.rpartition("loops=")[2] for line in plan if " on jobmaster_job " in line] == ["1)"], plan

@@ -8,13 +8,13 @@ from typing import Any
 from uuid import UUID
 
 from django.db import connections, models, router
-from django.db.models import ForeignObjectRel, OuterRef, QuerySet, Subquery
+from django.db.models import Count, ForeignObjectRel, OuterRef, QuerySet, Subquery
 from django.db.models.lookups import In
 
 from jobmaster.models import Dependency, Failure, IdempotencyKey, Job, Log, Reprieve, Schedule, Signal, Step, Tag
 from jobmaster.models.django_internals import delete_in_one_statement
 from jobmaster.store.cluster import clusters, lookup
-from jobmaster.store.db.dialects.by_key import among
+from jobmaster.store.db.dialects.by_key import among, in_index_order
 from jobmaster.store.db.transactions import table
 
 Movable = type[Job] | type[Schedule]
@@ -54,8 +54,11 @@ def kept_by_dependants(ids: Collection[UUID]) -> set[UUID]:
         if db in in_use:
             # Not a join, whose plan would hang on the statistics.
             status = Subquery(table(Job, db).filter(pk=OuterRef("job_id")).values("status"))
-            links = among(table(Dependency, db), ids, "parent_id").filter(In(status, (*Job.WAITING, *Job.ACTIVE)))
-            kept.update(links.values_list("parent_id", flat=True).distinct())
+            # Once for each parent, and only as far as its first unfinished dependant. The order calls for the index.
+            own = table(Dependency, db).filter(In(status, (*Job.WAITING, *Job.ACTIVE)), parent_id=OuterRef("parent_id"))
+            first = Subquery(own.order_by("-pending").values("job_id")[:1])
+            parents = among(table(Dependency, db), ids, "parent_id").values("parent_id").annotate(Count("parent_id"))
+            kept.update(pk for pk, dependant in in_index_order(parents.values_list("parent_id", first)) if dependant)
     return kept
 
 
