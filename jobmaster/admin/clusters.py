@@ -71,8 +71,8 @@ class ClusterAdmin(Pages):
 
     def get_urls(self) -> list[URLPattern]:
         return [
-            self.route("<path:name>/purge-expired/", self.purge_expired_page, "purge_expired"),
-            self.route("<path:name>/purge-older/", self.purge_older_page, "purge_older"),
+            self.route("<jobmaster_key:name>/purge-expired/", self.purge_expired_page, "purge_expired"),
+            self.route("<jobmaster_key:name>/purge-older/", self.purge_older_page, "purge_older"),
             self.route("", self.changelist_view, "changelist"),
             *self.form_routes(),
         ]

@@ -11,7 +11,7 @@ from django.core.exceptions import PermissionDenied
 from django.db import models
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
-from django.urls import URLPattern, path, reverse
+from django.urls import URLPattern, path, register_converter, reverse
 from django.utils import translation
 from django.utils.http import url_has_allowed_host_and_scheme, urlencode
 from django.utils.text import capfirst
@@ -19,6 +19,7 @@ from django.utils.translation import gettext as _
 
 from jobmaster.admin import languages, once, questions
 from jobmaster.admin.questions import Question
+from jobmaster.admin.row_addresses import RowKeyConverter
 from jobmaster.api.frames import hiding_arguments
 from jobmaster.exceptions import JobMasterError, UnknownCluster
 from jobmaster.models import Cluster
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     _ModelAdmin = admin.ModelAdmin[Any]
 else:
     _ModelAdmin = admin.ModelAdmin
+
+register_converter(RowKeyConverter, "jobmaster_key")
 
 
 def can(request: HttpRequest, codename: str) -> bool:
@@ -127,9 +130,9 @@ class Pages(_ModelAdmin):
         """Django's own pages for one row."""
         return [
             self.route("add/", self.add_view, "add"),
-            self.route("<path:object_id>/history/", self.history_view, "history"),
-            self.route("<path:object_id>/delete/", self.delete_view, "delete"),
-            self.route("<path:object_id>/change/", self.change_view, "change"),
+            self.route("<jobmaster_key:object_id>/history/", self.history_view, "history"),
+            self.route("<jobmaster_key:object_id>/delete/", self.delete_view, "delete"),
+            self.route("<jobmaster_key:object_id>/change/", self.change_view, "change"),
         ]
 
     def _outage(self, request: HttpRequest, causes: list[str], *, is_list: bool) -> HttpResponse:

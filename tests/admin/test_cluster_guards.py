@@ -1,7 +1,9 @@
 """Nothing on a cluster's or a worker's page removes or stops more than it has said."""
 
+import re
 from datetime import timedelta
 from io import StringIO
+from urllib.parse import urljoin
 
 import pytest
 from django.core.exceptions import ValidationError
@@ -129,10 +131,18 @@ def test_each_wrong_field_of_a_cluster_has_its_own_error(admin_client):
     assert errors.keys() == wrong.keys() and errors["default_timeout"] == "'-5s' is negative"
 
 
-@pytest.mark.parametrize("name", ["..", ".", "a/../b"])
-def test_a_name_that_no_address_could_hold_is_refused(name):
-    with pytest.raises(ValidationError, match="more than dots"):
-        Cluster.objects.create(name=name)
+@pytest.mark.parametrize("name", ["..", ".", "a/../b", "_2E"])
+def test_a_cluster_whose_name_looks_like_a_path_has_all_its_pages(admin_client, name):
+    def follow(page, link):
+        """As a browser resolves it."""
+        return admin_client.get(urljoin(page.wsgi_request.path, re.search(link, page.text)[1]))
+
+    Cluster.objects.create(name=name)
+    page = follow(admin_client.get(f"{ADMIN}cluster/"), rf'href="([^"]*)">{re.escape(name)}</a>')
+    assert page.context["original"].name == name
+    assert follow(page, r'href="([^"]*/purge-older/)"').context["cluster"].name == name
+    for tail in ("history", "delete"):
+        assert follow(page, rf'href="([^"]*/{tail}/)"').context["object"].name == name
 
 
 def test_a_finished_migration_says_what_comes_next(admin_client):

@@ -78,8 +78,6 @@ def _clean_fields(row: Cluster) -> dict[str, str]:
             setattr(row, field, read.get(field, readers.name)(getattr(row, field)))
         except ValueError as error:
             errors[field] = str(error)
-    if row.is_new and "name" not in errors and {".", ".."} & set(row.name.split("/")):
-        errors["name"] = 'must be more than dots, since a browser would take "." and ".." for steps in an address'
     if "disabled_priorities" not in errors:
         row.disabled_priorities = [priority.name.lower() for priority in row.disabled_priorities]
     if row.migrate_to and row.mode == Cluster.Mode.ACTIVE:
