@@ -14,7 +14,7 @@ from jobmaster.queries.records import Moment, Payload, Public
 from jobmaster.store.cluster.clusters import ClusterConfig
 
 # How many failures are read at first, and when somebody asks for more.
-USUALLY_READ, MOST_READ = 1000, 10_000
+USUALLY_READ, MOST_READ = 500, 10_000
 MOST_GROUPS = 50
 
 

@@ -7,11 +7,10 @@ from typing import NotRequired
 
 from django.db.models import TextField
 from django.db.models.functions import Cast, Length
-from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
 from jobmaster.models import Job
-from jobmaster.queries import jobs
+from jobmaster.queries import jobs, wording
 from jobmaster.queries.jobs import JobSummary
 from jobmaster.queries.payloads import Masking
 from jobmaster.queries.reading import Count
@@ -71,6 +70,6 @@ def summaries(found: Sequence[Job], *, payloads: bool) -> list[JobSummary]:
 
 
 def _glimpse(masking: Masking) -> str:
-    shown = ((name, Truncator(json.dumps(value, ensure_ascii=False))) for name, value in masking.arguments())
-    parts = (f"{name}{'=' * bool(name)}{value.chars(_VALUE_LENGTH)}" for name, value in shown)
-    return Truncator(", ".join(parts)).chars(_CALL_LENGTH)
+    shown = ((name, json.dumps(value, ensure_ascii=False)) for name, value in masking.arguments())
+    parts = (f"{name}{'=' * bool(name)}{wording.cut(value, _VALUE_LENGTH)}" for name, value in shown)
+    return wording.cut(", ".join(parts), _CALL_LENGTH)

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.utils import timezone
 from django.utils.formats import get_format
+from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 from django.utils.translation import pgettext, pgettext_lazy
 
@@ -23,7 +24,7 @@ _UNITS = {
 
 
 def _with_units(duration: str) -> str:
-    point = get_format("DECIMAL_SEPARATOR")
+    point = get_format("DECIMAL_SEPARATOR") if "." in duration else ""
     return re.sub("([0-9.]+)([a-z]+)", lambda part: _UNITS[part[2]] % {"number": part[1].replace(".", point)}, duration)
 
 
@@ -39,6 +40,10 @@ def timeout(seconds: float) -> str:
     return pgettext("timeout", "never") if seconds >= NEVER else span(seconds)
 
 
+def local(moment: str | None) -> str:
+    return f"{timezone.localtime(datetime.fromisoformat(moment)):%Y-%m-%d %H:%M:%S %Z}" if moment else ""
+
+
 def relative(moment: str | None) -> str:
     if not moment:
         return ""
@@ -47,6 +52,11 @@ def relative(moment: str | None) -> str:
         return _("now")
     text = _with_units(format_duration(abs(seconds), parts=2 if abs(seconds) >= 3600 else 1))
     return (_("in %(span)s") if seconds > 0 else _("%(span)s ago")) % {"span": text}
+
+
+def cut(text: str, length: int) -> str:
+    """Django's own walks through each character, and looks up a translation, even for a text that fits."""
+    return text if len(text) <= length else Truncator(text).chars(length)
 
 
 def count(counted: Count | float) -> str:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from django import template
-from django.utils import dateformat, timezone, translation
+from django.utils import dateformat, translation
 from django.utils.html import format_html
 
 from jobmaster.queries import states, wording
@@ -22,6 +22,8 @@ _ACTIONS = {
 register = template.Library()
 register.filter("jm_span", wording.span)
 register.filter("jm_timeout", wording.timeout)
+register.filter("jm_local", wording.local)
+register.filter("jm_cut", wording.cut)
 register.filter("jm_count", wording.count)
 register.filter("jm_action", lambda action: _ACTIONS[action])
 register.filter("jm_status", states.in_words)
@@ -67,12 +69,9 @@ def jm_priority(name: str) -> str:
 def jm_ago(moment: str | None) -> str:
     if not moment:
         return ""
-    return format_html('<time datetime="{}" title="{}">{}</time>', moment, jm_local(moment), wording.relative(moment))
-
-
-@register.filter
-def jm_local(moment: str | None) -> str:
-    return dateformat.format(timezone.localtime(datetime.fromisoformat(moment)), "Y-m-d H:i:s T") if moment else ""
+    return format_html(
+        '<time datetime="{}" title="{}">{}</time>', moment, wording.local(moment), wording.relative(moment)
+    )
 
 
 @register.filter

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from jobmaster.management.subcommands import arguments
 from jobmaster.management.subcommands.arguments import Commands, command
-from jobmaster.management.subcommands.terminal import Terminal, local
+from jobmaster.management.subcommands.terminal import Terminal
 from jobmaster.queries import errors, limits, logs, wording
 from jobmaster.store.cluster import clusters
 
@@ -68,6 +68,6 @@ def _logs(terminal: Terminal, options: Namespace) -> None:
     if terminal.as_json:
         terminal.json(page)
         return
-    rows = ([local(line["at"]), line["level"], line["job"], line["message"]] for line in page["logs"])
+    rows = ([wording.local(line["at"]), line["level"], line["job"], line["message"]] for line in page["logs"])
     terminal.table([], rows, "No line matches.")
     terminal.offer_more(page["cursor"])

@@ -10,7 +10,7 @@ from django.utils.text import Truncator
 import jobmaster
 from jobmaster.management.subcommands import arguments, job_operating
 from jobmaster.management.subcommands.arguments import Commands, command, group
-from jobmaster.management.subcommands.terminal import Terminal, local
+from jobmaster.management.subcommands.terminal import Terminal
 from jobmaster.queries import job_detail, job_list, jobs, steps, wording
 from jobmaster.store.cluster import clusters
 from jobmaster.values.spec import literal
@@ -91,7 +91,9 @@ def _show(terminal: Terminal, options: Namespace) -> None:
     facts |= {"attempts": job["attempts"], "retries_used": f"{job['retries_used']} of {job['max_retries']}"}
     facts |= {"timeout": wording.timeout(job["timeout_seconds"]), "stop_grace": wording.span(job["stop_grace_seconds"])}
     facts |= {"schedule": job["schedule"] and job["schedule"]["name"], "worker": job["worker"]}
-    facts |= {key: local(job[key]) for key in ("created_at", "run_after", "expires_at", "started_at", "finished_at")}
+    facts |= {
+        key: wording.local(job[key]) for key in ("created_at", "run_after", "expires_at", "started_at", "finished_at")
+    }
     values = {key: job[key] for key in ("args", "kwargs", "metadata", "progress", "result")}
     facts |= {
         key: json.dumps(value, ensure_ascii=False) for key, value in values.items() if value not in (None, [], {})
@@ -111,12 +113,14 @@ def _show(terminal: Terminal, options: Namespace) -> None:
         terminal.heading(f"It depends on {parent['name']} {parent['id']}, which has failed")
         terminal.block(parent["error"] or "")
     for failure in job["failures"]:
-        terminal.heading(f"Attempt {failure['attempt']}, {local(failure['finished_at'])}: {failure['description']}")
+        terminal.heading(
+            f"Attempt {failure['attempt']}, {wording.local(failure['finished_at'])}: {failure['description']}"
+        )
         terminal.block(failure["traceback"] or failure["error"] or "")
     if job["logs"]:
         terminal.heading("Logs")
         for line in job["logs"]:
-            terminal.block(f"{local(line['at'])} {line['level'].upper()} {line['message']}")
+            terminal.block(f"{wording.local(line['at'])} {line['level'].upper()} {line['message']}")
 
 
 def _steps(terminal: Terminal, job: job_detail.JobDetail) -> None:
@@ -125,12 +129,17 @@ def _steps(terminal: Terminal, job: job_detail.JobDetail) -> None:
 
     rows = []
     for step in job["steps"]:
-        until = f" until {local(step['due_at'])}" if step["due_at"] and not step["finished_at"] else ""
+        until = f" until {wording.local(step['due_at'])}" if step["due_at"] and not step["finished_at"] else ""
         rows.append(
-            [local(step["finished_at"] or step["started_at"]), steps.in_words(step) + until, shown(step["result"])]
+            [
+                wording.local(step["finished_at"] or step["started_at"]),
+                steps.in_words(step) + until,
+                shown(step["result"]),
+            ]
         )
     rows += [
-        [local(one["sent_at"]), f"Was sent the signal “{one['name']}”", shown(one["value"])] for one in job["signals"]
+        [wording.local(one["sent_at"]), f"Was sent the signal “{one['name']}”", shown(one["value"])]
+        for one in job["signals"]
     ]
     if rows:
         terminal.heading("Steps" + " (there are earlier ones)" * job["more_steps"])

@@ -5,8 +5,9 @@ from tqdm import tqdm
 
 from jobmaster.management.subcommands import arguments
 from jobmaster.management.subcommands.arguments import Commands, command
-from jobmaster.management.subcommands.terminal import Terminal, local
+from jobmaster.management.subcommands.terminal import Terminal
 from jobmaster.models import Job
+from jobmaster.queries import wording
 from jobmaster.store.cluster import clusters
 from jobmaster.store.upkeep import purge_jobs
 
@@ -44,7 +45,7 @@ def _purge(terminal: Terminal, options: Namespace) -> None:
     selection = _selection(options)
     cluster, before = selection.cluster, selection.finished_before.isoformat()
     count, purged = purge_jobs.count(selection), 0
-    which = f"{count:,} job(s) in {cluster.name} that finished before {local(before)}"
+    which = f"{count:,} job(s) in {cluster.name} that finished before {wording.local(before)}"
     verb = f"move to {cluster.archive_to}" if cluster.archive_to else "delete"
     if count and not options.dry_run:
         terminal.confirm(f"{verb[0].upper()}{verb[1:]} {which}?", yes=options.yes)

@@ -3,22 +3,16 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 
 from django.core.management import CommandError
 from django.core.management.base import OutputWrapper
 from django.core.management.color import Style
-from django.utils import timezone
 
 from jobmaster.values.text import one_line
 
 _BAD = {"failed", "down", "vanished", "quarantined"}
 _DOUBTFUL = {"blocked", "degraded", "paused", "stopping"}
 _GOOD = {"succeeded", "ok", "live", "active"}
-
-
-def local(moment: str | None) -> str:
-    return f"{timezone.localtime(datetime.fromisoformat(moment)):%Y-%m-%d %H:%M:%S %Z}" if moment else ""
 
 
 class Terminal:
