@@ -1,5 +1,9 @@
 """From held to queued, when a job comes within the cluster's look-ahead window."""
 
+from datetime import datetime
+
+from django.db.models.functions import Now
+
 from jobmaster.models import Job
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, notifications
@@ -11,10 +15,11 @@ def promote(cluster: ClusterConfig) -> float | None:
     """Promote one batch. Returns the seconds until there is more to do, if there is."""
     db = cluster.database
     held = table(Job, db).filter(status=Job.Status.HELD, cluster=cluster.name).order_by("run_after")
-    first = held.values_list("run_after", flat=True).first()
-    if first is None:
+    # With the time, so that jobs which sleep cost an idle coordinator no query.
+    if not (found := held.values_list("run_after", Now()).first()):
         return None
-    horizon = clock.now(db) + cluster.transient_threshold
+    first: datetime = found[0]
+    horizon: datetime = (clock.faked() or found[1] + clock.ahead()) + cluster.transient_threshold
     if first > horizon:
         return (first - horizon).total_seconds()
     with atomic(db):

@@ -15,7 +15,7 @@ TARGETS = [
     Target("jobs/s, waiting", "at least", 0.95, times="jobs/s, none"),
     Target("idle round trips/s, waiting", "at most", 1.05, times="idle round trips/s, none"),
 ]
-WAITING, JOBS, SECONDS = 1_000_000, 100_000, 10
+WAITING, JOBS, SECONDS = 1_000_000, 100_000, 30
 WAYS = ("sleep", "signal", "timeout")
 _COPY_STEPS = """
     INSERT INTO jobmaster_step (job_id, name, kind, value, started_at, due_at, timed_out)
