@@ -53,8 +53,8 @@ def _retry_quarantined(turn: Turn) -> float | None:
 
 
 def _sweep_dependencies(turn: Turn) -> float | None:
-    turn.bookmark = dependencies.sweep(turn.cluster.database, turn.bookmark or 0)
-    return _BETWEEN_PAGES if turn.bookmark else None
+    turn.bookmark, was_busy = dependencies.sweep(turn.cluster.database, turn.bookmark or 0)
+    return _BETWEEN_PAGES if was_busy else None
 
 
 def _tidy(turn: Turn) -> float | None:

@@ -7,14 +7,20 @@ two such commits the later review sees both.
 from collections.abc import Sequence
 from uuid import UUID
 
+from django.db.models import BigIntegerField, OuterRef, Q, Subquery, Value
+from django.db.models.functions import Coalesce
+
 from jobmaster.exceptions import InvalidOption
-from jobmaster.models import Dependency
+from jobmaster.models import Dependency, Job
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
-from jobmaster.store.db.dialects.by_key import among, flagged
+from jobmaster.store.db.dialects.by_key import among, flagged, unindexed
 from jobmaster.store.db.paging import batches
 from jobmaster.store.db.transactions import BATCH, table
 from jobmaster.store.jobs import finish, links
+
+_SWEPT_AT_ONCE = 25_000
+_BEYOND_EVERY_ID = Value(2**63 - 1)
 
 
 def require_parents(cluster: ClusterConfig, parents: Sequence[UUID]) -> None:
@@ -51,9 +57,19 @@ def reopen(db: str, revived: Sequence[UUID]) -> set[UUID]:
     return dependants
 
 
-def sweep(db: str, after: int) -> int:
-    """Review one page of pending links. Returns where the next page starts, or 0 at the end."""
+def sweep(db: str, after: int) -> tuple[int, bool]:
+    """Review the next pending links. Returns where to go on, or 0 at the end, and whether there was much to review.
+
+    The database passes over those whose parents are unfinished beside them, so jobs that only wait cost no queries.
+    """
     pending = flagged(table(Dependency, db), "pending").filter(pk__gt=after).order_by("pk")
-    page = list(pending.values_list("pk", "job_id", "parent_id")[:BATCH])
-    finish.review_page(db, page)
-    return page[-1][0] if len(page) == BATCH else 0
+    last = Subquery(pending.values("pk")[_SWEPT_AT_ONCE - 1 : _SWEPT_AT_ONCE])
+    # Not a join, whose plan would hang on the statistics.
+    status = Subquery(table(Job, db).filter(pk=OuterRef("parent_id")).values("status"))
+    rows = pending.filter(pk__lte=Coalesce(last, _BEYOND_EVERY_ID, output_field=BigIntegerField()))
+    rows = rows.alias(status=Coalesce(status, Value("")))
+    rows = rows.filter(unindexed(Q(pk=last) | ~Q(status__in=(*Job.WAITING, *Job.ACTIVE))))
+    page = list(rows.values_list("pk", "job_id", "parent_id", last)[:BATCH])
+    finish.review_page(db, [row[:3] for row in page])
+    is_full = len(page) == BATCH
+    return page[-1][0] if page and (is_full or page[-1][3]) else 0, is_full
