@@ -7,7 +7,7 @@ from jobmaster.queries.reading import iso
 from jobmaster.queries.records import Moment
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db.transactions import table
-from jobmaster.store.upkeep.forwarding import remaining
+from jobmaster.store.upkeep.forwarding import count_bound, remaining
 
 _MOST_PURGES = 10
 
@@ -16,6 +16,8 @@ class Migration(TypedDict):
     to: str | None
     done: bool
     to_forward: int
+    # Of those, at least so many cannot leave this database.
+    must_finish_here: int
     draining: int
     schedules: int
     in_transit: int
@@ -44,6 +46,7 @@ def migration(cluster: ClusterConfig) -> Migration | None:
         "to": cluster.migrate_to,
         "done": left.is_done,
         "to_forward": left.to_forward,
+        "must_finish_here": count_bound(cluster) if left.to_forward else 0,
         "draining": left.draining,
         "schedules": left.schedules,
         "in_transit": left.in_transit,

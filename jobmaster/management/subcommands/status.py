@@ -65,6 +65,8 @@ def _cluster(terminal: Terminal, data: _ClusterStatus) -> None:
     if left := data["migration"]:
         rest = f"{left['to_forward']:,} to forward, {left['draining']:,} draining, {left['schedules']:,} schedules"
         terminal.say(f"Migration to {left['to']}: {'done' if left['done'] else rest + ', or more' * left['capped']}.")
+        if bound := left["must_finish_here"]:
+            terminal.say(f"At least {bound:,} of the jobs are atomic or have atomic steps, and must finish here.")
     if data["mode"] == "archived":
         return
     terminal.say()

@@ -79,6 +79,14 @@ def remaining(cluster: ClusterConfig) -> Remaining:
     return Remaining(sum(waiting), sum(in_buckets), schedules, in_transit, capped)
 
 
+def count_bound(cluster: ClusterConfig) -> int:
+    """How many of the first waiting jobs must finish here, because they commit with their writes to this database."""
+    target = clusters.get(cluster.migrate_to)
+    jobs = _jobs(cluster).values_list("pk", "name")
+    names = dict([*jobs.filter(status=Job.Status.HELD)[:BATCH], *jobs.filter(_AFTER_PARENTS)[:BATCH]])
+    return len(_bound_among(names, cluster, target))
+
+
 def _jobs(cluster: ClusterConfig) -> QuerySet[Job]:
     return table(Job, cluster.database).filter(cluster=cluster.name)
 
@@ -122,9 +130,7 @@ def _forward_jobs(cluster: ClusterConfig, reserved: set[Gate], ids: Collection[U
         rows = among(_jobs(cluster), ids).filter(unindexed(Q(status=Job.Status.HELD) | _AFTER_PARENTS))
         jobs = list(skipping_locked(rows).only("name", "status", "run_after", "unique_key", *keys.FIELDS))
         kept = deletion.kept_by_project(Job, db, ids) if target.database != db else set()
-        bound = {name for name in {job.name for job in jobs} if _is_bound_here(name, cluster, target)}
-        kept |= {job.pk for job in jobs if job.name in bound}
-        kept |= suspended_jobs.kept_by_atomic_steps(db, ids) if target.database != db else set()
+        kept |= _bound_among({job.pk: job.name for job in jobs}, cluster, target)
         due = [job for job in jobs if job.pk in kept and job.status == Job.Status.HELD and job.run_after <= now]
         queued = _queue_at_source(cluster, target, due, now)
         reserved.update(gate for job in due for gate in gates_of(job))
@@ -140,6 +146,14 @@ def _forward_jobs(cluster: ClusterConfig, reserved: set[Gate], ids: Collection[U
         leaving = [pk for pk in leaving if pk not in pinned]
         move = protocol.begin(Job, cluster, target, leaving)
     return queued + (protocol.finish(cluster, move) if move else leaving)
+
+
+def _bound_among(names: dict[UUID, str], cluster: ClusterConfig, target: ClusterConfig) -> set[UUID]:
+    if target.database == cluster.database:
+        return set()
+    bound = {name for name in set(names.values()) if _is_bound_here(name, cluster, target)}
+    by_their_steps = suspended_jobs.kept_by_atomic_steps(cluster.database, names)
+    return by_their_steps | {pk for pk, name in names.items() if name in bound}
 
 
 def _is_bound_here(name: str, cluster: ClusterConfig, target: ClusterConfig) -> bool:

@@ -2,6 +2,7 @@
 
 import pytest
 from django.db import transaction
+from django.urls import reverse
 
 from jobmaster import get_job
 from jobmaster.models import Job, Schedule, Signal, Step
@@ -61,11 +62,13 @@ def test_no_wait_stalls_a_migration(resuming, migrate_anywhere):
     assert {get_job(job.pk).status for job in waiting} == {"succeeded"}
 
 
-def test_a_job_with_an_atomic_step_stays_in_its_database(resuming, migrate):
+def test_a_job_with_an_atomic_step_stays_in_its_database(resuming, migrate, admin_client):
     job = resuming.waits.enqueue(books=True)
     drain()
     migrate()
     coordinate()
+    page = admin_client.get(reverse("admin:jobmaster_cluster_change", args=["default"])).text
+    assert "At least 1 waiting job is atomic or has atomic steps" in page
     job.signal("go")
     coordinate()
     assert rows_of(job.pk) == [("default", "queued")]
