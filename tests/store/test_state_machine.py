@@ -206,10 +206,10 @@ class Store(RuleBasedStateMachine):
         job.attempts = job.claim.job.attempt - (ending == Ending.UNSTARTED)
         if ending not in (Ending.SUCCEEDED, Ending.UNSTARTED):
             job.failures.append((job.attempts, Ending.ERROR if ending == Ending.FATAL else ending))
-        was_stopped = ending in (Ending.INTERRUPTED, Ending.CANCELLED)
+        was_stopped = ending == Ending.INTERRUPTED
         if ending == Ending.SUCCEEDED:
             job.state = "succeeded"
-        elif job.cancel_requested:
+        elif job.cancel_requested or ending == Ending.CANCELLED:
             job.state = "cancelled"
         elif ending == Ending.UNSTARTED or (was_stopped and job.max_retries):
             job.state = "waiting"

@@ -104,8 +104,11 @@ class AtomicAttempt:
 
     def _record_portably(self) -> None:
         db, claim = self._hold.database, self._claim
-        if fence(self._hold):
-            raise CancelledInTime
+        try:
+            if fence(self._hold):
+                raise CancelledInTime
+        except ClaimLost:
+            raise CancelledInTime from None
         timeline = Timeline.of(db)
         due_at = max(table(Job, db).values_list("run_after", "created_at").get(pk=claim.job.id))
         claim.job = claim.job._replace(waited=(timeline.at(claim.started_at) - due_at).total_seconds())

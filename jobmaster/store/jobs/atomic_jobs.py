@@ -10,6 +10,7 @@ from uuid import UUID
 from django.db.models import Q
 
 from jobmaster.api import registry
+from jobmaster.api.context import current_context
 from jobmaster.models import Job
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import dialects, job_rows
@@ -24,6 +25,12 @@ def among_claims(claims: Collection[Claim]) -> list[Claim]:
     """The claims of atomic jobs."""
     names = {name for name, definition in registry.definitions.items() if definition.spec.atomic}
     return [claim for claim in claims if claim.job.name in names] if names else []
+
+
+def running_here() -> UUID | None:
+    """The atomic job whose code has called."""
+    context = current_context()
+    return context.job_id if context and registry.definitions[context.name].spec.atomic else None
 
 
 def follow_up(cluster: ClusterConfig, claims: Sequence[Claim], timeline: Timeline) -> list[Claim]:

@@ -18,7 +18,7 @@ from jobmaster.store.db.dialects.by_key import among, unindexed
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.paging import values_by_id
 from jobmaster.store.db.transactions import BATCH, atomic, table
-from jobmaster.store.jobs import dependencies, finish, recover, suspension, transitions, waiting
+from jobmaster.store.jobs import atomic_jobs, dependencies, finish, recover, suspension, transitions, waiting
 from jobmaster.store.limits import keys, waitlist
 
 
@@ -124,8 +124,10 @@ def _cancel(cluster: ClusterConfig, jobs: list[Job], now: datetime) -> None:
     unclaimed = [job for job in jobs if job.status in Job.WAITING]
     finish.without_running(db, dict.fromkeys(unclaimed, transitions.CANCELLED), Job.Status.CANCELLED, now)
     waitlist.advance_after_commit(cluster, {gate for job in unclaimed for gate in keys.gates_of(job)})
+    # An atomic job's request to cancel itself would roll back, and take the other cancellations along.
+    caller = atomic_jobs.running_here()
     # These keep their slots until their worker has stopped them.
-    if claimed := [job for job in jobs if job.status in Job.ACTIVE]:
+    if claimed := [job for job in jobs if job.status in Job.ACTIVE and job.pk != caller]:
         _update(cluster, claimed, cancel_requested=True, absorbs_duplicates=False)
         notifications.send(db, cluster.name, Hint(Topic.CLAIMS))
 

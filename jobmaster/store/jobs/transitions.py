@@ -48,7 +48,7 @@ def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timelin
 
     if ending == Ending.SUCCEEDED:
         return finish(Status.SUCCEEDED, result=claim.result)
-    if job.cancel_requested:
+    if job.cancel_requested or ending == Ending.CANCELLED:
         return finish(Status.CANCELLED, error=CANCELLED)
     if ending in Ending.NEVER_STARTED:
         return wait_until(job.run_after)
@@ -65,7 +65,7 @@ def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timelin
             # However short its waits are, it leaves a migrating cluster at the first.
             return wait_until(wait.until) | suspended | ({"status": Status.HELD} if cluster.is_migrating else {})
         return changes | suspended | {"status": Status.BLOCKED, "blocked_on": wait.reason}
-    if ending in (Ending.INTERRUPTED, Ending.CANCELLED) and job.max_retries:
+    if ending == Ending.INTERRUPTED and job.max_retries:
         return wait_until(job.run_after)
     if ending in Ending.SPEND_A_RETRY and job.retries_used < job.max_retries:
         delay = backoff.retry_delay(job.retries_used, job.retry_delay) if claim.delay is None else claim.delay
