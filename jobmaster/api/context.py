@@ -12,12 +12,14 @@ from zoneinfo import ZoneInfo
 
 from asgiref.sync import sync_to_async
 
+from jobmaster.exceptions import InvalidStep
 from jobmaster.values import payload
 from jobmaster.values.attempts import Assignment
 from jobmaster.values.durations import Duration
 
 if TYPE_CHECKING:
-    from jobmaster.models.jobs import Job, JobQuerySet
+    from jobmaster.models.job_queryset import JobQuerySet
+    from jobmaster.models.jobs import Job
     from jobmaster.worker.runner.attempt import Attempt
 
 Progress = dict[str, Any]
@@ -85,13 +87,13 @@ class JobContext:
 
     def step(self, name: str, func: Callable[Params, Value], /, *args: Params.args, **kwargs: Params.kwargs) -> Value:
         """Call `func` and store its value. Later runs of this job get that value, and do not call it."""
-        return self._attempt.stretch.step(name, partial(func, *args, **kwargs))
+        return self._attempt.stretch.step(name, _call_of(func, args, kwargs))
 
     def atomic_step(
         self, name: str, func: Callable[Params, Value], /, *args: Params.args, **kwargs: Params.kwargs
     ) -> Value:
         """A step whose writes to the job's database commit with its record, and so take effect exactly once."""
-        return self._attempt.stretch.atomic_step(name, partial(func, *args, **kwargs))
+        return self._attempt.stretch.atomic_step(name, _call_of(func, args, kwargs))
 
     def sleep(self, name: str, /, duration: Duration | datetime) -> None:
         """Suspend the job for so long, or until then. It holds no process meanwhile."""
@@ -121,13 +123,13 @@ class JobContext:
 
     async def astep(self, name: str, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """`func` may be async. If it is not, it runs on a thread."""
-        return await self._attempt.stretch.astep(name, partial(func, *args, **kwargs))
+        return await self._attempt.stretch.astep(name, _call_of(func, args, kwargs))
 
     async def aatomic_step(
         self, name: str, func: Callable[Params, Value], /, *args: Params.args, **kwargs: Params.kwargs
     ) -> Value:
         """`func` is sync, since a transaction cannot span an await."""
-        return await sync_to_async(self._attempt.stretch.atomic_step)(name, partial(func, *args, **kwargs))
+        return await sync_to_async(self._attempt.stretch.atomic_step)(name, _call_of(func, args, kwargs))
 
     async def asleep(self, name: str, /, duration: Duration | datetime) -> None:
         await sync_to_async(self._attempt.stretch.sleep)(name, duration)
@@ -143,6 +145,16 @@ class JobContext:
     ) -> AsyncIterator[Value]:
         async for item in await sync_to_async(self._attempt.stretch.iterate)(name, items, state):
             yield item
+
+
+def _call_of(func: Callable[..., Value], args: Any, kwargs: Any) -> Callable[[], Value]:
+    # Not a TypeError, which earns retries: the job has probably made the call itself, and would make it again.
+    if not callable(func):
+        raise InvalidStep(
+            "A step takes a name, a function and its arguments, as in step('charge', charge, order_id). "
+            f"In place of the function it was given a value of type {type(func).__name__}."
+        )
+    return partial(func, *args, **kwargs)
 
 
 def _number(value: float | Decimal) -> float:

@@ -2,9 +2,10 @@ from jobmaster.models.agents import Agent, AgentRequest, AppliedChange
 from jobmaster.models.clusters import Cluster, Lane, Move, Problem, PublishedJob, Purge, Worker
 from jobmaster.models.forms import CountedBatch, SentForm
 from jobmaster.models.history import Failure, Log, Tally
-from jobmaster.models.jobs import Dependency, Job, Reprieve
+from jobmaster.models.jobs import Job
 from jobmaster.models.labels import IdempotencyKey, Tag
 from jobmaster.models.limits import RateUse, Waitlist
+from jobmaster.models.links import Dependency, Reprieve
 from jobmaster.models.schedules import Declaration, Schedule
 from jobmaster.models.steps import Signal, Step
 

@@ -1,5 +1,4 @@
 from typing import Any, Self
-from uuid import UUID
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import ValidationError
@@ -9,66 +8,18 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from jobmaster.api.frames import hiding_arguments
-from jobmaster.exceptions import InvalidTransition, JobMasterError
-from jobmaster.models.clustered import ClusteredQuerySet, Movable
+from jobmaster.exceptions import JobMasterError
+from jobmaster.models.clustered import Movable
 from jobmaster.models.exact_fields import DateTimeField, TextField
 from jobmaster.models.fields import DurationField, PriorityField, cluster_field, key_field, payload_field
+from jobmaster.models.job_queryset import JobQuerySet
 from jobmaster.models.relations import ScheduleKey
-from jobmaster.models.tracked import Values
 from jobmaster.values import bounds
 from jobmaster.values.durations import Duration
 from jobmaster.values.ids import new_id
 from jobmaster.values.options import STOP_GRACE
 from jobmaster.values.priority import Priority
-from jobmaster.values.text import one_line
 from jobmaster.values.turns import OTHER_KIND
-
-
-class JobQuerySet(ClusteredQuerySet["Job"]):
-    """Each action works in batches, passes over the jobs that it does not apply to, and returns how many it changed."""
-
-    def tagged(self, tag: str, *, before: UUID | str | None = None) -> Self:
-        """Newest first. For the next page, give the last job's id as `before`."""
-        older = {"tag_rows__job_id__lt": before} if before else {}
-        return self.filter(tag_rows__text=one_line(tag.strip()), **older).order_by("-tag_rows__job_id")
-
-    def retry(self, *, from_start: bool = False) -> int:
-        from jobmaster.store.jobs import operations
-
-        return (operations.RESTART if from_start else operations.RETRY).apply_to_all(self)
-
-    def cancel(self) -> int:
-        from jobmaster.store.jobs import operations
-
-        return operations.CANCEL.apply_to_all(self)
-
-    def run_now(self) -> int:
-        from jobmaster.store.jobs import operations
-
-        return operations.RUN_NOW.apply_to_all(self)
-
-    def release(self) -> int:
-        from jobmaster.store.jobs import operations
-
-        return operations.RELEASE.apply_to_all(self)
-
-    def _check_new(self, rows: list["Job"], db: str, overwritten: list[str]) -> None:
-        from jobmaster.store.jobs import edits
-
-        if overwritten:
-            raise InvalidTransition("bulk_create() cannot overwrite jobs. Use bulk_update().")
-        for job in rows:
-            edits.check_new(job).require_in(db)
-
-    def _update_rows(self, values: Values) -> int:
-        from jobmaster.store.jobs import edits
-
-        return edits.update(self, values)
-
-    def _delete_rows(self) -> tuple[int, dict[str, int]]:
-        from jobmaster.store.jobs import deleting
-
-        return deleting.delete_all(self)
 
 
 def _key_index(kind: str) -> Index:
@@ -342,40 +293,3 @@ class Job(Movable):
         from jobmaster.store.jobs import operations
 
         operations.RELEASE.apply_to(self)
-
-
-class Reprieve(models.Model):
-    """The later expiry of a duplicate that a job absorbed, until it is written to the job. None is no expiry."""
-
-    job = models.ForeignKey("jobmaster.Job", models.CASCADE, "+", db_constraint=False)
-    expires_at = DateTimeField(null=True)
-
-    class Meta:
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return f"{self.job_id} until {self.expires_at}"
-
-
-class Dependency(models.Model):
-    """`job` waits for `parent`. The parent may have moved to another database, so its row need not be here."""
-
-    job = models.ForeignKey("jobmaster.Job", models.CASCADE, "parent_links", db_constraint=False, db_index=False)
-    parent = models.ForeignKey(
-        "jobmaster.Job", models.DO_NOTHING, "dependant_links", db_constraint=False, db_index=False
-    )
-    # Cleared when the parent's end has been dealt with, so that each link is looked at about once.
-    pending = models.BooleanField(default=True)
-    # Made by `context.join()`, which goes on however the parent ends.
-    is_join = models.BooleanField(default=False, db_default=False)
-
-    class Meta:
-        default_permissions = ()
-        indexes = [
-            Index(fields=["job", "pending"], name="jobmaster_dependency_job"),
-            Index(fields=["parent", "pending"], name="jobmaster_dependency_parent"),
-            Index(fields=["id"], condition=Q(pending=True), name="jobmaster_dependency_pending"),
-        ]
-
-    def __str__(self) -> str:
-        return f"{self.job_id} after {self.parent_id}"

@@ -36,6 +36,7 @@ from jobmaster.testing.lifetime import while_this_test_lasts
 from jobmaster.testing.transactions import is_open_to_the_test, lent_to_a_job
 from jobmaster.values.attempts import Claim, Claimant, Ending
 from jobmaster.values.durations import Duration, parse_duration
+from jobmaster.worker.runner import endings
 from jobmaster.worker.runner.attempt import Attempt
 from jobmaster.worker.runner.log_capture import LogCapture
 
@@ -160,7 +161,7 @@ def _attempt(cluster: ClusterConfig, taken: Claim, attempt_class: type[Attempt])
         outcome = context.run(attempt.run, after_call)
     taken.finished_at = time.monotonic()
     taken.ending, taken.result, taken.error, taken.traceback, taken.delay = outcome
-    context.run(attempt.conclude, outcome)
+    context.run(endings.conclude, attempt, outcome)
     if isinstance(attempt.exception, KeyboardInterrupt):
         raise attempt.exception
     return None if isinstance(attempt.exception, CancelledInTime) else attempt.exception

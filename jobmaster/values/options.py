@@ -84,7 +84,7 @@ def _rate(value: object) -> list[float]:
     ]
 
 
-def _moment(value: datetime) -> datetime:
+def clean_moment(value: datetime) -> datetime:
     if is_naive(value):
         raise ValueError("is a naive datetime; give it a time zone")
     if not 1900 < value.year < 9000:
@@ -94,11 +94,13 @@ def _moment(value: datetime) -> datetime:
 
 def _run_after(value: object) -> datetime | timedelta:
     """A delay that was worked out, as `deadline - now`, may well be below zero. One that is typed so is a slip."""
-    return _moment(value) if isinstance(value, datetime) else parse_duration(value, signed=not isinstance(value, str))
+    return (
+        clean_moment(value) if isinstance(value, datetime) else parse_duration(value, signed=not isinstance(value, str))
+    )
 
 
 def _expires(value: object) -> datetime | float:
-    return _moment(value) if isinstance(value, datetime) else _positive_seconds(value)
+    return clean_moment(value) if isinstance(value, datetime) else _positive_seconds(value)
 
 
 def lifetime_seconds(value: object) -> float:

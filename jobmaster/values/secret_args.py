@@ -5,7 +5,7 @@ whatever the definition has become since.
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -67,20 +67,31 @@ def encrypted(spec: JobSpec, args: Sequence[Any], kwargs: Mapping[str, Any], *, 
     return _with_secrets(spec, args, kwargs, encrypt)
 
 
+def sealed(value: Any, secrets: Collection[str]) -> Any:
+    """For a step's value, which its job needs back: all of it is encrypted if it quotes a secret."""
+    return value if redaction.scrubbed(value, secrets) == value else Encrypted(cipher.encrypt(payload.dumps(value)))
+
+
+def _is_current(one: Encrypted) -> bool:
+    return cipher.key_id_of(one.token) == cipher.current_key_id()
+
+
+def under_current_key(value: Any) -> Any:
+    """Raises `CannotDecrypt`."""
+    return _with_encrypted(
+        value, lambda one: one if _is_current(one) else Encrypted(cipher.encrypt(cipher.decrypt(one.token)))
+    )
+
+
 def reencrypted(spec: JobSpec, args: Sequence[Any], kwargs: Mapping[str, Any], *, schedule: str | None = None) -> Call:
     """With every secret under the current key. Raises `CannotDecrypt`."""
 
-    def is_current(one: Encrypted) -> bool:
-        return cipher.key_id_of(one.token) == cipher.current_key_id()
-
     def open_old(value: Any, label: str) -> Any:
-        return decrypted(value) if isinstance(value, Encrypted) and not is_current(value) else value
+        return decrypted(value) if isinstance(value, Encrypted) and not _is_current(value) else value
 
     call = encrypted(spec, *_with_secrets(spec, args, kwargs, open_old), schedule=schedule)
     # Those of parameters that are secret no longer.
-    args, kwargs = _with_encrypted(
-        list(call), lambda one: one if is_current(one) else Encrypted(cipher.encrypt(cipher.decrypt(one.token)))
-    )
+    args, kwargs = under_current_key(list(call))
     return list(args), dict(kwargs)
 
 

@@ -4,11 +4,12 @@ from uuid import uuid4
 import pytest
 from django.core.management import CommandError
 
-from jobmaster import job
+from jobmaster import Encrypted, job
 from jobmaster.api import registry
 from jobmaster.models import Job, Schedule
 from jobmaster.store.db.transactions import table
 from jobmaster.testing import drain
+from jobmaster.values import cipher
 from jobmaster.values.redaction import MASK
 from tests.lab.secret_jobs import pay
 from tests.secrets.stored import CARD, NEW, OLD, is_stored
@@ -75,15 +76,32 @@ def test_it_does_not_call_a_rotation_finished_that_is_not(charge, run, settings)
         run("reencrypt")
 
 
-def test_steps_are_scrubbed_of_what_has_become_secret(run):
+def test_steps_and_signals_that_quote_a_secret_are_encrypted_and_follow_its_key(run, settings):
     def flow(context, card):
-        context.step("echo", str, card)
-        list(context.iterate("all", [1], state={"card": card}))
+        echoed, state = context.step("echo", str, card), {}
+        for _ in context.iterate("all", [1], state=state):
+            state["card"] = card
+        context.sleep("nap", "1h")
+        return [echoed, state["card"], context.receive("again")] == [card] * 3
 
-    job(name="flow", takes_context=True)(flow).enqueue(CARD)
-    (done,) = drain()
+    job(name="flow", takes_context=True)(flow).enqueue(CARD).signal("again", CARD)
+    drain()
     del registry.definitions["flow"]
     job(name="flow", takes_context=True, secret_args=["card"])(flow)
-    run("reencrypt")
-    echo, loop = (step.result for step in done.steps.all())
-    assert (echo, loop["state"], loop["done"]) == (MASK, {"card": MASK}, 1)
+    for key, fallbacks in [(OLD, []), (NEW, [OLD])]:
+        settings.SECRET_KEY, settings.SECRET_KEY_FALLBACKS = key, fallbacks
+        assert counts(run)["jobs"] == {"reencrypted": 1}
+        assert not is_stored()
+    settings.SECRET_KEY_FALLBACKS = []
+    assert drain(advance="2h")[-1].result is True
+
+
+def test_it_finds_a_secret_that_is_only_in_a_step(run, settings):
+    settings.SECRET_KEY = OLD
+    token = Encrypted(cipher.encrypt(json.dumps(CARD)))
+    flow = job(name="flow", takes_context=True)(lambda context: context.step("read", token.reveal)).enqueue()
+    drain()
+    settings.SECRET_KEY, settings.SECRET_KEY_FALLBACKS = NEW, [OLD]
+    assert [counts(run)["jobs"], counts(run)["jobs"]] == [{"reencrypted": 1}, {"current": 1}]
+    settings.SECRET_KEY_FALLBACKS = []
+    assert flow.steps.get().result.reveal() == CARD

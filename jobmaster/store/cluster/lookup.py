@@ -8,7 +8,7 @@ from django.db.models import Exists, F, OuterRef
 
 from jobmaster.exceptions import UnknownJob
 from jobmaster.models import Dependency, Job, Schedule
-from jobmaster.models.jobs import JobQuerySet
+from jobmaster.models.job_queryset import JobQuerySet
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db.dialects.portable_sql import position_among
 from jobmaster.store.db.guests import with_guests

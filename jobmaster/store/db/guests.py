@@ -11,7 +11,7 @@ from django.db.models import JSONField
 
 from jobmaster.models import Job
 from jobmaster.models.django_internals import read_from
-from jobmaster.models.jobs import JobQuerySet
+from jobmaster.models.job_queryset import JobQuerySet
 from jobmaster.store.db.dialects import portable_sql
 from jobmaster.store.db.job_columns import FIELDS
 from jobmaster.values import payload

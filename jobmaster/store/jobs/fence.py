@@ -38,13 +38,13 @@ def fence(hold: Hold) -> bool:
         is_cancelled = postgresql_fence.lock(hold)
     else:
         dialects.of(db).begin(connections[db], is_own=False)
-        is_cancelled = _own_row(hold).values_list("cancel_requested", flat=True).first()
+        is_cancelled = own_row(hold).values_list("cancel_requested", flat=True).first()
     if is_cancelled is None:
         raise ClaimLost
     return is_cancelled
 
 
-def _own_row(hold: Hold) -> QuerySet[Job]:
+def own_row(hold: Hold) -> QuerySet[Job]:
     return table(Job, hold.database).filter(pk=hold.job_id, claim=hold.token)
 
 

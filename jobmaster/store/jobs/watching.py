@@ -9,9 +9,9 @@ from asgiref.sync import sync_to_async
 from django.db import connections
 
 from jobmaster.exceptions import InvalidOption, InvalidTransition, UnknownJob
-from jobmaster.models import Job
+from jobmaster.models import Job, Signal
 from jobmaster.store.cluster import clusters, lookup
-from jobmaster.store.db.transactions import outside_transactions
+from jobmaster.store.db.transactions import outside_transactions, table
 from jobmaster.values.durations import Duration, format_duration, parse_duration
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.5
@@ -62,9 +62,10 @@ def _past_the_transaction(job: Job) -> Job:
     own = [connections[db] for db in clusters.databases() if connections[db].in_atomic_block]
     # With no row locks, the open transaction keeps every worker from writing.
     if all(one.features.has_select_for_update for one in own):
+        sent = _count_signals(inside)
         with outside_transactions():
-            outside = _find(job)
-        if outside and not (inside and _may_wait_for_the_caller(inside, outside)):
+            outside, has_sent_one = _find(job), sent and _count_signals(inside) < sent
+        if outside and not has_sent_one and not (inside and _may_wait_for_the_caller(inside, outside)):
             return outside
     raise InvalidTransition(
         f"Job {job.pk} cannot be waited for inside this transaction, because it may not run until the commit. "
@@ -76,6 +77,10 @@ def _find(job: Job) -> Job | None:
     with suppress(UnknownJob):
         return lookup.get_job(job.pk)
     return None
+
+
+def _count_signals(job: Job | None) -> int:
+    return table(Signal, str(job._state.db)).filter(job_id=job.pk).count() if job else 0
 
 
 def _may_wait_for_the_caller(inside: Job, outside: Job) -> bool:

@@ -4,17 +4,25 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, ParamSpec, TypeVar
 
+from django.db import InterfaceError, OperationalError, connections
 from django.db.models import QuerySet
 
 from jobmaster.exceptions import ClaimLost
-from jobmaster.models import Job, Step
-from jobmaster.store.db import clock
+from jobmaster.models import Step
+from jobmaster.store.db import clock, dialects
 from jobmaster.store.db.dialects import steps as step_sql
 from jobmaster.store.db.transactions import atomic, table
-from jobmaster.store.jobs.fence import commit_once, fence
+from jobmaster.store.jobs.fence import commit_once, fence, own_row
 from jobmaster.values.attempts import Hold
+
+Params = ParamSpec("Params")
+Value = TypeVar("Value")
+
+
+def _pause() -> None:
+    time.sleep(0.1)
 
 
 class Stored(NamedTuple):
@@ -26,36 +34,50 @@ class Stored(NamedTuple):
 
 
 class Records:
-    def __init__(self, hold: Hold, *, may_have_failed: bool) -> None:
+    def __init__(self, hold: Hold, may_wait: Callable[[], bool], *, may_have_failed: bool) -> None:
         self.hold, self.db, self.job_id = hold, hold.database, hold.job_id
+        self._may_wait = may_wait
         self._must_refresh_retries = may_have_failed
 
-    def _own_row(self) -> QuerySet[Job]:
-        return table(Job, self.db).filter(pk=self.job_id, claim=self.hold.token)
+    def persist(self, action: Callable[Params, Value], /, *args: Params.args, **kwargs: Params.kwargs) -> Value:
+        """Try until the database answers, or the job is stopped. `action` must be safe to repeat.
+
+        Failing the attempt instead would run a step again whose work is done.
+        """
+        while True:
+            try:
+                return action(*args, **kwargs)
+            except (OperationalError, InterfaceError) as error:
+                connection = connections[self.db]
+                if connection.in_atomic_block or not dialects.of(self.db).may_pass(error) or not self._may_wait():
+                    raise
+                if connection.connection is not None and not connection.is_usable():
+                    connection.close()
+            _pause()
 
     def has_retries(self) -> bool:
-        return self._own_row().filter(max_retries__gt=0).exists()
+        return own_row(self.hold).filter(max_retries__gt=0).exists()
 
     def read(self) -> dict[str, Stored]:
         return {name: Stored(*rest) for name, *rest in step_sql.read(self.db, self.job_id)}
 
-    def write(self, name: str, kind: str, value: str, took: float, *, is_finished: bool = True) -> None:
+    def write(self, name: str, step: Stored, took: float) -> None:
         """Store a step, or how far one has come."""
         if self._must_refresh_retries:
             with atomic(self.db):
                 fence(self.hold)
-                self._write(name, kind, value, took, is_finished)
-        else:
-            self._write(name, kind, value, took, is_finished)
-
-    def _write(self, name: str, kind: str, value: str, took: float, is_finished: bool) -> None:
-        if not step_sql.write(self.hold, (name, kind, value), took, is_finished=is_finished):
+                self._write(name, step, took)
+        # It may be there already, if the reply to an earlier try was lost.
+        elif not self._write(name, step, took) and not own_row(self.hold).exists():
             raise ClaimLost
+
+    def _write(self, name: str, step: Stored, took: float) -> bool:
         self._refresh_retries()
+        return step_sql.write(self.hold, (name, step.kind, step.value), took, is_finished=step.is_finished)
 
     def _refresh_retries(self) -> None:
         if self._must_refresh_retries:
-            self._own_row().update(retries_used=0)
+            own_row(self.hold).update(retries_used=0)
 
     def write_with(self, name: str, work: Callable[[], str]) -> str:
         """Store an atomic step in the transaction in which `work` runs. That returns its value."""
@@ -63,10 +85,11 @@ class Records:
 
         def record(value: str) -> None:
             fence(self.hold)
-            self._write(name, Step.Kind.ATOMIC.value, value, time.monotonic() - began_at, is_finished=True)
+            if not self._write(name, Stored(Step.Kind.ATOMIC, value), time.monotonic() - began_at):
+                raise ClaimLost
 
         # Under another's claim, the step may be another's too.
-        return commit_once(self.hold, work, record, lambda: self._own_row().exists() and self._step(name).exists())
+        return commit_once(self.hold, work, record, lambda: own_row(self.hold).exists() and self._step(name).exists())
 
     def _step(self, name: str) -> QuerySet[Step]:
         return table(Step, self.db).filter(job_id=self.job_id, name=name)

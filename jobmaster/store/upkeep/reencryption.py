@@ -11,10 +11,11 @@ from django.db.models import Q, TextField
 from django.db.models.functions import Cast
 
 from jobmaster.exceptions import CannotDecrypt, InvalidPayload
-from jobmaster.models import Failure, Job, Log, Schedule, Signal, Step
+from jobmaster.models import Failure, Job, Log, Schedule
 from jobmaster.store.cluster import catalog, clusters
 from jobmaster.store.db.paging import batches, by_id, ids_after
 from jobmaster.store.db.transactions import BATCH, atomic, skipping_locked, table
+from jobmaster.store.upkeep import secrets_in_steps
 from jobmaster.values import cipher, payload, redaction, secret_args
 from jobmaster.values.payload import Encrypted
 from jobmaster.values.spec import JobSpec
@@ -32,12 +33,13 @@ def reencrypt(*, dry_run: bool = False) -> dict[str, Counter[Verdict]]:
     counts: dict[str, Counter[Verdict]] = {"schedules": Counter(), "jobs": Counter()}
     for model, counter in zip(_FIELDS, counts.values(), strict=True):
         for db in clusters.databases():
-            for ids in _with_secrets(model, db, specs):
-                counter.update(_reencrypt(model, db, ids, specs, dry_run))
+            for ids, with_steps in _with_secrets(model, db, specs):
+                counter.update(_reencrypt(model, db, ids, with_steps, specs, dry_run))
     return counts
 
 
-def _with_secrets(model: Any, db: str, specs: _Specs) -> Iterator[list[UUID]]:
+def _with_secrets(model: Any, db: str, specs: _Specs) -> Iterator[tuple[list[UUID], set[UUID]]]:
+    """With each batch, the jobs that have a secret in a step."""
     name, after = "name" if model is Job else "job_name", None
     while page := ids_after(table(model, db), after, _LOOKED_AT_TOGETHER):
         rows, after = table(model, db).filter(pk__range=(page[0], page[-1])), page[-1]
@@ -46,22 +48,27 @@ def _with_secrets(model: Any, db: str, specs: _Specs) -> Iterator[list[UUID]]:
         is_tagged = Q(args_text__contains=payload.ENCRYPTED) | Q(kwargs_text__contains=payload.ENCRYPTED)
         if model is Job:
             is_tagged |= Q(envelope__regex=r"^[0-9a-f]{16}\.")
-        yield from batches(rows.filter(is_tagged | Q(**{f"{name}__in": secret})).values_list("pk", flat=True), 100)
+        with_steps = secrets_in_steps.jobs_with_any(db, page[0], page[-1]) if model is Job else set()
+        found = rows.filter(is_tagged | Q(**{f"{name}__in": secret})).values_list("pk", flat=True)
+        yield from ((ids, with_steps) for ids in batches(with_steps.union(found), 100))
 
 
-def _reencrypt(model: Any, db: str, ids: list[UUID], specs: _Specs, dry_run: bool) -> Iterator[Verdict]:
+def _reencrypt(
+    model: Any, db: str, ids: list[UUID], with_steps: set[UUID], specs: _Specs, dry_run: bool
+) -> Iterator[Verdict]:
     rows = table(model, db).only("args", "kwargs", "move_id", *_FIELDS[model])
     for row in rows.filter(pk__in=ids):
         try:
-            changes = _changes(row, specs)
+            in_steps = sum(1 for _ in secrets_in_steps.changes(db, row.pk)) if row.pk in with_steps else 0
+            is_outdated = _changes(row, specs) or in_steps
         except CannotDecrypt:
             if model is Schedule or row.status != Job.Status.SUCCEEDED:
                 yield "unreadable"
             continue
-        if changes and not dry_run:
-            yield _write(db, rows.filter(pk=row.pk), specs)
-        elif changes or secret_args.encrypted_in([row.args, row.kwargs]):
-            yield "outdated" if changes else "current"
+        if is_outdated and not dry_run:
+            yield _write(db, rows.filter(pk=row.pk), specs, has_steps=row.pk in with_steps)
+        elif is_outdated or row.pk in with_steps or secret_args.encrypted_in([row.args, row.kwargs]):
+            yield "outdated" if is_outdated else "current"
 
 
 def _changes(row: Job | Schedule, specs: _Specs) -> dict[str, Any]:
@@ -87,17 +94,20 @@ def _envelope_changes(job: Job) -> dict[str, str]:
     return {"envelope": cipher.encrypt(cipher.decrypt(token))} if is_outdated else {}
 
 
-def _write(db: str, selected: Any, specs: _Specs) -> Verdict:
+def _write(db: str, selected: Any, specs: _Specs, *, has_steps: bool) -> Verdict:
     with atomic(db):
         row = skipping_locked(selected).first()
         if not row or row.move_id:
             return "busy"
+        secrets: set[str] = set()
         if changes := _changes(row, specs):
             selected.update(**changes)
             pairs = zip([*row.args, *row.kwargs.values()], [*changes["args"], *changes["kwargs"].values()], strict=True)
             plain = [old for old, new in pairs if isinstance(new, Encrypted) and not isinstance(old, Encrypted)]
             if plain and isinstance(row, Job):
-                _scrub_history(db, row.pk, set(redaction.everything_in(plain)))
+                _scrub_history(db, row.pk, secrets := set(redaction.everything_in(plain)))
+        for part, value in secrets_in_steps.changes(db, row.pk, secrets) if has_steps or secrets else ():
+            part.update(value=value)
     return "reencrypted"
 
 
@@ -116,19 +126,3 @@ def _scrub_history(db: str, job_id: UUID, secrets: set[str]) -> None:
                     clean["progress"] = redaction.scrubbed_progress(row["progress"], secrets)
                 if changed := {name: value for name, value in clean.items() if value != row[name]}:
                     rows.filter(pk=row["pk"]).update(**changed)
-    _scrub_steps(db, job_id, secrets)
-
-
-def _scrub_steps(db: str, job_id: UUID, secrets: set[str]) -> None:
-    rows: Any
-    for rows in (table(Step, db).filter(job_id=job_id), table(Signal, db).filter(job_id=job_id)):
-        for page in by_id(rows, BATCH):
-            for row in rows.filter(pk__in=page):
-                value = payload.loads(row.value)
-                if getattr(row, "kind", None) == Step.Kind.ITERATE:
-                    # Its cursor is a key or a count, whatever it looks like.
-                    clean = value | {key: redaction.scrubbed(value[key], secrets) for key in value.keys() & {"state"}}
-                else:
-                    clean = redaction.scrubbed(value, secrets)
-                if clean != value:
-                    rows.filter(pk=row.pk).update(value=payload.dumps(clean))

@@ -51,6 +51,10 @@ class Dialect:
         """Whether a transaction has failed only because of another, so that a new one may do."""
         return False
 
+    def may_pass(self, error: Exception) -> bool:
+        """Whether it is contention, a long wait for a lock or a lost connection, and no fault of the statement's."""
+        return self.is_contention(error)
+
     def lock_names(self, connection: Connection, names: Iterable[str]) -> None:
         pass
 

@@ -25,6 +25,8 @@ _OWN_TRANSACTION = (
     "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
     "SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 )
+# The connection, a conflict or deadlock, too many connections, `lock_timeout`, and a server that stops or starts.
+_PASSING_STATES = ("08", "40", "53300", "55P03", "57P")
 _OLDEST_TRANSACTION = """
     SELECT pid, statement_timestamp() - xact_start FROM pg_stat_activity
     WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
@@ -69,6 +71,11 @@ class PostgreSQL(Dialect):
 
     def is_contention(self, error: Exception) -> bool:
         return postgresql_fence.is_conflict(error)
+
+    def may_pass(self, error: Exception) -> bool:
+        # An error without a state comes from the client, which has lost its connection or cannot make one.
+        state = getattr(error.__cause__, "sqlstate", None)
+        return not state or state.startswith(_PASSING_STATES)
 
     def lock_names(self, connection: Connection, names: Iterable[str]) -> None:
         digests = (hashlib.blake2b(f"jobmaster {name}".encode(), digest_size=8).digest() for name in names)

@@ -39,7 +39,7 @@ def _write_on_postgresql(now: str, is_finished: bool) -> str:
 
 
 def write(hold: Hold, step: tuple[str, str, str], took: float, *, is_finished: bool) -> bool:
-    """`step` is a name, a kind and a value. It waits for the job's row, and returns whether the claim is current."""
+    """`step` is a name, a kind and a value. It waits for the job's row. False if the claim or the step has ended."""
     connection = connections[db := hold.database]
     own = _hex(hold.job_id), _hex(hold.token)
     if not dialects.of_connection(connection).has_job_statements:

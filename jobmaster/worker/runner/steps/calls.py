@@ -2,8 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction, sync_to_async
@@ -18,21 +17,8 @@ from jobmaster.worker.runner.steps.journal import Journal
 Kind = Step.Kind
 
 
-@contextmanager
-def _running(journal: Journal, name: str) -> Iterator[None]:
-    journal.running.add(name)
-    try:
-        yield
-    except Exception:
-        journal.give_up(name)
-        raise
-    finally:
-        journal.running.discard(name)
-
-
 def _as_text(journal: Journal, name: str, value: object) -> str:
-    if stop := journal.attempt.stop:
-        raise stop
+    journal.require_whole(name)
     if inspect.iscoroutine(value):
         value.close()
         raise InvalidStep(f"The step {name!r} was given an async function, which only astep() can run.")
@@ -40,9 +26,7 @@ def _as_text(journal: Journal, name: str, value: object) -> str:
 
 
 def _write(journal: Journal, name: str, value: object, began_at: float) -> Stored:
-    text = _as_text(journal, name, value)
-    journal.records.write(name, Kind.PLAIN.value, text, time.monotonic() - began_at)
-    journal.note_progress(name, stored := Stored(Kind.PLAIN, text))
+    journal.write(name, stored := Stored(Kind.PLAIN, _as_text(journal, name, value)), began_at)
     return stored
 
 
@@ -50,7 +34,7 @@ def step(journal: Journal, given: str, call: Callable[[], Any]) -> Any:
     journal.prepare()
     name, stored = journal.open(given, Kind.PLAIN)
     if not stored:
-        with _running(journal, name), journal.span(name, Kind.PLAIN):
+        with journal.running(name, Kind.PLAIN):
             began_at = time.monotonic()
             stored = _write(journal, name, call(), began_at)
     return journal.decode(name, stored.value)
@@ -65,7 +49,7 @@ async def astep(journal: Journal, given: str, call: Callable[[], Any]) -> Any:
         await sync_to_async(journal.prepare)()
     name, stored = journal.open(given, Kind.PLAIN)
     if not stored:
-        with _running(journal, name), journal.span(name, Kind.PLAIN):
+        with journal.running(name, Kind.PLAIN):
             began_at = time.monotonic()
             value = call() if iscoroutinefunction(getattr(call, "func", call)) else await sync_to_async(call)()
             stored = await sync_to_async(store)(await value if inspect.isawaitable(value) else value)
@@ -77,7 +61,7 @@ def atomic_step(journal: Journal, given: str, call: Callable[[], Any]) -> Any:
     name, stored = journal.open(given, Kind.ATOMIC)
     if not stored:
         _require_its_database(journal, name)
-        with _running(journal, name), journal.span(name, Kind.ATOMIC):
+        with journal.running(name, Kind.ATOMIC):
             text = journal.records.write_with(name, lambda: _as_text(journal, name, call()))
             journal.note_progress(name, stored := Stored(Kind.ATOMIC, text))
     return journal.decode(name, stored.value)

@@ -24,14 +24,12 @@ class Iteration:
     def __init__(self, journal: Journal, given: str, items: object, state: dict[str, Any] | None) -> None:
         journal.prepare()
         self._journal, self._state = journal, state
-        self._name, stored = name, _ = journal.open(given, Step.Kind.ITERATE)
+        name, stored = journal.open(given, Step.Kind.ITERATE)
+        self._name = name
         if not isinstance(state, dict | None):
             raise InvalidStep(f"The state of {name!r} must be a dict, not a {type(state).__name__}.")
-        try:
-            self._source = source_of(items)
-        except ValueError as error:
-            raise InvalidStep(f"The step {name!r} was given {error}.") from None
-        record = journal.decode(name, stored.value) if stored else {}
+        self._source = source_of(name, items)
+        record = payload.loads_stored(stored.value) if stored else {}
         self._has_more = self._is_unfinished = not (stored and stored.is_finished)
         if self._is_unfinished and record.get("over", self._source.fingerprint) != self._source.fingerprint:
             raise InvalidStep(
@@ -40,7 +38,7 @@ class Iteration:
             )
         if state is not None and "state" in record:
             state.clear()
-            state.update(record["state"])
+            state.update(journal.unseal(name, record["state"]))
         journal.encode(name, state, "state")
         self._cursor: Any = record.get("cursor")
         self._done = self._done_before = self._done_when_stored = record.get("done", 0)
@@ -134,12 +132,10 @@ class Iteration:
             self._store(cursor, done, pickle.loads(pickled))
 
     def _store(self, cursor: Any, done: int, state: object, *, is_finished: bool = False) -> None:
-        journal, name, kind = self._journal, self._name, Step.Kind.ITERATE
+        journal, name = self._journal, self._name
         journal.prepare()
         record = {"done": done, "cursor": payload.to_json(cursor, "key"), "over": self._source.fingerprint}
-        text = journal.as_text(
-            name, record | ({} if state is None else {"state": journal.encode(name, state, "state")})
-        )
-        journal.records.write(name, kind.value, text, time.monotonic() - self._began_at, is_finished=is_finished)
-        journal.note_progress(name, Stored(kind, text, is_finished))
+        if state is not None:
+            record["state"] = journal.encode(name, state, "state")
+        journal.write(name, Stored(Step.Kind.ITERATE, journal.as_text(name, record), is_finished), self._began_at)
         self._done_when_stored, self._stored_at = done, time.monotonic()

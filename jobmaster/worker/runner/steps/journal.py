@@ -1,8 +1,9 @@
 """What one stretch of a job knows of its steps, and the rules that hold for every kind of step."""
 
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from django.db import connections
@@ -14,7 +15,7 @@ from jobmaster.models.django_internals import is_in_own_atomic_block
 from jobmaster.store.steps.records import Records, Stored
 from jobmaster.telemetry.failures import labels
 from jobmaster.telemetry.observers import logger
-from jobmaster.values import bounds, payload, redaction
+from jobmaster.values import bounds, payload, redaction, secret_args
 from jobmaster.values.text import clean_name
 from jobmaster.worker.runner.steps import shutdown
 
@@ -24,16 +25,20 @@ if TYPE_CHECKING:
 Kind = Step.Kind
 _CALLS = {Kind.PLAIN, Kind.ATOMIC}
 _NO_SPAN = nullcontext()
+# The steps whose functions have called the code that is running.
+_enclosing: ContextVar[tuple[str, ...]] = ContextVar("jobmaster_enclosing_steps", default=())
 
 
 class Journal:
     def __init__(self, attempt: "Attempt") -> None:
         job = attempt.job
         self.attempt = attempt
-        self.records = Records(attempt.hold, may_have_failed=job.attempt > 1)
+        self.records = Records(attempt.hold, self._may_wait, may_have_failed=job.attempt > 1)
         self.suspension: JobSuspended | None = None
         # The names of the steps whose functions are running.
-        self.running: set[str] = set()
+        self._running: set[str] = set()
+        # Of those, the ones in which the suspension has been raised.
+        self._cut_short: set[str] = set()
         # For each iteration that is under way, what stores its cursor when the job stops.
         self.cursors: dict[str, Callable[[], None]] = {}
         self.hand_over_at = 0.0 if attempt.hands_over_always else attempt.began_at + job.timeout / 2
@@ -41,6 +46,9 @@ class Journal:
         self._used: set[str] = set()
         self._has_retries = not job.is_last_attempt
         self.is_read = self.has_progressed = False
+
+    def _may_wait(self) -> bool:
+        return not (self.attempt.stop or self.attempt.is_over)
 
     @async_unsafe("An async job must use astep(), asleep() and the other steps whose names begin with an a.")
     def prepare(self) -> None:
@@ -52,7 +60,7 @@ class Journal:
                     "could undo what the step has recorded as done. Use context.atomic_step() for the transaction."
                 )
         if not self.is_read:
-            stored = self.records.read()
+            stored = self.records.persist(self.records.read)
             self._has_retries = self._has_retries or (self.attempt.job.attempt > 1 and self.records.has_retries())
             # Concurrent steps may each have come to read.
             self._stored, self.is_read = stored | self._stored, True
@@ -84,32 +92,50 @@ class Journal:
         watch = self.attempt.watch
         return watch.step(name, kind.value, is_current=kind != Kind.ITERATE) if watch else _NO_SPAN
 
+    @contextmanager
+    def running(self, name: str, kind: Step.Kind) -> Iterator[None]:
+        """Around a step's function and its record. If either raises, the job may try the step again."""
+        self._running.add(name)
+        outer = _enclosing.set((*_enclosing.get(), name))
+        try:
+            with self.span(name, kind):
+                yield
+        except BaseException:
+            self._used.discard(name)
+            raise
+        finally:
+            _enclosing.reset(outer)
+            self._running.discard(name)
+
     def require_going_on(self) -> None:
         """A job that has swallowed its interruption may have skipped any part of its work."""
         if stop := self.attempt.stop or self.suspension:
+            self._cut_short.update(_enclosing.get())
             raise stop
 
-    def give_up(self, name: str) -> None:
-        """The step has raised, and the job may try it again."""
-        self._used.discard(name)
+    def require_whole(self, name: str) -> None:
+        """The same for a step whose function has returned. One that only ran beside a suspension is whole."""
+        if self.attempt.stop or name in self._cut_short:
+            self.require_going_on()
 
     def should_hand_over(self, now: float) -> bool:
         """Never beside a running step, which would be repeated."""
-        return (now >= self.hand_over_at or shutdown.has_begun()) and self._has_retries and not self.running
+        return (now >= self.hand_over_at or shutdown.has_begun()) and self._has_retries and not self._running
 
     def suspend(self, name: str | None) -> NoReturn:
         """At the step of this name or, to hand over, at none."""
         self.suspension = self.suspension or JobSuspended(name)
+        self._cut_short.update(_enclosing.get())
         raise self.suspension
 
     def encode(self, name: str, value: object, label: str = "value") -> Any:
-        """As for a result. It gives what `json_text` takes."""
+        """It gives what `json_text` takes."""
         try:
             data = payload.to_json(value, label)
-            if secrets := self.attempt.declared_secrets:
-                data = payload.to_json(redaction.scrubbed(payload.loads(payload.json_text(data)), secrets))
         except InvalidPayload as error:
             raise InvalidStep(f"The step {name!r} cannot be stored: its {error}") from None
+        if secrets := self.attempt.declared_secrets:
+            return payload.to_json(secret_args.sealed(payload.loads(payload.json_text(data)), secrets))
         return data
 
     def as_text(self, name: str, data: Any) -> str:
@@ -120,11 +146,20 @@ class Journal:
         return text
 
     def decode(self, name: str, text: str) -> Any:
-        if text == "null":
-            return None
-        value = payload.loads_stored(text)
+        return None if text == "null" else self.unseal(name, payload.loads_stored(text))
+
+    def unseal(self, name: str, value: Any) -> Any:
+        if isinstance(sealed := value, payload.Encrypted):
+            value = secret_args.decrypted(sealed)
+            if redaction.scrubbed(value, self.attempt.declared_secrets or ()) == value:
+                # Only the run that revealed its secret knew which part that is.
+                self.attempt.hide(redaction.everything_in(value))
         self.attempt.learn(redaction.secrets_in({name: value}))
         return value
+
+    def write(self, name: str, step: Stored, began_at: float) -> None:
+        self.records.persist(self.records.write, name, step, time.monotonic() - began_at)
+        self.note_progress(name, step)
 
     def note_progress(self, name: str, stored: Stored) -> None:
         """Once it is committed."""

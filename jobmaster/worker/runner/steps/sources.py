@@ -4,11 +4,13 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence, Set
-from operator import attrgetter, itemgetter
-from typing import Any
+from itertools import pairwise
+from operator import attrgetter, eq, itemgetter
+from typing import Any, NoReturn
 
 from django.db.models import Manager, Model, QuerySet
 
+from jobmaster.exceptions import InvalidStep
 from jobmaster.models.django_internals import is_sliced, selected_names
 from jobmaster.store.db.paging import batches
 
@@ -20,16 +22,16 @@ Batch = Iterator[tuple[Any, Any]]
 class Rows:
     """The cursor is the primary key of the last row that is done."""
 
-    def __init__(self, rows: QuerySet[Any, Any]) -> None:
+    def __init__(self, name: str, rows: QuerySet[Any, Any]) -> None:
         query, key = rows.query, rows.model._meta.pk
-        self._key_names = ("pk", key.name, key.attname)
+        self._name, self._key_names = name, ("pk", key.name, key.attname)
         if is_sliced(rows) or query.combinator:
-            raise ValueError("a sliced or combined queryset, which cannot be continued. Filter it instead")
+            _refuse(name, "a sliced or combined queryset, which cannot be continued. Filter it instead")
         if not query.standard_ordering or (query.order_by and query.order_by[0] not in self._key_names):
-            raise ValueError("an ordered queryset, but goes in the order of the primary key. Leave out order_by()")
+            _refuse(name, "an ordered queryset, but goes in the order of the primary key. Leave out order_by()")
         self._rows, self._selected = rows.order_by("pk"), selected_names(rows)
         if self._selected and not set(self._selected) & set(self._key_names):
-            raise ValueError("values without the primary key, which is its cursor. Select that too")
+            _refuse(name, "values without the primary key, which is its cursor. Select that too")
         self.fingerprint = rows.model._meta.label
 
     def after(self, cursor: Any) -> tuple[Batch, bool]:
@@ -38,7 +40,19 @@ class Rows:
         rows = list(rest[:_BATCH])
         # At once, since deleting an instance clears its key.
         keys = list(map(self._key_reader(rows[0]), rows)) if rows else []
-        return zip(keys, rows, strict=True), len(rows) == _BATCH
+        if any(map(eq, keys, keys[1:])):
+            self._require_alike(keys, rows)
+        if has_more := len(rows) == _BATCH:
+            # The last key may have more rows, so the next batch begins with it.
+            keys = keys[: keys.index(keys[-1]) or None]
+        return zip(keys, rows, strict=False), has_more
+
+    def _require_alike(self, keys: list[Any], rows: list[Any]) -> None:
+        """A cursor stands for all the rows with its key, so a later run would skip the rest of them."""
+        if isinstance(rows[0], Model):
+            rows = [[getattr(row, name, None) for name in self._rows.query.annotation_select] for row in rows]
+        if any(one[0] == other[0] and one != other for one, other in pairwise(zip(keys, rows, strict=True))):
+            _refuse(self._name, "different rows with one primary key. Go through the model on the join's other side")
 
     def _key_reader(self, row: object) -> Callable[[Any], Any]:
         attname = self._key_names[-1]
@@ -59,12 +73,26 @@ class Items:
         self._items = items if isinstance(items, range) else tuple(items)
         digest = hashlib.blake2b(digest_size=8)
         for some in [[items]] if isinstance(items, range) else batches(self._items):
-            digest.update(json.dumps(some, default=_described, skipkeys=True, sort_keys=True).encode())
+            digest.update(_as_text(some).encode())
         self.fingerprint = digest.hexdigest()
 
     def after(self, cursor: int | None) -> tuple[Batch, bool]:
         done = cursor or 0
         return enumerate(self._items[done:], done + 1), False
+
+
+def _as_text(items: Sequence[Any]) -> str:
+    try:
+        return json.dumps(items, default=_described, sort_keys=True)
+    except TypeError:
+        return json.dumps(_with_text_keys(items), default=_described, sort_keys=True)
+
+
+def _with_text_keys(item: object) -> object:
+    """For dicts whose keys JSON lacks, or cannot sort."""
+    if isinstance(item, dict):
+        return {repr(_described(key)): _with_text_keys(value) for key, value in item.items()}
+    return list(map(_with_text_keys, item)) if isinstance(item, list | tuple) else item
 
 
 def _described(item: object) -> object:
@@ -76,10 +104,13 @@ def _described(item: object) -> object:
     return _ADDRESS.sub("", repr(item))
 
 
-def source_of(given: object) -> Rows | Items:
-    """Raises a ValueError that says what it was given."""
+def _refuse(name: str, given: str) -> NoReturn:
+    raise InvalidStep(f"The step {name!r} was given {given}.")
+
+
+def source_of(name: str, given: object) -> Rows | Items:
     if isinstance(given, QuerySet | Manager):
-        return Rows(given.all())
+        return Rows(name, given.all())
     if not isinstance(given, Sequence) or isinstance(given, str | bytes):
-        raise ValueError(f"a {type(given).__name__}, but needs a queryset, or a sequence such as a sorted list")
+        _refuse(name, f"a {type(given).__name__}, but needs a queryset, or a sequence such as a sorted list")
     return Items(given)

@@ -4,14 +4,13 @@ from collections.abc import Iterable
 from datetime import datetime
 from uuid import UUID
 
-from django.utils import timezone
-
 from jobmaster.exceptions import InvalidStep, ReceiveTimeout
 from jobmaster.models import Job, Step
 from jobmaster.store.steps import waits
 from jobmaster.store.steps.records import Stored
 from jobmaster.values import bounds
 from jobmaster.values.durations import Duration, InvalidDuration, parse_duration
+from jobmaster.values.options import clean_moment
 from jobmaster.worker.runner.steps.journal import Journal
 
 Kind = Step.Kind
@@ -19,14 +18,15 @@ Kind = Step.Kind
 
 def _when(name: str, given: Duration | datetime) -> waits.When:
     if isinstance(given, datetime):
-        if timezone.is_naive(given):
-            raise InvalidStep(f"The step {name!r} was given a datetime with no time zone.")
-        return given
+        try:
+            return clean_moment(given)
+        except ValueError as error:
+            raise InvalidStep(f"The end of the wait {name!r} {error}.") from None
     try:
         # One that was worked out from a moment that has passed is over at once.
         return parse_duration(given, signed=True)
     except InvalidDuration as error:
-        raise InvalidStep(f"The step {name!r} cannot wait that long: {error}") from None
+        raise InvalidStep(f"The step {name!r} cannot wait: {error}") from None
 
 
 def sleep(journal: Journal, given: str, duration: Duration | datetime) -> None:
@@ -34,7 +34,7 @@ def sleep(journal: Journal, given: str, duration: Duration | datetime) -> None:
     name, stored = journal.open(given, Kind.SLEEP)
     if not (stored and stored.is_finished):
         with journal.span(name, Kind.SLEEP):
-            is_over = waits.sleep(journal.records, name, _when(name, duration))
+            is_over = journal.records.persist(waits.sleep, journal.records, name, _when(name, duration))
         if not is_over:
             journal.suspend(name)
         journal.note_progress(name, Stored(Kind.SLEEP, "null"))
@@ -45,7 +45,8 @@ def receive(journal: Journal, given: str, timeout: Duration | datetime | None) -
     name, stored = journal.open(given, Kind.RECEIVE)
     if not (stored and stored.is_finished):
         with journal.span(name, Kind.RECEIVE):
-            stored = waits.receive(journal.records, name, None if timeout is None else _when(name, timeout))
+            until = None if timeout is None else _when(name, timeout)
+            stored = journal.records.persist(waits.receive, journal.records, name, until)
         if not stored:
             journal.suspend(name)
         journal.note_progress(name, stored)
@@ -58,7 +59,7 @@ def join(journal: Journal, given: str, jobs: Iterable[Job | UUID | str]) -> list
     journal.prepare()
     name, stored = journal.open(given, Kind.JOIN)
     with journal.span(name, Kind.JOIN):
-        finished = waits.join(journal.records, name, _ids(journal, name, jobs))
+        finished = journal.records.persist(waits.join, journal.records, name, _ids(journal, name, jobs))
     if finished is None:
         journal.suspend(name)
     if not (stored and stored.is_finished):

@@ -1,20 +1,21 @@
 import asyncio
 from contextlib import suppress
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from unittest import mock
 
 import pytest
+from asgiref.sync import sync_to_async
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
-from jobmaster import get_job, job
+from jobmaster import Encrypted, get_job, job
 from jobmaster.exceptions import InvalidStep
 from jobmaster.models import Job, Step
 from jobmaster.store.db.dialects import postgresql_plans
 from jobmaster.store.db.transactions import table
 from jobmaster.testing import drain
-from jobmaster.values import bounds
+from jobmaster.values import bounds, cipher
 from tests.lab.jobs import echo
 from tests.lab.models import Note
 
@@ -128,6 +129,9 @@ async def coroutine():
         (inside_atomic, "cannot run inside atomic"),
         (lambda c: c.atomic_step("outer", c.step, "inner", int), "cannot run inside atomic"),
         (lambda c: c.sleep("nap", "a while"), "'nap' cannot wait"),
+        (lambda c: c.sleep("nap", datetime.fromisoformat("2030-01-01")), "'nap' is a naive datetime"),
+        (lambda c: c.receive("go", datetime.max.replace(tzinfo=UTC)), "'go' is in the year 9999"),
+        (lambda c: c.step("called", int("7")), "In place of the function it was given a value of type int"),
         (lambda c: c.join("own", [c.job_id]), "its own job"),
         (lambda c: c.join("one", c.job_id), "needs a list of jobs"),
         (lambda c: c.join("what", ["nonsense"]), "neither a job nor its id"),
@@ -235,3 +239,77 @@ def test_secrets_stay_out_of_steps_and_errors():
     paying.signal("password", "hunter2-hunter2")
     assert drain(raise_errors=False)[0].error == "ValueError: charged ******** with ******** and ********"
     assert "4242" not in str(list(Step.objects.values()))
+
+
+@pytest.mark.django_db
+def test_a_value_that_quotes_a_secret_is_encrypted_and_comes_back_whole():
+    seen = []
+
+    @job(takes_context=True, secret_args=["card"])
+    def pay(context, card):
+        url, state = context.step("link", "https://bank.test/{}".format, card), {"cards": []}
+        for _ in context.iterate("twice", range(2), state=state):
+            state["cards"].append(card)
+        seen.extend([url, *state["cards"]])
+        return url
+
+    paying = pay.enqueue("4242-4242")
+    assert drain(interrupt=True)[-1].result == "https://bank.test/********"
+    assert seen == ["https://bank.test/4242-4242", "4242-4242", "4242-4242"]
+    assert "4242-4242" not in str(list(Step.objects.values()))
+    assert paying.steps.first().result.reveal() == seen[0]
+
+
+def test_a_secret_that_an_earlier_run_revealed_stays_hidden(start):
+    token = Encrypted(cipher.encrypt('"4242-4242"'))
+
+    @start
+    def flow(context):
+        card = context.step("read", token.reveal)
+        context.sleep("nap", "1h")
+        return [card, len(card)]
+
+    assert drain(advance="2h")[-1].result == ["********", 9]
+
+
+def test_a_step_that_swallows_a_suspension_is_not_stored(start):
+    @start
+    def flow(context):
+        def ask():
+            with suppress(BaseException):
+                return context.receive("answer")
+
+        return context.step("ask", ask)
+
+    drain()
+    flow.signal("answer", 42)
+    assert drain()[0].result == 42
+
+
+def test_a_step_that_ends_beside_a_suspension_is_stored(start):
+    @start
+    async def flow(context):
+        async def write():
+            await asyncio.wait([nap])
+            return await sync_to_async(note)("once")
+
+        step = asyncio.ensure_future(context.astep("write", write))
+        nap = asyncio.ensure_future(later(context))
+        await asyncio.gather(step, nap, return_exceptions=True)
+
+    async def later(context):
+        await context.astep("first", int)
+        await context.asleep("nap", "1h")
+
+    assert (drain(advance="2h")[-1].status, notes()) == ("succeeded", ["once"])
+
+
+def test_a_step_that_was_cancelled_may_be_tried_again_in_the_same_run(start):
+    @start
+    async def flow(context):
+        await context.astep("first", int)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(context.astep("fetch", asyncio.sleep, 60), 0.01)
+        return await context.astep("fetch", asyncio.sleep, 0, "fetched")
+
+    assert drain()[0].result == "fetched"

@@ -6,8 +6,10 @@ from django.db import models
 from django.db.models import F
 
 from jobmaster.exceptions import InvalidStep
+from jobmaster.models import Job, Tag
 from jobmaster.testing import drain
 from jobmaster.worker.runner.steps import iteration, sources
+from tests.lab.jobs import echo
 from tests.lab.models import Note
 
 
@@ -168,3 +170,28 @@ def test_aiterate(start, notes):
         return state["text"]
 
     assert drain(raise_errors=False, interrupt=True)[-1].result == "abcde"
+
+
+def test_rows_that_share_a_key_are_not_skipped(start, notes):
+    """The key stands for them all, and the second batch would begin after it."""
+    Job.objects.bulk_create(Job(name=echo.name, status="succeeded") for _ in range(2))
+    first, second = Job.objects.order_by("pk")
+    Tag.objects.bulk_create([Tag(job=first, text="a"), Tag(job=second, text="b"), Tag(job=second, text="c")])
+    jobs = Job.objects.filter(name=echo.name, tag_rows__isnull=False)
+    start(lambda context: [job.pk for job in context.iterate("alike", jobs)], name="alike")
+    assert set(drain()[0].result) == {first.pk, second.pk}
+    start(lambda context: list(context.iterate("tags", jobs.values_list("pk", "tag_rows__text"))))
+    with pytest.raises(InvalidStep, match="different rows with one primary key"):
+        drain()
+
+
+def test_the_keys_of_a_sequences_dicts_may_be_of_any_kind(start):
+    items = [{None: 1, "a": 2}, {date(2027, 1, 1): 3}]
+
+    @start
+    def flow(context):
+        for _ in context.iterate("all", items):
+            items[1] = {date(2027, 1, 2): 3}
+
+    with pytest.raises(InvalidStep, match="have changed"):
+        drain(interrupt=True)

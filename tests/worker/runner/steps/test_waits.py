@@ -213,3 +213,12 @@ def test_the_async_twins_suspend_too_even_in_a_task_group(start):
 
     assert drain(advance="4h")[-1].result == [1, "part"]
     assert not flow.failures.exists()
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_job_cannot_be_waited_for_in_the_transaction_that_signals_it(start):
+    flow = start(lambda context: context.receive("go"))
+    drain()
+    with pytest.raises(InvalidTransition, match="inside this transaction"), transaction.atomic():
+        flow.signal("go")
+        flow.wait_finished(0)
