@@ -239,7 +239,7 @@ class Store(RuleBasedStateMachine):
         if job.state == "running":
             return True
         # Once it has been cancelled, its row no longer shows that a unique job would have been recorded first.
-        return not (job.claim.job.is_last_attempt or job.claim.job.recovered or job.absorbs)
+        return not (job.claim.job.is_last_attempt or job.claim.job.is_watched or job.absorbs)
 
     def expect_taken_back(self, job):
         self.expect_ending(job, Ending.LOST if job.state == "running" else Ending.UNSTARTED)
