@@ -43,7 +43,9 @@ class ScheduleSummary(TypedDict):
 
 
 class ListedSchedule(ScheduleSummary):
+    # Of the latest run, which may have been a trigger. `last_run_at` is the latest instant that was fired.
     last_status: Public[Word | None]
+    last_instant: NotRequired[Public[Moment | None]]
 
 
 class SchedulePage(TypedDict):
@@ -107,9 +109,8 @@ def listing(
 
 
 def _listed(row: Schedule, cluster: ClusterConfig) -> ListedSchedule:
-    """The time and the status are those of one run, which may have been a trigger."""
-    last_run_at = iso(vars(row)["last_instant"] or row.last_run_at)
-    return {**summary(row, cluster), "last_status": vars(row)["last_status"], "last_run_at": last_run_at}
+    latest = vars(row)
+    return {**summary(row, cluster), "last_status": latest["last_status"], "last_instant": iso(latest["last_instant"])}
 
 
 def unfinished_runs(schedule: Schedule) -> Count:

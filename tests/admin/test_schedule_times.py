@@ -122,8 +122,10 @@ def test_the_last_run_has_its_own_time_and_status(admin_client):
     row = create()
     table(Schedule, "default").update(last_run_at=ago(days=3))
     run = row.trigger()
-    (listed,) = admin_client.get(f"{ADMIN}schedule/").context["listing"]["schedules"]
-    assert (listed["last_status"], listed["last_run_at"]) == ("queued", run.scheduled_for.isoformat())
+    response = admin_client.get(f"{ADMIN}schedule/")
+    (listed,) = response.context["listing"]["schedules"]
+    assert (listed["last_status"], listed["last_instant"]) == ("queued", run.scheduled_for.isoformat())
+    assert listed["last_instant"] in response.text and listed["last_run_at"] not in response.text
 
 
 def test_one_whose_end_has_passed_is_said_to_be_retired_and_a_later_end_revives_it(admin_client):

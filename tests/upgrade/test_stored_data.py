@@ -31,12 +31,23 @@ ENDS_WITHOUT_STARTING = {
 }
 
 
+def fill_in_errors_of_related_jobs(released):
+    """`jobs show` gave null for these. It now gives what the released code stored."""
+    stored = {job["id"]: job["error"] for job in released["models"]["jobs"]}
+    for command, shown in released["commands"].items():
+        for relation in ("dependencies", "dependants", "holders") if command.startswith("jobs show") else ():
+            for related in shown[relation]["jobs"].values():
+                if related["error"] is None:
+                    related["error"] = stored[related["id"]]
+
+
 @pytest.fixture(scope="module")
 def upgraded(new_site):
     site = new_site()
     site.load()
     site.migrate()
     released = json.loads(site.text_of("read.json"))
+    fill_in_errors_of_related_jobs(released)
     return SimpleNamespace(site=site, released=released, current=site.call("reading.everything"))
 
 
