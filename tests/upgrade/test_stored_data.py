@@ -36,7 +36,7 @@ def fill_in_errors_of_related_jobs(released):
     stored = {job["id"]: job["error"] for job in released["models"]["jobs"]}
     for command, shown in released["commands"].items():
         for relation in ("dependencies", "dependants", "holders") if command.startswith("jobs show") else ():
-            for related in shown[relation]["jobs"].values():
+            for related in dict(shown[relation]["jobs"]).values():
                 if related["error"] is None:
                     related["error"] = stored[related["id"]]
 
