@@ -31,6 +31,8 @@ def _report_abort(job_id: UUID) -> None:
     if not job.is_finished or job.status == Job.Status.SUCCEEDED:
         # Somebody has retried it.
         return
+    if entries.has_handed_over(job_id):
+        return
     definition = discovery.find(job.name)
     app, task = discovery.app_of(definition), definition and definition.task
     request = _request_of(job, app)

@@ -12,13 +12,15 @@ from django.db import connections, transaction
 from kombu.exceptions import EncodeError
 from kombu.utils.encoding import ensure_bytes
 
+from jobmaster.api import registry
 from jobmaster.integrations.celery import celery_internals, chords, entries
 from jobmaster.integrations.celery.blocking import off_the_loop
-from jobmaster.integrations.celery.holding import current_run, now_or_after_replacing
+from jobmaster.integrations.celery.holding import current_run, now_or_after_replacing, task_ids_in
 from jobmaster.integrations.celery.messages import MOST_BYTES
 from jobmaster.integrations.celery.waiting import pauses
 from jobmaster.telemetry.masking import without_secrets
 from jobmaster.telemetry.observers import logger
+from jobmaster.values.redaction import MASK
 
 Meta = dict[str, Any]
 
@@ -49,6 +51,9 @@ class ResultBackend(celery_internals.Backend):
         if (run := current_run.get()) and run.secrets:
             own = meta.keys() & {"result", "traceback", "args", "kwargs"}
             meta |= {name: without_secrets(meta[name], run.secrets) for name in own}
+        if (definition := registry.definitions.get(meta.get("name") or "")) and definition.spec.secret_args:
+            # Of `result_extended`. A step that was never sent lacks its first argument, so positions tell nothing.
+            meta |= {"args": [MASK] * len(meta["args"] or ()), "kwargs": dict.fromkeys(meta["kwargs"] or (), MASK)}
         key, is_final = self.get_key_for_task(task_id), meta["status"] == states.SUCCESS
         _write(partial(entries.write, key, self._encoded(meta), is_final=is_final))
 
@@ -108,10 +113,13 @@ class ResultBackend(celery_internals.Backend):
     # Ends.
 
     def mark_as_done(self, task_id: str, result: Any, request: Any = None, *args: Any, **kwargs: Any) -> None:
-        if request and request.chord:
-            with transaction.atomic(using=entries.database()):
-                super().mark_as_done(task_id, result, request, *args, **kwargs)
-        else:
+        together: AbstractContextManager[Any] = nullcontext()
+        is_member = request and request.chord
+        if (run := current_run.get()) and run.task_id == task_id and (run.held or is_member):
+            together = run.handing_over()
+        elif is_member:
+            together = transaction.atomic(using=entries.database())
+        with together:
             super().mark_as_done(task_id, result, request, *args, **kwargs)
 
     def mark_as_failure(
@@ -127,11 +135,12 @@ class ResultBackend(celery_internals.Backend):
         fail = partial(super().mark_as_failure, task_id, exc, traceback, request, store_result, False, state)
 
         def fail_at_once() -> None:
-            _drop_broken_connection()
+            entries.drop_broken_connection()
             with transaction.atomic(using=entries.database()):
                 fail()
                 for step in (store_result and request and request.chain) or ():
-                    for later in _inner_task_ids(step):
+                    # Celery leaves the tasks of a later group or chord pending for ever.
+                    for later in task_ids_in(step) if step.get("subtask_type") else ():
                         self.store_result(later, exc, state, traceback)
 
         off_the_loop(fail_at_once)
@@ -140,7 +149,7 @@ class ResultBackend(celery_internals.Backend):
             self.call_errbacks(request, exc, traceback)
 
     def mark_as_retry(self, *args: Any, **kwargs: Any) -> Any:
-        off_the_loop(_drop_broken_connection)
+        off_the_loop(entries.drop_broken_connection)
         return super().mark_as_retry(*args, **kwargs)
 
     def around_errbacks(self, call: Callable[[], None]) -> None:
@@ -179,7 +188,8 @@ class ResultBackend(celery_internals.Backend):
             result = without_secrets(result, run.secrets)
         key, value = self.get_key_for_chord(request.group), self._encoded([request.id, state, result])
         with transaction.atomic(using=entries.database(), savepoint=False):
-            if parts := chords.count(key, str(request.id), request.group_index, value):
+            is_success = state == states.SUCCESS
+            if parts := chords.count(key, str(request.id), request.group_index, value, is_success=is_success):
                 self._finish_chord(request.group, maybe_signature(request.chord, app=self.app), parts)
 
     def _finish_chord(self, group_id: str, body: Any, parts: list[bytes]) -> None:
@@ -217,20 +227,3 @@ class ResultBackend(celery_internals.Backend):
 
 def _size_of(member: Any) -> int:
     return sum(map(_size_of, member.results)) if isinstance(member, GroupResult) else 1
-
-
-def _inner_task_ids(signature: dict[str, Any]) -> Iterator[str]:
-    """Of a group or a chord. When an earlier step of their chain fails, Celery leaves these pending for ever."""
-    parts = signature["kwargs"] if signature.get("subtask_type") else {}
-    for part in filter(None, map(parts.get, ("tasks", "header", "body"))):
-        for inner in [part] if isinstance(part, dict) else part:
-            if not inner.get("subtask_type") and inner["options"].get("task_id"):
-                yield inner["options"]["task_id"]
-            yield from _inner_task_ids(inner)
-
-
-def _drop_broken_connection() -> None:
-    """The task shares it, and may have failed by losing it, or been stopped in the middle of a query."""
-    connection = connections[entries.database()]
-    if connection.connection is not None and not connection.in_atomic_block and not connection.is_usable():
-        connection.close()

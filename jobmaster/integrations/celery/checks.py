@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.apps import apps
 from django.core.checks import CheckMessage, Error, Warning
 
 from jobmaster.api import registry
@@ -19,6 +20,14 @@ def check_broker(**kwargs: Any) -> list[CheckMessage]:
     )
     message = "No Celery app has jobmaster as its broker, so jobmaster's workers will run no task."
     return [Warning(message, hint=hint, id="jobmaster_celery.W001")]
+
+
+def check_periodic_tasks(**kwargs: Any) -> list[CheckMessage]:
+    if not apps.is_installed("django_celery_beat"):
+        return []
+    message = "django-celery-beat is installed, but jobmaster's workers do not run its periodic tasks."
+    hint = "Copy them with `manage.py jobmaster schedules import-beat`, and then take it out of INSTALLED_APPS."
+    return [Warning(message, hint=hint, id="jobmaster_celery.W002")]
 
 
 def check_beat_schedule(**kwargs: Any) -> list[CheckMessage]:

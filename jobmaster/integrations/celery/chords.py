@@ -32,13 +32,18 @@ def add_member(key: bytes) -> None:
     _touch(key, added=F("added") + 1)
 
 
-def count(key: bytes, task_id: str, position: int | None, value: bytes) -> list[bytes] | None:
+def count(key: bytes, task_id: str, position: int | None, value: bytes, *, is_success: bool) -> list[bytes] | None:
     """Call it in a transaction. The last member gets the values of all, in order."""
     db = entries.database()
     assert transaction.get_connection(db).in_atomic_block
     row, parts = _touch(key), table(ChordPart, db).filter(chord_id=key)
     chord = row.get()
-    if chord.is_finished or parts.filter(task_id=task_id).exists():
+    if chord.is_finished:
+        return None
+    if (counted := parts.filter(task_id=task_id)).exists():
+        if is_success:
+            # It may have failed before, and been retried by hand.
+            counted.update(value=value)
         return None
     parts.create(chord_id=key, task_id=task_id, position=position, value=value)
     is_last = chord.size is not None and chord.returned + 1 >= chord.size + chord.added

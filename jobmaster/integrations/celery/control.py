@@ -61,6 +61,11 @@ def revoke(task_ids: list[str], terminate: bool) -> None:
                     backend.mark_as_revoked(task_id, "revoked")
 
 
+def repeat_revocation(task_id: str) -> None:
+    if entries.is_revoked(task_id):
+        revoke([task_id], terminate=False)
+
+
 def _uuids(texts: list[str]) -> list[UUID]:
     ids = []
     for text in texts:

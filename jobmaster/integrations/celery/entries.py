@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
-from django.db import connections, router
+from django.db import InterfaceError, OperationalError, connections, router
 
 from jobmaster.integrations.celery.models import Entry
 from jobmaster.store.db import clock
@@ -18,8 +19,8 @@ _WRITE = """
     WHERE NOT entry.is_final
 """
 _READ = "SELECT key, value, is_alias FROM jobmaster_celery_entry WHERE key IN ({})"
-# However short `result_expires` is, a revoked id is remembered for this many seconds more.
-_REVOKED_FOR = 86_400
+# However short `result_expires` is, a mark is remembered for this many seconds more.
+_MARKED_FOR = 86_400
 
 
 def database() -> str:
@@ -30,9 +31,33 @@ def now() -> float:
     return time.time() + clock.ahead().total_seconds()
 
 
+def drop_broken_connection() -> bool:
+    """The task shares it. It may have been lost while the task ran, or stopped in the middle of a query."""
+    connection = connections[database()]
+    if connection.connection is None or connection.in_atomic_block or connection.is_usable():
+        return False
+    connection.close()
+    return True
+
+
+def _execute(statement: str, values: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """Each of them is safe to repeat."""
+
+    def execute() -> list[tuple[Any, ...]]:
+        with connections[database()].cursor() as cursor:
+            cursor.execute(statement, values)
+            return list(cursor.fetchall()) if statement is not _WRITE else []
+
+    try:
+        return execute()
+    except (InterfaceError, OperationalError):
+        if not drop_broken_connection():
+            raise
+    return execute()
+
+
 def write(key: bytes, value: bytes, *, is_final: bool = False, is_alias: bool = False, kept_longer: float = 0) -> None:
-    with connections[database()].cursor() as cursor:
-        cursor.execute(_WRITE, [key, value, is_final, is_alias, now() + kept_longer])
+    _execute(_WRITE, [key, value, is_final, is_alias, now() + kept_longer])
 
 
 def read(keys: Sequence[bytes]) -> dict[bytes, bytes]:
@@ -45,9 +70,8 @@ def read(keys: Sequence[bytes]) -> dict[bytes, bytes]:
 def _rows(keys: Sequence[bytes]) -> dict[bytes, tuple[bytes, bool]]:
     rows: dict[bytes, tuple[bytes, bool]] = {}
     for page in batches(keys):
-        with connections[database()].cursor() as cursor:
-            cursor.execute(_READ.format(", ".join(["%s"] * len(page))), page)
-            rows |= {bytes(key): (bytes(value), is_alias) for key, value, is_alias in cursor.fetchall()}
+        found = _execute(_READ.format(", ".join(["%s"] * len(page))), page)
+        rows |= {bytes(key): (bytes(value), is_alias) for key, value, is_alias in found}
     return rows
 
 
@@ -56,8 +80,17 @@ def delete(key: bytes) -> None:
 
 
 def mark_revoked(task_id: str) -> None:
-    write(f"revoked-{task_id}".encode(), b"", kept_longer=_REVOKED_FOR)
+    write(f"revoked-{task_id}".encode(), b"", kept_longer=_MARKED_FOR)
 
 
 def is_revoked(task_id: str) -> bool:
     return bool(_rows([f"revoked-{task_id}".encode()]))
+
+
+def mark_handed_over(job_id: object) -> None:
+    write(f"handed-over-{job_id}".encode(), b"", kept_longer=_MARKED_FOR)
+
+
+def has_handed_over(job_id: object) -> bool:
+    """Whether the job's task has sent what follows it. Then it is done, whatever became of its process."""
+    return bool(_rows([f"handed-over-{job_id}".encode()]))

@@ -1,18 +1,25 @@
 """What a running task sends in order to go on, which is held until the task has returned.
 
 `retry()` and `replace()` send first and raise afterwards, so an `atomic()` in the task would roll back what they sent.
+The next step of a chain is sent before the result is stored, so a crash between the two would fail or double it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from django.db import transaction
+
 from jobmaster.exceptions import Resubmit
+from jobmaster.integrations.celery import entries
 
 
 @dataclass
 class Run:
+    job_id: str
     name: str
     request: dict[str, Any]
     # Its job shows none of its arguments.
@@ -28,6 +35,32 @@ class Run:
     @property
     def task_id(self) -> str:
         return str(self.request["id"])
+
+    @cached_property
+    def next_step_ids(self) -> set[str]:
+        return {task_id for step in (self.request.get("chain") or [])[-1:] for task_id in task_ids_in(step)}
+
+    @contextmanager
+    def handing_over(self) -> Iterator[None]:
+        """Commit what is held together with the block's writes, or nothing."""
+        held, self.held = self.held, []
+        entries.drop_broken_connection()
+        with transaction.atomic(using=entries.database()):
+            yield
+            for write in held:
+                write()
+            if held and not self.retry:
+                entries.mark_handed_over(self.job_id)
+
+
+def task_ids_in(signature: dict[str, Any]) -> Iterator[str]:
+    """Its own, or those of the tasks in a group, a chord or a chain."""
+    if not signature.get("subtask_type"):
+        yield from filter(None, [signature["options"].get("task_id")])
+        return
+    for part in filter(None, map(signature["kwargs"].get, ("tasks", "header", "body"))):
+        for inner in [part] if isinstance(part, dict) else part:
+            yield from task_ids_in(inner)
 
 
 current_run: ContextVar[Run | None] = ContextVar("jobmaster_celery_run", default=None)

@@ -4,7 +4,7 @@ from django.db import models
 
 
 class Entry(models.Model):
-    """A task's state, a saved group, or the mark of a revoked task."""
+    """A task's state, a saved group, or the mark of a task that was revoked or has sent what follows it."""
 
     key = models.BinaryField(primary_key=True)
     value = models.BinaryField()

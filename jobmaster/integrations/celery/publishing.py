@@ -12,7 +12,7 @@ from django.db import transaction
 from kombu.exceptions import ContentDisallowed
 
 from jobmaster.exceptions import InvalidOption, InvalidPayload, Resubmit
-from jobmaster.integrations.celery import discovery, entries, placement, readable
+from jobmaster.integrations.celery import control, discovery, entries, placement, readable
 from jobmaster.integrations.celery.backend import ResultBackend
 from jobmaster.integrations.celery.blocking import off_the_loop
 from jobmaster.integrations.celery.definitions import TaskSpec
@@ -56,12 +56,19 @@ def _publish(message: Message, queue: str) -> None:
     is_own = run and not run.is_replacing and (message.task_id, message.name) == (run.task_id, run.name)
     message.is_opaque = _discreet.get() == message.task_id or bool(run and is_own and run.is_opaque)
     call = _Call(message, queue)
-    if not (run and is_own and (message.headers.get("retries") or 0) > (run.request.get("retries") or 0)):
+    if run and message.task_id in run.next_step_ids and _stores_results_here(run.name):
+        run.held.append(call.enqueue)
+    elif not (run and is_own and (message.headers.get("retries") or 0) > (run.request.get("retries") or 0)):
         now_or_after_replacing(call.enqueue)
     elif run.retry or entries.is_revoked(message.task_id):
         run.held.append(call.enqueue)
     else:
         run.retry = call.as_retry(run.request)
+
+
+def _stores_results_here(name: str) -> bool:
+    definition = discovery.find(name)
+    return isinstance((definition.task if definition else discovery.app_of(None)).backend, ResultBackend)
 
 
 class _Call:
@@ -122,6 +129,9 @@ class _Call:
             return
         job = enqueue_one(self._spec, self._options, *self._arguments)
         note_uncommitted()
+        if (run := current_run.get()) and (task_id in run.next_step_ids or run.request.get("chord")):
+            # Its id has long been known, and a revocation that came just now has not seen this job.
+            transaction.on_commit(lambda: control.repeat_revocation(task_id), using=job._state.db, robust=True)
         if (its_id := job.reference or str(job.pk)) != task_id:
             backend = (self._definition.task if self._definition else self._app).backend
             if isinstance(backend, ResultBackend):

@@ -12,7 +12,6 @@ from celery.app import trace
 from celery.app.task import Context
 from celery.exceptions import WorkerLostError
 from celery.result import denied_join_result
-from django.db import transaction
 
 from jobmaster.api import registry
 from jobmaster.exceptions import ExpectedFailure, Fail, Resubmit, Retry, Snooze
@@ -47,14 +46,15 @@ class TaskRunner:
         current_run.set(run)
         task.app.set_current()
         if attempt.job.attempt > 1 or (attempt.job.is_watched and task.acks_late):
+            if entries.has_handed_over(run.job_id):
+                return None
             self._check_repeat(attempt, run)
         if signals.task_received.receivers:
             signals.task_received.send(None, request=Context(request, name=task.name))
         value, info, *_ = self._trace(request)
         if run.held:
-            with transaction.atomic(using=entries.database()):
-                for write in run.held:
-                    write()
+            with run.handing_over():
+                pass
         if run.retry:
             run.retry.reason = str(info.retval) if info and info.state == states.RETRY else "Retry"
             raise run.retry
@@ -78,7 +78,7 @@ class TaskRunner:
                 # The job's copy may lack some of them.
                 attempt.hide(secret_args.secrets_of(spec, list(request["args"]), request["kwargs"], {}))
         secrets = secret_args.declared_secrets(spec, request["args"], request["kwargs"]) if spec.secret_args else set()
-        return Run(self._task.name, request, is_opaque, secrets)
+        return Run(job.id, self._task.name, request, is_opaque, secrets)
 
     def _check_repeat(self, attempt: Attempt, run: Run) -> None:
         """The job's retries do not tell a crash from a vanished worker, and `expires` holds only for a first start."""
@@ -89,13 +89,18 @@ class TaskRunner:
             request["delivery_info"]["redelivered"] = table(Job, db).filter(pk=job.id, recovered=True).exists()
             return
         request["delivery_info"]["redelivered"] = last.kind != Ending.SNOOZED or last.error == _REJECTED
+        # An operator's retry() sets the count back.
+        is_automatic = table(Job, db).filter(pk=job.id, retries_used__gt=0).exists
+        if entries.is_revoked(run.task_id) and (last.kind in (Ending.SNOOZED, Ending.INTERRUPTED) or is_automatic()):
+            # Its job was running, so the revocation could not cancel it.
+            reporting.report_revoked(task.app, task, request, "revoked", call_errbacks=False)
+            raise ExpectedFailure("Revoked before it could run again.")
         if last.kind == Ending.SNOOZED:
             expires = Message(request, {}, {}, "", "", "").moment("expires", task.app)
             if expires and expires < datetime.now(UTC) + clock.ahead():
                 reporting.report_revoked(task.app, task, request, "expired", call_errbacks=True)
                 raise ExpectedFailure("Expired before its retry.")
-        # An operator's retry() has set the count back.
-        elif not self._may_follow(last.kind) and table(Job, db).filter(pk=job.id, retries_used__gt=0).exists():
+        elif not self._may_follow(last.kind) and is_automatic():
             error = reporting.error_for(last.kind, last.error, job.timeout)
             reporting.report_failure(task.app, task, request, error)
             run.reported = error

@@ -253,3 +253,11 @@ def test_a_check_warns_if_celery_has_another_broker(monkeypatch):
     assert not [message for message in run_checks() if message.id == "jobmaster_celery.W001"]
     monkeypatch.setenv("CELERY_BROKER_URL", "memory://")
     assert [message for message in run_checks() if message.id == "jobmaster_celery.W001"]
+
+
+def test_a_check_warns_while_django_celery_beat_is_installed(monkeypatch):
+    from jobmaster.integrations.celery.checks import check_periodic_tasks
+
+    assert check_periodic_tasks() == []
+    monkeypatch.setattr("django.apps.apps.is_installed", lambda name: name == "django_celery_beat")
+    assert [message.id for message in check_periodic_tasks()] == ["jobmaster_celery.W002"]

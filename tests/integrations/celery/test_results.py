@@ -54,7 +54,7 @@ def test_a_result_past_the_limit_fails_its_task(monkeypatch):
 
 
 def test_a_members_result_is_not_stored_without_its_count(monkeypatch):
-    def fail(*args):
+    def fail(*args, **kwargs):
         raise SystemExit
 
     body = chord([tasks.add.s(1, 1)], tasks.total.s())()

@@ -176,6 +176,35 @@ def return_die_and_repeat(value):
     return value
 
 
+def die_afterwards(context, call_next):
+    call_next()
+    die()
+
+
+@shared_task(bind=True, jobmaster={"middleware": [die_afterwards]})
+def replace_and_die(self, numbers):
+    return self.replace(total.s(numbers))
+
+
+class RevokedOnRetry(Task):
+    def on_retry(self, error, task_id, *args):
+        self.AsyncResult(task_id).revoke()
+
+
+@shared_task(base=RevokedOnRetry, bind=True)
+def revoked_on_retry(self):
+    if runs_of("revoked") == 1:
+        raise self.retry(countdown=0)
+
+
+@shared_task
+def lose_connection():
+    """As when the database has restarted while it was busy with something else."""
+    connection.ensure_connection()
+    connection.connection.close()
+    return 1
+
+
 @shared_task(base=Audited, time_limit=0.3)
 def overrun():
     time.sleep(600)

@@ -1,0 +1,85 @@
+"""A crash, a revocation or a lost connection at the worst moment."""
+
+import pytest
+from celery import chord, group
+from celery.exceptions import TaskRevokedError
+from django.db import connection
+
+from jobmaster.models import Job
+from jobmaster.testing import drain
+from tests.lab.on_celery import tasks
+from tests.support.waiting import PATIENCE, wait_until_finished
+
+pytestmark = pytest.mark.usefixtures("app")
+
+
+@pytest.mark.slow
+def test_a_task_that_dies_after_it_has_sent_what_follows_neither_doubles_nor_fails_that(worker, ledger):
+    errback = tasks.on_error.s()
+    repeated = (tasks.return_die_and_repeat.s([1]) | tasks.total.s()).delay()
+    unstored = (tasks.return_and_die.s([2]).set(ignore_result=True).on_error(errback) | tasks.total.s()).delay()
+    replaced = tasks.replace_and_die.apply_async(([3],), link_error=errback)
+    worker()
+    wait_until_finished(Job.objects)
+    assert [result.get(timeout=PATIENCE) for result in (repeated, unstored, replaced)] == [1, 2, 3]
+    assert (sorted(ledger.labels("total")), ledger.labels("errback")) == ([[1], [2], [3]], [])
+
+
+@pytest.mark.parametrize("following", [tasks.echo.s(), group(tasks.echo.s(), tasks.echo.s())])
+def test_the_next_step_is_not_sent_without_the_result(monkeypatch, following):
+    def fail(*args):
+        raise SystemExit
+
+    (tasks.add.s(1, 1) | following).delay()
+    monkeypatch.setattr("jobmaster.integrations.celery.backend.ResultBackend.write_state", fail)
+    with pytest.raises(SystemExit):
+        drain()
+    assert not Job.objects.filter(name=tasks.echo.name).exists()
+
+
+def test_a_task_that_is_revoked_between_its_retry_and_its_end_does_not_run_again(ledger):
+    result = tasks.revoked_on_retry.delay()
+    drain(raise_errors=False)
+    assert (type(result.result), len(ledger.labels())) == (TaskRevokedError, 1)
+
+
+def test_a_step_that_is_revoked_while_its_job_is_written_does_not_run(monkeypatch, ledger, transactional_db):
+    from jobmaster.integrations.celery import publishing
+
+    def enqueue_one(*args, plain=publishing.enqueue_one):
+        last.revoke()
+        return plain(*args)
+
+    last = (tasks.add.s(1, 1) | tasks.echo.s()).delay()
+    monkeypatch.setattr(publishing, "enqueue_one", enqueue_one)
+    drain()
+    assert (last.state, ledger.labels("echo")) == ("REVOKED", [])
+
+
+def test_a_member_that_is_retried_in_time_saves_its_chord():
+    body = chord([tasks.add.s(1, 1), tasks.add.s(2, 2).set(countdown=60)], tasks.total.s())()
+    (job := Job.objects.get(reference=body.parent[0].id)).cancel()
+    drain()
+    job.retry()
+    drain(advance=120)
+    assert body.get(timeout=1, follow_parents=False) == 6
+
+
+def test_a_task_that_has_outlived_its_connection_still_succeeds(transactional_db):
+    if connection.vendor != "postgresql":
+        pytest.skip("SQLite has no connection to lose.")
+    alone, last = tasks.lose_connection.delay(), (tasks.lose_connection.s() | tasks.add.s(1)).delay()
+    body = chord([tasks.lose_connection.s()], tasks.total.s())()
+    drain(raise_errors=False)
+    assert [result.result for result in (alone, last, body)] == [1, 2, 1]
+
+
+def test_extended_results_keep_no_secret_of_a_task_that_never_ran(settings, celery_models):
+    settings.CELERY_RESULT_EXTENDED = True
+    card = "4000-1111-2222"
+    later, cancelled = (tasks.fail.s() | tasks.charge.s(card=card)).delay(), tasks.charge.delay(5, card)
+    by_position = (tasks.fail.s() | tasks.charge.s(card)).delay()
+    Job.objects.get(reference=cancelled.id).cancel()
+    drain(raise_errors=False)
+    assert [result.state for result in (later, by_position, cancelled)] == ["FAILURE", "FAILURE", "REVOKED"]
+    assert card not in str([bytes(value) for value in celery_models[0].objects.values_list("value", flat=True)])
