@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from django.db import transaction
@@ -32,25 +31,32 @@ class Run:
     # The error of which Celery has told the result and the errbacks.
     reported: BaseException | None = None
 
+    def __post_init__(self) -> None:
+        # Celery 5.4 takes the next step off the request's list before it sends it.
+        self._chain = list(self.request.get("chain") or ())
+        self.next_step_ids = set(task_ids_in(self._chain[-1])) if self._chain else set()
+
     @property
     def task_id(self) -> str:
         return str(self.request["id"])
-
-    @cached_property
-    def next_step_ids(self) -> set[str]:
-        return {task_id for step in (self.request.get("chain") or [])[-1:] for task_id in task_ids_in(step)}
 
     @contextmanager
     def handing_over(self) -> Iterator[None]:
         """Commit what is held together with the block's writes, or nothing."""
         held, self.held = self.held, []
         entries.drop_broken_connection()
-        with transaction.atomic(using=entries.database()):
-            yield
-            for write in held:
-                write()
-            if held and not self.retry:
-                entries.mark_handed_over(self.job_id)
+        try:
+            with transaction.atomic(using=entries.database()):
+                yield
+                for write in held:
+                    write()
+                if held and not self.retry:
+                    entries.mark_handed_over(self.job_id)
+        except Exception:
+            if self._chain:
+                # So that the failure reaches every step.
+                self.request["chain"][:] = self._chain
+            raise
 
 
 def task_ids_in(signature: dict[str, Any]) -> Iterator[str]:

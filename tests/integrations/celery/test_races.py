@@ -37,6 +37,13 @@ def test_the_next_step_is_not_sent_without_the_result(monkeypatch, following):
     assert not Job.objects.filter(name=tasks.echo.name).exists()
 
 
+def test_a_result_that_cannot_be_stored_fails_the_next_step_unsent(monkeypatch, ledger):
+    monkeypatch.setattr("jobmaster.integrations.celery.backend.MOST_BYTES", 50_000)
+    last = (tasks.echo.s("x" * 50_000) | tasks.length.s()).delay()
+    drain(raise_errors=False)
+    assert (last.state, ledger.labels("length")) == ("FAILURE", [])
+
+
 def test_a_task_that_is_revoked_between_its_retry_and_its_end_does_not_run_again(ledger):
     result = tasks.revoked_on_retry.delay()
     drain(raise_errors=False)
