@@ -6,8 +6,9 @@ from uuid import UUID
 
 from celery import states
 from celery.backends.base import DisabledBackend
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
+from jobmaster.exceptions import InvalidTransition
 from jobmaster.integrations.celery import discovery, entries
 from jobmaster.models import Job
 from jobmaster.store.cluster import clusters
@@ -44,21 +45,29 @@ def _live_nodes() -> list[str]:
 def revoke(task_ids: list[str], terminate: bool) -> None:
     """An id is marked first, since its job may be yet to come: that of a retry, or of a later step in a chain."""
     backend = discovery.app_of(None).backend
+    moving: set[str] = set()
     for page in batches(task_ids):
         for task_id in page:
             entries.mark_revoked(task_id)
-        started: set[str] = set()
+        spared: set[str] = set()
         for db in clusters.databases():
             # A job with no message is its own task id.
             jobs = table(Job, db).filter(Q(reference__in=page) | Q(pk__in=_uuids(page), on_abort__isnull=False))
             jobs = jobs.exclude(cluster__in=clusters.archived_names())
             operations.CANCEL.apply_to_all(jobs if terminate else jobs.exclude(status=Job.Status.RUNNING))
-            running = jobs.filter(status=Job.Status.RUNNING)
-            started |= {reference or str(pk) for pk, reference in running.values_list("pk", "reference")}
+            spared |= _task_ids(jobs.filter(status=Job.Status.RUNNING))
+            moving |= _task_ids(jobs.filter(status=Job.Status.BLOCKED, blocked_on=Job.BlockedOn.MOVE))
+        spared |= moving
         if not isinstance(backend, DisabledBackend):
             for task_id in page:
-                if task_id not in started and backend.get_state(task_id) in (states.PENDING, states.RETRY):
+                if task_id not in spared and backend.get_state(task_id) in (states.PENDING, states.RETRY):
                     backend.mark_as_revoked(task_id, "revoked")
+    if moving:
+        raise InvalidTransition(f"The task {min(moving)} is being moved to another database. Revoke it again shortly.")
+
+
+def _task_ids(jobs: QuerySet[Job]) -> set[str]:
+    return {reference or str(pk) for pk, reference in jobs.values_list("pk", "reference")}
 
 
 def repeat_revocation(task_id: str) -> None:

@@ -28,6 +28,7 @@ class Run:
     retry: Resubmit | None = None
     held: list[Callable[[], object]] = field(default_factory=list)
     is_replacing: bool = False
+    is_handing_over: bool = False
     # The error of which Celery has told the result and the errbacks.
     reported: BaseException | None = None
 
@@ -45,6 +46,7 @@ class Run:
         """Commit what is held together with the block's writes, or nothing."""
         held, self.held = self.held, []
         entries.drop_broken_connection()
+        self.is_handing_over = True
         try:
             with transaction.atomic(using=entries.database()):
                 yield
@@ -57,6 +59,8 @@ class Run:
                 # So that the failure reaches every step.
                 self.request["chain"][:] = self._chain
             raise
+        finally:
+            self.is_handing_over = False
 
 
 def task_ids_in(signature: dict[str, Any]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """From a task's message to its job."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import partial
@@ -121,17 +122,21 @@ class _Call:
         self._options["envelope"] = message.to_envelope(encrypted=is_secret)
 
     def enqueue(self) -> None:
-        task_id = self._message.task_id
+        task_id, run = self._message.task_id, current_run.get()
+        db = clusters.get(merge(self._spec.options, self._options).get("cluster")).database
         if entries.is_revoked(task_id):
             spec = TaskSpec(self._spec.name, _without_absorbing(self._spec.options), self._spec.signature)
-            with transaction.atomic(using=clusters.get(merge(spec.options, self._options).get("cluster")).database):
+            with transaction.atomic(using=db):
                 enqueue_one(spec, _without_absorbing(self._options), *self._arguments).cancel()
             return
-        job = enqueue_one(self._spec, self._options, *self._arguments)
+        # It would otherwise be written after the results' commit, and a crash between the two would lose it unseen.
+        goes_first = run and run.is_handing_over and db != entries.database()
+        with transaction.atomic(using=db) if goes_first else nullcontext():
+            job = enqueue_one(self._spec, self._options, *self._arguments)
         note_uncommitted()
-        if (run := current_run.get()) and (task_id in run.next_step_ids or run.request.get("chord")):
+        if run and (task_id in run.next_step_ids or run.request.get("chord")):
             # Its id has long been known, and a revocation that came just now has not seen this job.
-            transaction.on_commit(lambda: control.repeat_revocation(task_id), using=job._state.db, robust=True)
+            transaction.on_commit(lambda: control.repeat_revocation(task_id), using=db, robust=True)
         if (its_id := job.reference or str(job.pk)) != task_id:
             backend = (self._definition.task if self._definition else self._app).backend
             if isinstance(backend, ResultBackend):
