@@ -1,15 +1,19 @@
 """The key-value table. A task's read or write is one statement, by hand, as the ORM would cost more than the task."""
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 from django.db import InterfaceError, OperationalError, connections, router
 
 from jobmaster.integrations.celery.models import Entry
 from jobmaster.store.db import clock
+from jobmaster.store.db.dialects import frequent
 from jobmaster.store.db.paging import batches
 from jobmaster.store.db.transactions import table
+
+Answer = TypeVar("Answer")
 
 _WRITE = """
     INSERT INTO jobmaster_celery_entry AS entry (key, value, is_final, is_alias, stored_at) VALUES (%s, %s, %s, %s, %s)
@@ -40,24 +44,24 @@ def drop_broken_connection() -> bool:
     return True
 
 
-def _execute(statement: str, values: Sequence[Any]) -> list[tuple[Any, ...]]:
+def _surely(statement: Callable[[], Answer]) -> Answer:
     """Each of them is safe to repeat."""
-
-    def execute() -> list[tuple[Any, ...]]:
-        with connections[database()].cursor() as cursor:
-            cursor.execute(statement, values)
-            return list(cursor.fetchall()) if statement is not _WRITE else []
-
     try:
-        return execute()
+        return statement()
     except (InterfaceError, OperationalError):
         if not drop_broken_connection():
             raise
-    return execute()
+    return statement()
 
 
 def write(key: bytes, value: bytes, *, is_final: bool = False, is_alias: bool = False, kept_longer: float = 0) -> None:
-    _execute(_WRITE, [key, value, is_final, is_alias, now() + kept_longer])
+    _surely(partial(frequent.write, database(), _WRITE, [key, value, is_final, is_alias, now() + kept_longer]))
+
+
+def _select(keys: Sequence[bytes]) -> list[tuple[Any, ...]]:
+    with connections[database()].cursor() as cursor:
+        cursor.execute(_READ.format(", ".join(["%s"] * len(keys))), keys)
+        return list(cursor.fetchall())
 
 
 def read(keys: Sequence[bytes]) -> dict[bytes, bytes]:
@@ -70,7 +74,7 @@ def read(keys: Sequence[bytes]) -> dict[bytes, bytes]:
 def _rows(keys: Sequence[bytes]) -> dict[bytes, tuple[bytes, bool]]:
     rows: dict[bytes, tuple[bytes, bool]] = {}
     for page in batches(keys):
-        found = _execute(_READ.format(", ".join(["%s"] * len(page))), page)
+        found = _surely(partial(_select, page))
         rows |= {bytes(key): (bytes(value), is_alias) for key, value, is_alias in found}
     return rows
 

@@ -1,7 +1,7 @@
 """Recording starts before their jobs run: one commit at a time, so that those that come up meanwhile share the next.
 
 A start is recorded only for a runner that is free and waits for it, so a commit has at most one for each runner. Jobs
-that are quicker than a commit would fall into two groups that take turns, so the first to end waits for the others.
+of a few milliseconds would each get a commit that costs as much as they do, so the first to end waits for the others.
 Waking a thread and being woken by it would cost such jobs a seventh of their time, so the main thread then sends the
 statement itself. It leaves to the connection's own thread an answer that does not come in a few milliseconds.
 """
@@ -31,9 +31,9 @@ class Starts(NamedTuple):
 
 
 _NONE = Starts([], {})
-_LONGEST_GATHERING = 0.001
+_LONGEST_GATHERING = 0.004
 # The supervisor's whole step costs more than a quick job, so it is put off for this long while they follow each other.
-_BETWEEN_STEPS = 0.004
+_BETWEEN_STEPS = 0.008
 
 
 class Starter:
@@ -85,7 +85,7 @@ class Starter:
 
         def on_done(starts: Starts) -> None:
             self._is_recording = False
-            self._expect(starts.recorded, asked_at)
+            self._expect(starts.recorded)
             self._on_recorded(reserved, starts)
 
         claims = [claim for claim, _ in reserved]
@@ -105,12 +105,10 @@ class Starter:
 
         thread.ask("record starts", work, on_done, partial(on_done, _NONE))
 
-    def _expect(self, begun: list[Claim], asked_at: float) -> None:
+    def _expect(self, begun: list[Claim]) -> None:
         """They are taken to be as quick as those before them."""
-        now = time.monotonic()
-        quick = min((now - asked_at) / 2, _LONGEST_GATHERING)
-        were_quick = all(claim.ending and claim.finished_at - claim.started_at < quick for claim in self._begun)
-        self._gather_until = now + _LONGEST_GATHERING if self._begun and were_quick else 0
+        were_quick = all(one.ending and one.finished_at - one.started_at < _LONGEST_GATHERING for one in self._begun)
+        self._gather_until = time.monotonic() + _LONGEST_GATHERING if self._begun and were_quick else 0
         self._begun = begun
 
 

@@ -77,7 +77,7 @@ def test_the_next_commit_waits_a_moment_only_for_jobs_that_are_quick(starter, th
     end(*begin(1))
     first, second = begin(2, 3)
     end(first)
-    assert (starter.gathers_for(clock.now) > 0, starter.gathers_for(clock.now + 0.002)) == (gathers, 0)
+    assert (starter.gathers_for(clock.now) > 0, starter.gathers_for(clock.now + 0.005)) == (gathers, 0)
     end(second)
     assert starter.gathers_for(clock.now) == 0
 

@@ -1,0 +1,19 @@
+"""A small write that a runner may send for every job, in the cheapest way that its database has."""
+
+from collections.abc import Sequence
+
+from django.db import connections
+
+from jobmaster.store.db import dialects
+from jobmaster.store.db.dialects import postgresql_plans
+
+
+def write(db: str, sql: str, values: Sequence[bytes | float]) -> None:
+    connection = connections[db]
+    if dialects.of_connection(connection).has_job_statements:
+        connection.ensure_connection()
+        texts = [f"\\x{value.hex()}" if isinstance(value, bytes) else str(value) for value in values]
+        postgresql_plans.execute(connection, sql, [*texts])
+    else:
+        with connection.cursor() as cursor:
+            cursor.execute(sql, values)
