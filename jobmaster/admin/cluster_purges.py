@@ -17,7 +17,7 @@ from jobmaster.store.upkeep.purge_jobs import Selection
 
 # More than this is handed to the coordinators.
 PURGED_IN_A_REQUEST = 2000
-_MOST_COUNTED = 20_000
+_MOST_COUNTED = 10_000
 _AT_ONCE = ngettext_lazy(
     "Save, and remove %(count)s job from %(cluster)s now?",
     "Save, and remove %(count)s jobs from %(cluster)s now?",
