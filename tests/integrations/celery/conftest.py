@@ -3,6 +3,7 @@
 import pytest
 from django.apps import apps
 from django.conf import settings as django_settings
+from django.core.checks.registry import registry as check_registry
 from django.db import connection
 from django.test import override_settings
 
@@ -19,6 +20,7 @@ THE_THREE_SETTINGS = {
 @pytest.fixture(scope="module")
 def celery_models(django_db_setup, django_db_blocker):
     sources, duties = list(registry.sources), list(HOUSEKEEPING)
+    checks = set(check_registry.registered_checks)
     with override_settings(**THE_THREE_SETTINGS):
         models = list(apps.get_app_config("jobmaster_celery").get_models())
         with django_db_blocker.unblock(), connection.schema_editor() as editor:
@@ -30,6 +32,7 @@ def celery_models(django_db_setup, django_db_blocker):
             for model in reversed(models):
                 editor.delete_model(model)
     registry.sources[:], HOUSEKEEPING[:] = sources, duties
+    check_registry.registered_checks &= checks
     for known, before in ((registry.definitions, definitions), (registry.schedules, schedules)):
         known.clear()
         known.update(before)

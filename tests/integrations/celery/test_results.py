@@ -46,6 +46,13 @@ def test_a_success_is_never_overwritten(app):
     assert app.AsyncResult("done").get(timeout=1) == 1
 
 
+def test_a_result_that_is_the_first_write_of_a_transaction_is_rolled_back_with_it(app, transactional_db):
+    with transaction.atomic():
+        app.backend.store_result("undone", 1, "SUCCESS")
+        transaction.set_rollback(True)
+    assert app.AsyncResult("undone").state == "PENDING"
+
+
 def test_a_result_past_the_limit_fails_its_task(monkeypatch):
     monkeypatch.setattr("jobmaster.integrations.celery.backend.MOST_BYTES", 50_000)
     result = tasks.echo.delay("x" * 50_000)

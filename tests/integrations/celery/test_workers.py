@@ -3,6 +3,7 @@
 import email
 import signal
 
+import django
 import pytest
 from celery import chord
 from celery.exceptions import ChordError, SoftTimeLimitExceeded, TaskRevokedError, TimeLimitExceeded, WorkerLostError
@@ -114,6 +115,7 @@ def test_a_project_runs_unchanged(worker, ledger):
     assert ledger.labels("audit") == ["call", "retry", "call", "retry", "call", "success"]
 
 
+@pytest.mark.skipif(django.VERSION >= (6, 0), reason="django-celery-email 3.0 needs attributes that Django 6 dropped")
 def test_a_package_that_ships_a_task_sends_a_large_attachment(worker, settings, tmp_path):
     settings.EMAIL_BACKEND = "djcelery_email.backends.CeleryEmailBackend"
     attachment = bytes(range(256)) * 8192

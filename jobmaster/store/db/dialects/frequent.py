@@ -10,8 +10,8 @@ from jobmaster.store.db.dialects import postgresql_plans
 
 def write(db: str, sql: str, values: Sequence[bytes | float]) -> None:
     connection = connections[db]
-    if dialects.of_connection(connection).has_job_statements:
-        connection.ensure_connection()
+    # psycopg begins a transaction only at a cursor's first statement, so without a cursor this could commit by itself.
+    if dialects.of_connection(connection).has_job_statements and connection.get_autocommit():
         texts = [f"\\x{value.hex()}" if isinstance(value, bytes) else str(value) for value in values]
         postgresql_plans.execute(connection, sql, [*texts])
     else:
