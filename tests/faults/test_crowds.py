@@ -14,7 +14,7 @@ from jobmaster.models import Job
 from jobmaster.store.cluster import clusters, lanes
 from jobmaster.store.db import clock
 from jobmaster.store.jobs import claim
-from testproject.shop.models import Customer, Order, Product
+from testproject.shop.models import Customer, Order, Payment, Product
 from tests.lab import jobs
 from tests.support.postgres import free_port
 from tests.support.waiting import PATIENCE, wait_for, wait_until_finished
@@ -143,7 +143,10 @@ def test_a_web_server_and_two_workers_write_to_sqlite_at_once(processes):
             jobs.talk.using(concurrency_limit=1).enqueue(5)
             wait_for(lambda: Job.objects.filter(name=jobs.write_note.name, finished_at=None).count() < 20)
     assert {post.result() for post in posts} == {200}
-    served = Job.objects.filter(lane="default").exclude(name__endswith="reindex_catalogue")
+    flows = Job.objects.filter(name__endswith="fulfil_order")
+    wait_for(lambda: set(flows.values_list("status", flat=True)) == {"held"})
+    assert (Payment.objects.count(), flows.filter(failures__isnull=False).count()) == (60, 0)
+    served = Job.objects.filter(lane="default").exclude(name__endswith="reindex_catalogue").exclude(pk__in=flows)
     wait_until_finished(served)
     assert set(served.values_list("status", "attempts")) == {("succeeded", 1)}
     assert (Order.objects.count(), served.filter(name=jobs.write_note.name).count()) == (60, notes)
