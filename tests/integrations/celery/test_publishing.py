@@ -250,9 +250,9 @@ def test_what_is_not_offered_says_so(app, other_app):
 
 
 def test_a_check_warns_if_celery_has_another_broker(monkeypatch):
-    assert not [message for message in run_checks() if message.id == "jobmaster_celery.W001"]
+    assert not [message for message in run_checks(databases=[]) if message.id == "jobmaster_celery.W001"]
     monkeypatch.setenv("CELERY_BROKER_URL", "memory://")
-    assert [message for message in run_checks() if message.id == "jobmaster_celery.W001"]
+    assert [message for message in run_checks(databases=[]) if message.id == "jobmaster_celery.W001"]
 
 
 def test_a_check_warns_while_django_celery_beat_is_installed(monkeypatch):

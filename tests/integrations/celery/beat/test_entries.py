@@ -113,7 +113,7 @@ def test_add_periodic_task_counts_and_an_unnamed_one_does_not_show_its_arguments
 )
 def test_what_cannot_be_converted_is_named_in_an_error(set_up, caplog, entry, cause):
     set_up(BEAT_SCHEDULE={"good": ADD, "bad": ADD | entry})
-    (error,) = [message for message in checks.run_checks() if message.id == "jobmaster_celery.E001"]
+    (error,) = [message for message in checks.run_checks(databases=[]) if message.id == "jobmaster_celery.E001"]
     assert error.is_serious() and error.msg.startswith("The entry 'bad' of beat_schedule will not run: ")
     assert cause in error.msg and caplog.messages.count(error.msg) == 1
     assert list(registry.schedules) == ["good"]
