@@ -50,7 +50,8 @@ def _tell(job: Assignment, conclusion: Conclusion) -> None:
 def tell_trouble(purpose: str, cause: str, error: Exception | None) -> None:
     """A fault in jobmaster's own work, such as a duty's. The `error` is left out if it is the database's."""
     message = f"Trouble in {purpose}, will keep trying: {cause}"
-    logger.error("%s", message, exc_info=error)
     for observer in observers.active():
         with observers.harmless():
             observer.troubled(message, error)
+    # Last, because Sentry would take the error for a duplicate once it had seen the line.
+    logger.error("%s", message, exc_info=error)
