@@ -12,11 +12,11 @@ from jobmaster.store.cluster import clusters, folding, lanes
 from jobmaster.testing import drain
 from tests.admin.conftest import VIEWER, staff_user
 from tests.admin.pages import ADMIN
-from tests.docs.test_reference import text_of
 from tests.lab import jobs
 from tests.monitoring.states import ago, finished, forced
 from tests.queries.test_limits import blocked
 from tests.queries.test_search import failed, ids
+from tests.support.examples import example
 
 pytestmark = pytest.mark.django_db
 
@@ -197,6 +197,5 @@ def test_the_panel_obeys_the_permissions(client, permissions):
 
 
 def test_the_panel_of_the_docs_takes_a_template_for_its_tag():
-    example = re.search(r"```python\n(from django.contrib import admin\n.*?)```", text_of("admin.md"), re.DOTALL)
-    exec(example[1], names := {"__name__": __name__})
+    exec(example("class OrderAdmin(JobsPanel", "admin.md"), names := {"__name__": __name__})
     assert names["OrderAdmin"](Group, AdminSite()).get_job_tag(Group(pk=151)) == "order:151"

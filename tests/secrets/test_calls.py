@@ -25,6 +25,7 @@ from jobmaster.values import cipher, payload
 from jobmaster.values.redaction import MASK
 from jobmaster.values.secret_names import ORDINARY_WORDS
 from tests.secrets.stored import CARD, NEW, is_stored
+from tests.support.examples import examples_of
 from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.django_db
@@ -32,7 +33,7 @@ PAGE = (ROOT / "docs" / "secrets.md").read_text()
 
 
 def test_the_examples_in_the_docs_work(run):
-    examples = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    examples = examples_of(ROOT / "docs" / "secrets.md")
     exec("\n".join(examples), {"__name__": "example"})
     assert Job.objects.get().status == "succeeded"
     assert not is_stored("4242 4242")

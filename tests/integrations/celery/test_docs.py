@@ -1,13 +1,12 @@
-import re
-
 from jobmaster.models import Job
 from jobmaster.testing import assert_enqueued
 from tests.integrations.celery.conftest import THE_THREE_SETTINGS
+from tests.support.examples import examples_of
 from tests.support.processes import ROOT
 
 
 def run_example(words, **names):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/celery.md").read_text(), re.S | re.M)
+    blocks = examples_of(ROOT / "docs/celery.md")
     (block,) = [block for block in blocks if words in block]
     names["__name__"] = "example"
     exec(block, names)

@@ -1,12 +1,11 @@
 """The real django-tenants, with the recipe of the docs and without it."""
 
 import json
-import re
 from collections import Counter
 
 import pytest
 
-from tests.support.processes import ROOT
+from tests.support.examples import example
 
 pytestmark = [pytest.mark.postgresql, pytest.mark.direct]
 
@@ -47,7 +46,7 @@ for how in ["without a query", "with a query", "with a reset"]:
 
 @pytest.fixture
 def run_project(postgres, processes, tmp_path):
-    (recipe,) = re.findall(r"```python\n(# shop/tenants\.py.*?)```", (ROOT / "docs/jobs.md").read_text(), re.DOTALL)
+    recipe = example("# shop/tenants.py", "jobs.md")
     (tmp_path / "shop").mkdir()
     (tmp_path / "shop/tenants.py").write_text(recipe)
     postgres.create_database("tenants")

@@ -1,6 +1,5 @@
 """The examples of docs/steps.md."""
 
-import re
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +8,7 @@ from jobmaster import get_job
 from jobmaster.models import Job
 from jobmaster.testing import drain
 from testproject.shop.models import Customer, Order, Product
+from tests.support.examples import examples_of
 from tests.support.processes import ROOT
 
 
@@ -39,7 +39,7 @@ class Services:
 def guide():
     services = Services()
     names = {"__name__": "guide", "Order": Order, "Job": Job, "payments": services, "mailer": services}
-    for block in re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/steps.md").read_text(), re.S | re.M):
+    for block in examples_of(ROOT / "docs/steps.md"):
         exec(block, names)
     return SimpleNamespace(**names)
 
