@@ -46,6 +46,8 @@ class JobDefinition(Generic[Called, Enqueued, Result]):
 
     # Only an integration's definitions do.
     opens_envelopes = False
+    # An integration's own middleware, which goes around the project's if there is any.
+    outermost: tuple[Middleware, ...] = ()
 
     def __init__(
         self,

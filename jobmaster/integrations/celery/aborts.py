@@ -22,39 +22,56 @@ from jobmaster.values.attempts import Ending
 from jobmaster.worker.runner.attribution import current_attempt
 
 
-def _report_abort(job_id: UUID) -> None:
+def _report_abort(job_id: UUID, name: str) -> None:
     """Tell a Celery task's result and errbacks how its job has ended."""
+    attempt = current_attempt()
+    assert attempt
+    own = table(Job, attempt.hold.database).filter(pk=attempt.job.id)
     try:
         job = lookup.get_job(job_id)
     except UnknownJob:
-        return
-    if not job.is_finished or job.status == Job.Status.SUCCEEDED:
-        # Somebody has retried it.
-        return
-    if entries.has_handed_over(job_id):
+        job = Job(pk=job_id, name=name, **own.values("lane", "metadata", "envelope").get())
+        _report(job, "deleted", has_arguments=False)
+    else:
+        if job.status == Job.Status.FAILED:
+            _report(job, reporting.error_for(_last_ending(job), job.error, job.timeout.total_seconds()))
+        elif job.is_finished and job.status != Job.Status.SUCCEEDED:
+            # Otherwise somebody has retried it.
+            _report(job, _reason(job))
+    # The message is not to outlive its job.
+    own.update(envelope=None)
+
+
+def report_middleware(job_id: str, error: Exception | None) -> None:
+    """Middleware has ended the job, with this error or with none."""
+    with suppress(UnknownJob):
+        _report(lookup.get_job(job_id), error or "skipped by middleware")
+
+
+def _report(job: Job, cause: Exception | str, *, has_arguments: bool = True) -> None:
+    """The cause is an error, or the reason of a revocation."""
+    if entries.has_handed_over(job.pk):
         return
     definition = discovery.find(job.name)
     app, task = discovery.app_of(definition), definition and definition.task
-    request = _request_of(job, app)
+    request = _request_of(job, app, has_arguments)
     if definition and (attempt := current_attempt()):
         attempt.hide(secret_args.secrets_of(definition.spec, request["args"], request["kwargs"], job.metadata))
     backend = (task or app).backend
     if not isinstance(backend, DisabledBackend) and _has_succeeded(backend, request["id"]):
         return
-    if job.status != Job.Status.FAILED:
-        is_revoked = entries.is_revoked(request["id"])
-        reporting.report_revoked(app, task, request, _reason(job), call_errbacks=not is_revoked)
-        return
-    error = reporting.error_for(_last_ending(job), job.error, job.timeout.total_seconds())
-    if not (isinstance(error, WorkerLostError) and _retry_if_asked(task, request)):
-        reporting.report_failure(app, task, request, error)
+    if isinstance(cause, str):
+        reporting.report_revoked(app, task, request, cause, call_errbacks=not entries.is_revoked(request["id"]))
+    elif not (isinstance(cause, WorkerLostError) and _retry_if_asked(task, request)):
+        reporting.report_failure(app, task, request, cause)
 
 
-def _request_of(job: Job, app: Any) -> requests.Request:
+def _request_of(job: Job, app: Any, has_arguments: bool) -> requests.Request:
     args, kwargs = secret_args.decrypted([job.args, job.kwargs])
     if job.envelope is None:
         return requests.of_plain_job(str(job.pk), job.name, job.lane, (args, kwargs), job.metadata)
     message = Message.from_envelope(job.envelope)
+    message.is_opaque |= not has_arguments
     with suppress(ContentDisallowed, DecodeError):
         return requests.of_message(message, app, (args, kwargs))
     return requests.of_headers(message)
@@ -88,3 +105,4 @@ def _retry_if_asked(task: Any, given: requests.Request) -> bool:
 
 
 report_abort = JobDefinition[..., ..., None](_report_abort, name=placement.REPORT_ABORT)
+report_abort.opens_envelopes = True

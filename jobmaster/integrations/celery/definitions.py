@@ -8,6 +8,7 @@ from jobmaster.api.definitions import JobDefinition
 from jobmaster.api.signatures import signature_of
 from jobmaster.exceptions import InvalidOption
 from jobmaster.integrations.celery import placement
+from jobmaster.integrations.celery.guarding import guard
 from jobmaster.integrations.celery.holding import current_run
 from jobmaster.integrations.celery.running import TaskRunner
 from jobmaster.values.options import refuse_endless_hold
@@ -30,6 +31,7 @@ class TaskSpec(JobSpec):
 
 class TaskDefinition(JobDefinition[..., ..., Any]):
     opens_envelopes = True
+    outermost = (guard,)
 
     def __init__(self, task: Any) -> None:
         self.task = task

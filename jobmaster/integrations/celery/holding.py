@@ -74,6 +74,8 @@ def task_ids_in(signature: dict[str, Any]) -> Iterator[str]:
 
 
 current_run: ContextVar[Run | None] = ContextVar("jobmaster_celery_run", default=None)
+# A list, so that the outermost middleware sees what was begun in a copy of its context.
+begun_runs: ContextVar[list[Run] | None] = ContextVar("jobmaster_celery_begun_runs", default=None)
 
 
 def now_or_after_replacing(write: Callable[[], object]) -> None:

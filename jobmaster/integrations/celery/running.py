@@ -16,7 +16,7 @@ from celery.result import denied_join_result
 from jobmaster.api import registry
 from jobmaster.exceptions import ExpectedFailure, Fail, Resubmit, Retry, Snooze
 from jobmaster.integrations.celery import celery_internals, entries, readable, reporting, requests
-from jobmaster.integrations.celery.holding import Run, current_run, hold_replacements
+from jobmaster.integrations.celery.holding import Run, begun_runs, current_run, hold_replacements
 from jobmaster.integrations.celery.messages import Message
 from jobmaster.integrations.celery.soft_limits import soft_limit
 from jobmaster.models import Failure, Job
@@ -44,6 +44,8 @@ class TaskRunner:
         run = self._begin(attempt, (args, kwargs))
         request = run.request
         current_run.set(run)
+        if (begun := begun_runs.get()) is not None:
+            begun.append(run)
         task.app.set_current()
         if attempt.job.attempt > 1 or (attempt.job.is_watched and task.acks_late):
             if entries.has_handed_over(run.job_id):

@@ -14,7 +14,7 @@ from jobmaster.store.cluster.workers import live_workers
 from jobmaster.store.db import clock, notifications
 from jobmaster.store.db.notifications import Hint, Topic
 from jobmaster.store.db.transactions import atomic, table
-from jobmaster.store.jobs import edits, finish
+from jobmaster.store.jobs import abort_handlers, edits, finish
 from jobmaster.store.limits import keys, waitlist
 
 Deleted = tuple[int, dict[str, int]]
@@ -55,6 +55,8 @@ def _leaving(db: str, jobs: list[Job]) -> Iterator[None]:
     links = table(Dependency, db).filter(parent_id__in=succeeded)
     finish.review(db, links)
     links.filter(pending=False).delete()
+    aborted = [job.pk for job in jobs if job.on_abort and not job.is_finished and job.cluster in configs]
+    abort_handlers.enqueue_for(db, aborted)
     yield
     awaited = table(Dependency, db).filter(parent_id__in=[job.pk for job in jobs], pending=True)
     if awaited.exists():
