@@ -1,5 +1,7 @@
 """Tasks beside a migration to a cluster in another database."""
 
+from datetime import timedelta
+
 import pytest
 from celery import chord
 
@@ -8,6 +10,7 @@ from jobmaster.models import Job
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db.transactions import atomic, table
 from jobmaster.store.moves import protocol
+from jobmaster.store.upkeep import purge_jobs
 from jobmaster.testing import drain
 from tests.lab.on_celery import tasks
 from tests.store.rows import both_databases, coordinate
@@ -56,3 +59,19 @@ def test_what_follows_is_in_its_database_before_the_result_is_committed(monkeypa
     with pytest.raises(SystemExit):
         drain()
     assert [job.name for job in table(Job, "other")] == [tasks.echo.name]
+
+
+@pytest.mark.parametrize("database", ["default", "other"])
+def test_an_archived_task_keeps_its_message_and_its_cancellation_is_still_told(configure, ledger, database):
+    configure(CLUSTERS={"default": {"ARCHIVE_TO": "attic"}, "attic": {"MODE": "archived", "DATABASE": database}})
+    done = tasks.echo.delay("x" * 100_000)
+    drain()
+    cancelled = tasks.charge.apply_async((1, "4242424242424242"), link_error=tasks.on_error.s())
+    Job.objects.get(reference=cancelled.id).cancel()
+    columns = ("reference", "envelope", "on_abort")
+    before = set(Job.objects.exclude(reference=None).values_list(*columns))
+    assert sum(purge_jobs.purge(purge_jobs.older_than(clusters.get(), timedelta(0)))) == 2
+    assert set(table(Job, database).filter(cluster="attic").values_list(*columns)) == before
+    drain()
+    done.revoke(terminate=True)
+    assert (done.state, cancelled.state, ledger.labels("errback")) == ("SUCCESS", "REVOKED", ["TaskRevokedError"])
