@@ -7,7 +7,7 @@ from typing import Any
 
 from celery import exceptions, states
 from celery.canvas import maybe_signature
-from celery.result import GroupResult
+from celery.result import GroupResult, result_from_tuple
 from django.db import connections, transaction
 from kombu.exceptions import EncodeError
 from kombu.utils.encoding import ensure_bytes
@@ -167,11 +167,12 @@ class ResultBackend(celery_internals.Backend):
 
     def apply_chord(self, header_result_args: Any, body: Any, **kwargs: Any) -> None:
         group_id, results = header_result_args
-        _write(partial(chords.begin, self.get_key_for_chord(group_id)))
+        key = self.get_key_for_chord(group_id)
+        _write(partial(chords.begin, key))
         # A generator is left to run as its members are sent.
         if type(results) in (list, tuple) and any(isinstance(result, GroupResult) for result in results):
             header = self.app.GroupResult(group_id, results)
-            self.save_group(group_id, header)
+            _write(partial(chords.keep_header, key, self._encoded([chords.HEADER, None, header.as_tuple()])))
             self.set_chord_size(group_id, _size_of(header))
 
     def set_chord_size(self, group_id: str, chord_size: int) -> None:
@@ -195,14 +196,14 @@ class ResultBackend(celery_internals.Backend):
     def _finish_chord(self, group_id: str, body: Any, parts: list[bytes]) -> None:
         try:
             with transaction.atomic(using=entries.database()):
-                body.delay(self._joined(group_id, parts))
+                body.delay(self._joined(parts))
         except exceptions.ChordError as error:
             self.chord_error_from_stack(body, error)
         except Exception as error:
             logger.exception("The body of the chord %s could not be sent.", group_id)
             self.chord_error_from_stack(body, exceptions.ChordError(f"Callback error: {error!r}"))
 
-    def _joined(self, group_id: str, parts: list[bytes]) -> Any:
+    def _joined(self, parts: list[bytes]) -> Any:
         results = {}
         for task_id, state, result in map(self.decode, parts):
             if state in states.PROPAGATE_STATES:
@@ -221,8 +222,8 @@ class ResultBackend(celery_internals.Backend):
             raise exceptions.ChordError(f"Dependency {member.id} has no result, though its chord is complete")
 
         # Only a saved header knows how its groups are nested.
-        header = self.restore_group(group_id, cache=False)
-        return list(results.values()) if header is None else value_of(header)
+        header = results.pop(chords.HEADER, None)
+        return list(results.values()) if header is None else value_of(result_from_tuple(header, self.app))
 
 
 def _size_of(member: Any) -> int:

@@ -8,6 +8,9 @@ from jobmaster.integrations.celery import entries
 from jobmaster.integrations.celery.models import Chord, ChordPart
 from jobmaster.store.db.transactions import table
 
+# In place of a task's id.
+HEADER = ""
+
 
 def _touch(key: bytes, **changes: object) -> QuerySet[Chord]:
     """Its row, which is made if need be, and stays locked until the transaction ends."""
@@ -21,6 +24,12 @@ def _touch(key: bytes, **changes: object) -> QuerySet[Chord]:
 def begin(key: bytes) -> None:
     """A canvas that is applied again under the same ids runs again."""
     table(Chord, entries.database()).filter(key=key, is_finished=True).delete()
+
+
+def keep_header(key: bytes, value: bytes) -> None:
+    """As a part that is not counted, so that it lasts just as long as its chord."""
+    _touch(key)
+    table(ChordPart, entries.database()).update_or_create(chord_id=key, task_id=HEADER, defaults={"value": value})
 
 
 def set_size(key: bytes, size: int) -> None:

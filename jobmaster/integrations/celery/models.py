@@ -38,7 +38,7 @@ class Chord(models.Model):
 
 
 class ChordPart(models.Model):
-    """What a member returned, until its chord is finished."""
+    """What a member returned, or how the members are nested, until its chord is finished."""
 
     chord = models.ForeignKey(Chord, models.DO_NOTHING, "+", db_constraint=False, db_index=False)
     task_id = models.TextField()

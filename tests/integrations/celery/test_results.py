@@ -1,5 +1,5 @@
 import pytest
-from celery import chord, group
+from celery import chain, chord, group
 from celery.exceptions import TimeoutError as NotYet
 from django.db import transaction
 from kombu.exceptions import EncodeError
@@ -99,3 +99,12 @@ def test_results_are_purged_but_not_a_chord_that_still_waits(
     assert counts() == {"Entry": 0, "Chord": 1, "ChordPart": 1}
     drain(advance="3h")
     assert waiting.get(timeout=1) == 6
+
+
+def test_a_chord_that_outlasts_the_results_keeps_its_nesting():
+    inner = chain(tasks.add.s(1, 0), group(tasks.add.s(1), tasks.add.s(2)))
+    nested = chord([tasks.add.s(0, 0).set(countdown=3 * 86_400), inner], tasks.echo.s()).delay()
+    drain(advance="2d")
+    purge()
+    drain(advance="2d")
+    assert nested.get(timeout=1, follow_parents=False) == [0, [2, 3]]
