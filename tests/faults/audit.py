@@ -11,7 +11,7 @@ import psutil
 
 from jobmaster.values import payload
 from jobmaster.worker.runner.protocol import BACKSTOP
-from tests.faults import exactly_once, sharing
+from tests.faults import celery_tasks, exactly_once, sharing, terms
 from tests.faults.injections import EVERYONE, LONG
 from tests.faults.jobs import CHILD_COMMAND, STATEMENT_SECONDS
 from tests.faults.producer import DELAY
@@ -19,6 +19,7 @@ from tests.faults.site import LEASE, REFUSED_LINE
 
 FINISHED = ("succeeded", "failed", "cancelled", "skipped")
 _QUERYING = ("storm.stuck", "storm.shared.queries")
+_ENQUEUED_BY_OTHERS = ("storm.tick", "storm.mourn", "storm.page")
 _NEVER_END = ("storm.hang", "storm.stuck")
 # A frozen job may reach its first line this long after it began, so three periods' starts may fall in this window.
 _START_DELAY = 1.5
@@ -48,9 +49,10 @@ def nothing_uncommitted_exists_or_ran(evidence):
     for pk in evidence.jobs.keys() | evidence.runs.keys():
         row = evidence.jobs.get(pk)
         committed = [time for time in evidence.enqueued.get(pk, []) if time.is_committed]
-        if not committed and not (row and row.name in ("storm.tick", "storm.mourn")):
+        if not committed and not (row and row.name in _ENQUEUED_BY_OTHERS):
             yield pk, "was never committed"
-        for time in committed:
+        # A repeated request returns a job that may have run already.
+        for time in committed[:1] if row and row.idempotency_key else committed:
             due = max(time.written_at, time.began + (DELAY if time.kind == "delayed" else 0))
             if any(run.began < due for run in evidence.runs_of(pk)):
                 yield pk, "ran before it was committed and due"
@@ -211,7 +213,8 @@ def _too_many_starts(starts, window, periods):
 def dependants_waited(evidence):
     for row in evidence.rows:
         for run in evidence.runs_of(row.id):
-            for pk in row.parents:
+            # A job that joins others has them as parents, and runs once to enqueue them.
+            for pk in row.parents if run.how == "returned" or not row.name.startswith("storm.book.") else ():
                 ends = [earlier.last_seen for earlier in evidence.runs_of(pk) if earlier.how == "returned"]
                 if evidence.jobs[pk].status != "succeeded" or min(ends, default=math.inf) > run.began:
                     yield row.id, f"ran before its parent {pk} had succeeded"
@@ -285,6 +288,6 @@ CHECKS = (
 def audit(evidence):
     return [
         Finding(check.__name__, pk, cause)
-        for check in (*CHECKS, *sharing.CHECKS, *exactly_once.CHECKS)
+        for check in (*CHECKS, *sharing.CHECKS, *exactly_once.CHECKS, *terms.CHECKS, *celery_tasks.CHECKS)
         for pk, cause in check(evidence)
     ]

@@ -14,6 +14,8 @@ _JOBS = """
     SELECT id::text, name, cluster, status, args, kwargs, attempts, max_retries, retries_used, result, error,
         on_failure, recovered, blocked_on, date_part('epoch', timeout) AS timeout, scheduled_for,
         metadata -> 'missed' AS missed, singleton_key, concurrency_key, concurrency_limit, rate_key, rate_limit,
+        metadata ->> 'book' AS book, expires_at, idempotency_key,
+        name SIMILAR TO '(storm.task|jobmaster.celery|celery).%' AS is_of_celery,
         ARRAY(SELECT parent_id::text FROM jobmaster_dependency WHERE job_id = job.id) AS parents,
         ARRAY(SELECT ARRAY[attempt::text, kind] FROM jobmaster_failure WHERE job_id = job.id ORDER BY id) AS failures
     FROM jobmaster_job AS job
@@ -51,15 +53,18 @@ class Evidence:
     def __init__(self, storm):
         self.storm = storm
         self.runs, self.enqueued, self.children = defaultdict(list), defaultdict(list), set()
+        self.task_starts = []
         # A statement that has outlived its job is given the time to commit.
         wait_for(lambda: not storm.site.total(_SLEEPING, aliases=ALIASES[:1]))
         notes = [text.split() for (text,) in storm.site.query("SELECT text FROM lab_note")]
         self.late_effects = [words[-1] for words in notes if words[0] == "late"]
         self._read_ledger({words[0] for words in notes})
-        self.rows = []
+        rows = []
         for alias in ALIASES:
             with storm.site.connect(alias) as connection:
-                self.rows += connection.cursor(row_factory=namedtuple_row).execute(_JOBS)
+                rows += connection.cursor(row_factory=namedtuple_row).execute(_JOBS)
+        self.rows = [row for row in rows if not row.is_of_celery]
+        self.task_rows = [row for row in rows if row.is_of_celery]
         self.jobs = {row.id: row for row in self.rows}
         self.schedules = storm.site.query("SELECT name, created_at FROM jobmaster_schedule")
         ((self.ended_at,),) = storm.site.query("SELECT now()", aliases=ALIASES[:1])
@@ -73,6 +78,8 @@ class Evidence:
                     enqueued = Enqueued(kind, entry["transaction"] in committed, entry["began"], at)
                     for pk in ids:
                         self.enqueued[pk].append(enqueued)
+            elif entry["event"] == "task":
+                self.task_starts.append(entry)
             elif entry["event"] == "start":
                 by_name[entry["run"]] = Run(entry["run"], entry["attempt"], entry["worker"], entry["pid"], at, at)
                 self.runs[entry["job"]].append(by_name[entry["run"]])

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from tests.faults.site import ALIASES
 
-ITEMS = 12
+ITEMS, PAGES = 12, 4
 
 
 def _steps(evidence):
@@ -83,10 +83,23 @@ def loops_skip_nothing(evidence):
             yield row.id, f"has a state that does not go with its cursor: {row.result['sum']}"
 
 
+def joins_saw_all_of_one_fan_out(evidence):
+    pages = defaultdict(list)
+    for row in evidence.rows:
+        if row.name == "storm.page":
+            pages[row.book].append([row.id, row.status])
+    for row in evidence.rows:
+        if row.name.startswith("storm.book."):
+            joined = row.result["joined"] if row.status == "succeeded" else []
+            if len(joined) != PAGES or sorted(joined) != sorted(pages[row.id]):
+                yield row.id, f"is {row.status}, enqueued {pages[row.id]}, and joined {joined}"
+
+
 CHECKS = (
     effects_are_exactly_once,
     successes_are_counted_once,
     steps_are_kept_and_not_run_again,
     no_signal_is_lost,
     loops_skip_nothing,
+    joins_saw_all_of_one_fan_out,
 )

@@ -12,7 +12,7 @@ from django.db import DatabaseError, InterfaceError, transaction
 import jobmaster
 from jobmaster import job
 from jobmaster.exceptions import UnknownJob
-from tests.faults.exactly_once import ITEMS
+from tests.faults.exactly_once import ITEMS, PAGES
 from tests.faults.jobs import on_record, work
 from tests.faults.site import IN_USE
 from tests.lab.ledger import Ledger
@@ -34,6 +34,11 @@ def _take_effect(db, context, what, run):
     Note.objects.using(db).create(text=f"effect 0 {context.job_id} {what} {run}")
     transaction.on_commit(lambda: Ledger().write("called back", run=run, what=what), using=db)
     return run
+
+
+@job(name="storm.page", **_USUAL)
+def page(context):
+    return work(context, seconds=0.02)
 
 
 def _define(db):
@@ -62,10 +67,18 @@ def _define(db):
             context.atomic_step("settle", book, "settle")
         return {"run": run, "attempt": context.attempt, **value}
 
+    def book(context, cluster):
+        pages = page.using(cluster=cluster, metadata={"book": str(context.job_id)})
+        with _on_record() as run:
+            ids = context.atomic_step("fan out", pages.enqueue_many, [()] * PAGES)
+            joined = [(str(one.pk), one.status) for one in context.join("pages", ids)]
+        return {"run": run, "attempt": context.attempt, "joined": joined}
+
     return (
         job(name=f"storm.atomic.{db}", atomic=db, **_USUAL)(credit),
         job(name=f"storm.atomic.thread.{db}", atomic=db, shared=True, **_USUAL)(credit),
         job(name=f"storm.flow.{db}", step_database=db, **_USUAL)(flow),
+        job(name=f"storm.book.{db}", step_database=db, **_USUAL)(book),
     )
 
 
@@ -113,14 +126,14 @@ def approve(context, pk):
 
 def enqueue_a_few(using, rng):
     """With every transaction, so that each fault meets some."""
-    alone, on_a_thread, flow = DEFINITIONS[using.database]
+    alone, on_a_thread, flow, _ = DEFINITIONS[using.database]
     ids = [using(alone).enqueue(seconds=0.15).pk, *using(on_a_thread).enqueue_many([{}, {"seconds": 0.6}])]
     return ids + _approved(using, rng, [using(rng.choice([flow, roaming])).enqueue().pk])
 
 
 def enqueue_awkward(using, rng):
-    alone, _, _ = DEFINITIONS[using.database]
-    ids = using(alone).enqueue_many([{}] * 30 + [{"failures": 1}])
+    alone, _, _, book = DEFINITIONS[using.database]
+    ids = using(alone).enqueue_many([{}] * 30 + [{"failures": 1}]) + using(book).enqueue_many([(using.cluster,)] * 2)
     ids += [using(alone, max_retries=1).enqueue(failures=100).pk, using(work, depends_on=ids[:2]).enqueue().pk]
     return ids + _approved(using, rng, using(roaming).enqueue_many([{"nap": rng.uniform(2, 8)}, {"pause": 0.15}]))
 
@@ -130,5 +143,5 @@ def _approved(using, rng, flows):
 
 
 def enqueue_gated(using, rng):
-    alone, _, _ = DEFINITIONS[using.database]
+    alone, *_ = DEFINITIONS[using.database]
     return [using(alone, idempotency_key="the only one", timeout="2m").enqueue(gate="go").pk]

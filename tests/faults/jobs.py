@@ -51,7 +51,9 @@ def work(context, seconds=0, failures=0, snoozes=0, gate=None, says=None):
             Ledger().wait_at(gate)
         if says:
             logging.getLogger(__name__).warning(says)
-        time.sleep(seconds)
+        # Even a sleep of no time gives up the core, and on a busy machine that takes milliseconds.
+        if seconds:
+            time.sleep(seconds)
         if context.attempt <= snoozes:
             raise jobmaster.Snooze("100ms")
         if context.attempt <= failures:

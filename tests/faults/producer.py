@@ -16,6 +16,8 @@ from django.db import DatabaseError, InterfaceError, connections, transaction
 from jobmaster import Priority
 from jobmaster.models import Job, Schedule
 from jobmaster.store.cluster import clusters
+from tests.faults import terms
+from tests.faults.celery_tasks import enqueue_workflow
 from tests.faults.jobs import brief, hang, mourn, reindex, stuck, tick, work
 from tests.faults.sharing import enqueue_crowd
 from tests.faults.site import IN_USE, REFUSED_LINE
@@ -27,9 +29,18 @@ _ROLLED_BACK = 0.1
 _TRANSACTIONS_A_SECOND = 2
 _LONGEST_CATCH_UP = 5
 _HOT_THREADS = 3
-_STEADY = ("plain", "exactly once")
+_STEADY = ("plain", "exactly once", "repeated")
+# These may return a job that exists.
+ABSORBED = ("unique", "repeated")
+_MOST_PLAIN_AMONG_THE_OTHERS = 50
 # On a slow machine it waits for the workers, once it is this many seconds of work ahead of them.
 _LONGEST_LEAD, _SMALLEST_LEAD = 15, 100
+
+
+def _plain(using, rng, size):
+    """The others' slow jobs keep batches small, so what a long storm needs beyond that goes to a lane of its own."""
+    mixed = min(size, _MOST_PLAIN_AMONG_THE_OTHERS)
+    return using(work).enqueue_many([()] * mixed) + using(work, lane="bulk").enqueue_many([()] * (size - mixed))
 
 
 def _family(using, rng, size):
@@ -75,7 +86,7 @@ def _exactly_once(name):
 
 # Each takes a function that applies options, a source of randomness and a size, and returns the ids of its jobs.
 KINDS = {
-    "plain": lambda using, rng, size: using(work).enqueue_many([()] * size),
+    "plain": _plain,
     "once": lambda using, rng, size: using(work, max_retries=0).enqueue_many([{"seconds": 0.02}] * 8),
     "slow": lambda using, rng, size: [using(work, max_retries=n).enqueue(seconds=0.8).pk for n in (0, 3)],
     "flaky": lambda using, rng, size: using(work).enqueue_many([{"failures": 2}, {"snoozes": 1}]),
@@ -92,6 +103,10 @@ KINDS = {
     "stuck": lambda using, rng, size: [using(stuck, concurrency_key="stuck").enqueue().pk],
     "refused": lambda using, rng, size: using(work).enqueue_many([{}, {"says": REFUSED_LINE}, {}]),
     "crowd": enqueue_crowd,
+    "sealed": terms.enqueue_sealed,
+    "expiring": terms.enqueue_expiring,
+    "repeated": terms.enqueue_repeated,
+    "workflow": enqueue_workflow,
     "exactly once": _exactly_once("enqueue_a_few"),
     "exactly once, awkward": _exactly_once("enqueue_awkward"),
     "gated and atomic": _exactly_once("enqueue_gated"),
@@ -140,12 +155,11 @@ def _transact(ledger, rng, cluster, kinds, size):
         keys = {name: f"{cluster.name}:{key}" for name, key in options.items() if name.endswith("_key")}
         return definition.using(cluster=cluster.name, priority=rng.choice(list(Priority)), **options | keys)
 
-    using.database = cluster.database
+    using.cluster, using.database = cluster.name, cluster.database
     name, began = uuid4().hex, time.monotonic()
     with transaction.atomic(using=cluster.database):
         ids = {kind: KINDS[kind](using, rng, size) for kind in kinds}
-        # Unique jobs are left out of the count, because they may not be new.
-        number = sum(len(some) for kind, some in ids.items() if kind != "unique")
+        number = sum(len(some) for kind, some in ids.items() if kind not in ABSORBED)
         Note.objects.using(cluster.database).create(text=f"{name} {number}")
         ledger.write("enqueued", transaction=name, began=began, ids=ids)
         transaction.set_rollback(rng.random() < _ROLLED_BACK, using=cluster.database)

@@ -18,6 +18,7 @@ def summary(evidence):
             f"{(evidence.ended_at - storm.calm_since).total_seconds():.0f} s.",
             f"Jobs: {counted(row.status for row in evidence.rows)}.",
             f"Clusters: {counted(row.cluster for row in evidence.rows)}.",
+            f"Celery's jobs: {counted(row.status for row in evidence.task_rows)}.",
             f"Runs: {counted(run.how for run in runs)}.",
             f"Failed attempts: {counted(kind for row in evidence.rows for _, kind in row.failures)}.",
             f"Faults: {counted(fault.kind for fault in storm.faults)}.",

@@ -6,12 +6,15 @@ import subprocess
 import sys
 from itertools import count
 
+from tests.settings import INSTALLED_APPS
 from tests.support.postgres import PostgresServer
 from tests.support.processes import ROOT
 
 LEASE = 3.0
 ALIASES = ("default", "other", "attic")
 IN_USE = ALIASES[:2]
+# Retention keeps a job for at least ten minutes, so one that finished this many seconds ago is made older.
+AGED_AFTER = 2
 # A constraint keeps this log line out of every database.
 REFUSED_LINE = "unspeakable"
 _RETENTION = {"RETENTION_TTL": "10m", "ARCHIVE_TO": "attic", "TRANSIENT_THRESHOLD": "1s"}
@@ -28,6 +31,12 @@ JOBMASTER = {
         "SHUTDOWN_TIMEOUT": "400ms",
     },
     "CRON": {"PROCESSES": 2, "MISFIRE_GRACE": "1s"},
+}
+_JOB_MODULES = [f"tests.faults.{name}" for name in ("jobs", "sharing", "exactly_once_jobs", "terms", "celery_tasks")]
+_CELERY = {
+    "INSTALLED_APPS": [*INSTALLED_APPS, "jobmaster.integrations.celery", "tests.lab.on_celery"],
+    "CELERY_BROKER_URL": "jobmaster://",
+    "CELERY_RESULT_BACKEND": "jobmaster",
 }
 # The operating system does not crash, so what the server has written survives without fsync.
 _SERVER = {"fsync": "off", "max_connections": 400, "autovacuum_naptime": 5, "max_wal_size": "256MB"}
@@ -82,8 +91,8 @@ class Site:
         shared["PORT"] = port or self.server.port
         settings = {
             "DATABASES": {alias: shared | {"NAME": name} for alias, name in self._names.items()},
-            "JOBMASTER": JOBMASTER
-            | {"IMPORTS": ["tests.faults.jobs", "tests.faults.sharing", "tests.faults.exactly_once_jobs", *imports]},
+            "JOBMASTER": JOBMASTER | {"IMPORTS": [*_JOB_MODULES, *imports]},
+            **_CELERY,
         }
         own = {"DJANGO_SETTINGS_MODULE": "tests.settings", "LAB_SETTINGS": json.dumps(settings)}
         return os.environ | own | {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": ""}

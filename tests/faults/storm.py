@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from tests.faults import producer
 from tests.faults.injections import FAULTS, Strike, later_round
 from tests.faults.members import Member
-from tests.faults.site import ALIASES
+from tests.faults.site import AGED_AFTER, ALIASES
 from tests.support.proxy import Proxy
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -29,10 +29,10 @@ CAST = (
 )
 SECONDS_BETWEEN_FAULTS = 1.0
 _MIGRATE_AFTER = 0.3
-# Retention keeps a job for at least ten minutes, so finished ones are made older.
-_AGE = """
+_AGE = f"""
     UPDATE jobmaster_job SET finished_at = finished_at - interval '1 hour' WHERE id IN (
-        SELECT id FROM jobmaster_job WHERE finished_at BETWEEN now() - interval '10 min' AND now() - interval '2 s'
+        SELECT id FROM jobmaster_job
+        WHERE finished_at BETWEEN now() - interval '10 min' AND now() - interval '{AGED_AFTER} s'
         FOR UPDATE SKIP LOCKED)
 """
 _PAUSE = (

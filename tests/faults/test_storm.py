@@ -41,6 +41,7 @@ def test_the_promises_hold_through_every_kind_of_fault(site, tmp_path):
     assert any((run.changes_seen or 0) > 1 for runs in evidence.runs.values() for run in runs)
     assert {row.status for row in evidence.rows if row.name.startswith("storm.atomic.")} == {"succeeded", "failed"}
     assert any(row.name.startswith("storm.flow.") and row.cluster == "attic" for row in evidence.rows)
+    assert any(row.idempotency_key and len(evidence.enqueued[row.id]) > 1 for row in evidence.rows)
 
 
 def freeze_while_it_runs_a_job(storm):
