@@ -3,7 +3,7 @@
 import pytest
 from django.db import connection
 
-from jobmaster.store.db.dialects import postgresql_prepared
+from jobmaster.store.db.dialects import postgresql_plans, postgresql_prepared
 from jobmaster.store.db.dialects.postgresql_plans import USES_WORTH_A_PLAN
 from tests.support.proxy import Proxy
 
@@ -13,7 +13,7 @@ SQL = "SELECT length($1::text)"
 
 
 def test_a_silent_network_holds_up_neither_sending_nor_waiting(monkeypatch):
-    monkeypatch.setattr(postgresql_prepared, "PLAN_LIFETIME", 1000)
+    monkeypatch.setattr(postgresql_plans, "PLAN_LIFETIME", 1000)
     monkeypatch.setattr(postgresql_prepared, "_sessions", {})
     own = connection.copy()
     with Proxy(int(own.settings_dict["PORT"])) as proxy:

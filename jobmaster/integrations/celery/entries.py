@@ -11,7 +11,7 @@ from jobmaster.integrations.celery.models import Entry
 from jobmaster.store.db import clock
 from jobmaster.store.db.dialects import frequent
 from jobmaster.store.db.paging import batches
-from jobmaster.store.db.transactions import table
+from jobmaster.store.db.transactions import drop_if_broken, table
 
 Answer = TypeVar("Answer")
 
@@ -37,11 +37,7 @@ def now() -> float:
 
 def drop_broken_connection() -> bool:
     """The task shares it. It may have been lost while the task ran, or stopped in the middle of a query."""
-    connection = connections[database()]
-    if connection.connection is None or connection.in_atomic_block or connection.is_usable():
-        return False
-    connection.close()
-    return True
+    return drop_if_broken(database())
 
 
 def _surely(statement: Callable[[], Answer]) -> Answer:

@@ -61,6 +61,15 @@ def outside_transactions() -> Iterator[None]:
             stand_in.close()
 
 
+def drop_if_broken(db: str) -> bool:
+    """Close a connection that is lost, or was stopped in the middle of a query, unless it has a transaction open."""
+    connection = connections[db]
+    if connection.connection is None or connection.in_atomic_block or connection.is_usable():
+        return False
+    connection.close()
+    return True
+
+
 def skipping_locked(rows: models.QuerySet[Row, Any]) -> models.QuerySet[Row, Any]:
     """NO KEY, so that a project's foreign key to the row neither waits for us nor hides the row from us."""
     return rows.select_for_update(skip_locked=True, no_key=True)

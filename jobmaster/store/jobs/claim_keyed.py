@@ -137,7 +137,7 @@ def _give_permits(
 
 def _skip(db: str, jobs: list[Candidate], now: datetime) -> None:
     if jobs:
-        rows = among(table(Job, db), [job.id for job in jobs]).only("cluster", "name")
+        rows = among(table(Job, db), [job.id for job in jobs]).only("cluster", "name", "on_abort")
         finish.without_running(db, dict.fromkeys(rows, KEY_IS_HELD), Job.Status.SKIPPED, now)
 
 

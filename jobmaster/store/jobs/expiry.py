@@ -50,7 +50,7 @@ def skip_among(cluster: ClusterConfig, ids: Collection[str], now: datetime) -> N
 def _skip(cluster: ClusterConfig, overdue: QuerySet[Job], now: datetime, most: int = BATCH) -> int:
     """Returns how many it has dealt with. Its lock passes over a job that is pinned."""
     db = cluster.database
-    fields = ("cluster", "name", "expires_at", "started_at", *keys.FIELDS)
+    fields = ("cluster", "name", "on_abort", "expires_at", "started_at", *keys.FIELDS)
     jobs = list(overdue.select_for_update(skip_locked=True).only(*fields)[:most])
     _apply_reprieves(db, jobs)
     if reasons := {job: _reason(job) for job in jobs if has_expired(job, now)}:

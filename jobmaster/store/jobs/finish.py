@@ -83,14 +83,14 @@ def review_if_awaited(db: str, claims: Collection[Claim]) -> None:
 
 
 def without_running(db: str, reasons: Mapping[Job, str], status: Job.Status, now: datetime) -> None:
-    """Cancel or skip jobs that hold no slot. The caller holds their locks, and has loaded `cluster` and `name`."""
+    """Cancel or skip jobs that hold no slot. The caller has locked them, and loaded `cluster`, `name`, `on_abort`."""
     ending = _OF_NO_MORE_USE | {"status": status.value, "finished_at": now}
     job_rows.update(db, {job.pk: ending | {"error": reason} for job, reason in reasons.items()})
     counts: _Counts = {}
     for job in reasons:
         counts.setdefault((job.cluster, job.name, status.value), []).append(None)
     _follow_up(db, now, counts, [job.pk for job in reasons])
-    abort_handlers.enqueue_for(db, [job.pk for job in reasons])
+    abort_handlers.enqueue_for(db, [job.pk for job in reasons if job.on_abort])
 
 
 _Counts = dict[tuple[str, str, str], list[tallies.Times]]

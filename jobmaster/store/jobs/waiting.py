@@ -23,6 +23,7 @@ FIELDS = (
     "run_after",
     "blocked_on",
     "allow_failed_dependencies",
+    "on_abort",
 )
 UNBLOCKED = {"blocked_on": None, "blocked_key": ""}
 

@@ -13,7 +13,7 @@ from jobmaster.exceptions import ClaimLost
 from jobmaster.models import Step
 from jobmaster.store.db import clock, dialects
 from jobmaster.store.db.dialects import steps as step_sql
-from jobmaster.store.db.transactions import atomic, table
+from jobmaster.store.db.transactions import atomic, drop_if_broken, table
 from jobmaster.store.jobs.fence import commit_once, fence, own_row
 from jobmaster.values.attempts import Hold
 
@@ -48,11 +48,10 @@ class Records:
             try:
                 return action(*args, **kwargs)
             except (OperationalError, InterfaceError) as error:
-                connection = connections[self.db]
-                if connection.in_atomic_block or not dialects.of(self.db).may_pass(error) or not self._may_wait():
+                may_pass = not connections[self.db].in_atomic_block and dialects.of(self.db).may_pass(error)
+                if not (may_pass and self._may_wait()):
                     raise
-                if connection.connection is not None and not connection.is_usable():
-                    connection.close()
+                drop_if_broken(self.db)
             _pause()
 
     def has_retries(self) -> bool:

@@ -5,7 +5,7 @@ from django.db import DatabaseError, connection
 
 from jobmaster.models import Job
 from jobmaster.store.cluster import clusters
-from jobmaster.store.db.dialects import postgresql_prepared
+from jobmaster.store.db.dialects import postgresql_plans, postgresql_prepared
 from jobmaster.store.db.dialects.postgresql import is_direct
 from jobmaster.store.jobs.start import start
 from tests.lab import jobs
@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.postgresql, pytest.mark.django_db(transaction=True)]
 @pytest.fixture
 def claims(monkeypatch):
     """Three that are left after a burst of starts."""
-    monkeypatch.setattr(postgresql_prepared, "PLAN_LIFETIME", 1000)
+    monkeypatch.setattr(postgresql_plans, "PLAN_LIFETIME", 1000)
     monkeypatch.setattr(postgresql_prepared, "_sessions", {})
     jobs.echo.enqueue_many([()] * 23)
     claims = take(23)
@@ -63,9 +63,9 @@ def test_a_refusal_is_raised_as_ever(claims):
 
 @pytest.mark.direct
 def test_an_old_plan_is_made_anew(claims, monkeypatch):
-    monkeypatch.setattr(postgresql_prepared, "PLAN_LIFETIME", 0)
+    monkeypatch.setattr(postgresql_plans, "PLAN_LIFETIME", 0)
     start_one_by_one(claims)
-    monkeypatch.setattr(postgresql_prepared, "PLAN_LIFETIME", 1000)
+    monkeypatch.setattr(postgresql_plans, "PLAN_LIFETIME", 1000)
     jobs.echo.enqueue_many([()] * 10)
     start_one_by_one(take())
     assert uses() == [2]

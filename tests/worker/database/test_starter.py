@@ -3,7 +3,7 @@ from django.db import connection
 
 from jobmaster.models import Job
 from jobmaster.store.cluster import clusters
-from jobmaster.store.db.dialects import postgresql_prepared
+from jobmaster.store.db.dialects import postgresql_plans, postgresql_prepared
 from jobmaster.values.attempts import Ending
 from jobmaster.worker.database import starter as starter_module
 from jobmaster.worker.database.starter import Starter
@@ -85,7 +85,7 @@ def test_the_next_commit_waits_a_moment_only_for_jobs_that_are_quick(starter, th
 @pytest.fixture
 def follow(starter, thread, clock, told, monkeypatch):
     """It lets the last of many quick jobs end, and has the starter go on to another, whose claim it returns."""
-    monkeypatch.setattr(postgresql_prepared, "PLAN_LIFETIME", 1000)
+    monkeypatch.setattr(postgresql_plans, "PLAN_LIFETIME", 1000)
     monkeypatch.setattr(postgresql_prepared, "_sessions", {})
     jobs.echo.using(max_retries=0).enqueue_many((number,) for number in range(13))
     *earlier, last, following = claim_all()

@@ -5,7 +5,7 @@ can be interrupted while they wait for a lock.
 """
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import psycopg
@@ -22,11 +22,34 @@ USES_WORTH_A_PLAN = 10
 
 
 @dataclass(slots=True)
+class Uses:
+    """How often a statement has been sent in its plan's lifetime."""
+
+    count: int = 0
+    since: float = 0.0
+
+    def add(self) -> bool:
+        """Whether this is the use for which to make a new plan."""
+        if (now := time.monotonic()) - self.since > PLAN_LIFETIME:
+            is_in_steady_use = self.count > USES_WORTH_A_PLAN
+            self.since, self.count = now, USES_WORTH_A_PLAN - 1 if is_in_steady_use else 0
+        self.count += 1
+        return self.count == USES_WORTH_A_PLAN
+
+    @property
+    def are_worth_a_plan(self) -> bool:
+        return self.count >= USES_WORTH_A_PLAN
+
+    @property
+    def are_recent(self) -> bool:
+        return time.monotonic() - self.since <= PLAN_LIFETIME
+
+
+@dataclass(slots=True)
 class _Plan:
     name: str
     is_prepared: bool = False
-    counting_since: float = 0.0
-    uses: int = 0
+    uses: Uses = field(default_factory=Uses)
 
 
 class Plans:
@@ -40,15 +63,11 @@ class Plans:
         """What to send in place of a statement that has `count` times %s, with the same values."""
         if not (plan := self._by_statement.get(sql)):
             plan = self._by_statement[sql] = _Plan(f"jobmaster_{len(self._by_statement)}")
-        if (now := time.monotonic()) - plan.counting_since > PLAN_LIFETIME:
-            is_in_steady_use = plan.uses > USES_WORTH_A_PLAN
-            plan.counting_since, plan.uses = now, USES_WORTH_A_PLAN - 1 if is_in_steady_use else 0
-        plan.uses += 1
-        if plan.uses < USES_WORTH_A_PLAN:
-            return sql
-        if plan.uses == USES_WORTH_A_PLAN:
+        if plan.uses.add():
             self._prepare(plan, sql % tuple(f"${number}" for number in range(1, count + 1)))
-        return f"EXECUTE {plan.name}({', '.join(['%s'] * count)})" if plan.is_prepared else sql
+        if not (plan.is_prepared and plan.uses.are_worth_a_plan):
+            return sql
+        return f"EXECUTE {plan.name}({', '.join(['%s'] * count)})"
 
     def _prepare(self, plan: _Plan, sql: str) -> None:
         cursor = psycopg.ClientCursor(self._raw)

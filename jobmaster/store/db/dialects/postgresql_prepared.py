@@ -6,7 +6,7 @@ statement must be safe to repeat, and errors are raised there.
 
 import select
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,7 +15,7 @@ from psycopg.pq import ExecStatus, TransactionStatus
 
 from jobmaster.store.db.dialects.base import Connection
 from jobmaster.store.db.dialects.postgresql import is_direct
-from jobmaster.store.db.dialects.postgresql_plans import PLAN_LIFETIME, USES_WORTH_A_PLAN
+from jobmaster.store.db.dialects.postgresql_plans import Uses
 
 _NAME = b"jobmaster"
 
@@ -25,8 +25,10 @@ class _Session:
     prepared: str = ""
     # Behind a pooler, the next statement may go to a server that has not prepared it.
     can_prepare: bool = True
-    counting_since: float = 0.0
-    uses: int = 0
+    uses: Uses = field(default_factory=Uses)
+
+    def has_plan_for(self, sql: str) -> bool:
+        return self.prepared == sql and self.uses.are_worth_a_plan
 
 
 _sessions: WeakKeyDictionary[Any, _Session] = WeakKeyDictionary()
@@ -48,19 +50,14 @@ def first_column(connection: Connection, sql: str, values: list[str]) -> list[st
     if raw is None or not connection.autocommit or raw.pgconn.transaction_status != TransactionStatus.IDLE:
         return None
     session = _sessions.get(raw) or _sessions.setdefault(raw, _Session())
-    if (now := time.monotonic()) - session.counting_since > PLAN_LIFETIME:
-        session.counting_since, session.uses = now, 0
-    session.uses += 1
-    if session.uses < USES_WORTH_A_PLAN or not session.can_prepare:
-        return None
     with connection.wrap_database_errors:
-        if session.uses == USES_WORTH_A_PLAN:
+        if session.uses.add() and session.can_prepare:
             _prepare(connection, session, sql)
-        if sql != session.prepared:
+        if not session.has_plan_for(sql):
             return None
         result = raw.pgconn.exec_prepared(_NAME, [value.encode() for value in values])
     if result.status != ExecStatus.TUPLES_OK:
-        session.uses = 0
+        session.uses = Uses()
         return None
     return _first_column(result)
 
@@ -83,9 +80,7 @@ class Loan:
     def send(self, sql: str, values: list[str]) -> bool:
         """False if it is not prepared, or no longer."""
         session, pgconn = _sessions.get(self._raw), self._raw.pgconn
-        if not session or session.prepared != sql or session.uses < USES_WORTH_A_PLAN:
-            return False
-        if time.monotonic() - session.counting_since > PLAN_LIFETIME:
+        if not (session and session.has_plan_for(sql) and session.uses.are_recent):
             return False
         self.answer = None
         try:
