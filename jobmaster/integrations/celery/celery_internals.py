@@ -14,6 +14,11 @@ def every_app() -> list[Any]:
     return list(_state._get_active_apps())
 
 
+def current_app() -> Any:
+    """The app itself, where Celery's is a proxy."""
+    return _state.get_current_app()
+
+
 def send_past_the_fixup(signal: Any, sender: object, **named: Any) -> list[Exception]:
     """To all but Celery's own receivers for Django, which would set Django up anew, and reconnect around each task."""
     errors = []

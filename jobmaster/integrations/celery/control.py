@@ -44,30 +44,32 @@ def _live_nodes() -> list[str]:
 
 def revoke(task_ids: list[str], terminate: bool) -> None:
     """An id is marked first, since its job may be yet to come: that of a retry, or of a later step in a chain."""
-    backend = discovery.app_of(None).backend
     moving: set[str] = set()
     for page in batches(task_ids):
         for task_id in page:
             entries.mark_revoked(task_id)
         spared: set[str] = set()
+        names: dict[str, str] = {}
         for db in clusters.databases():
             # A job with no message is its own task id.
             jobs = table(Job, db).filter(Q(reference__in=page) | Q(pk__in=_uuids(page), on_abort__isnull=False))
             jobs = jobs.exclude(cluster__in=clusters.archived_names())
             operations.CANCEL.apply_to_all(jobs if terminate else jobs.exclude(status=Job.Status.RUNNING))
-            spared |= _task_ids(jobs.filter(status=Job.Status.RUNNING))
-            moving |= _task_ids(jobs.filter(status=Job.Status.BLOCKED, blocked_on=Job.BlockedOn.MOVE))
-        spared |= moving
-        if not isinstance(backend, DisabledBackend):
-            for task_id in page:
-                if task_id not in spared and backend.get_state(task_id) in (states.PENDING, states.RETRY):
-                    backend.mark_as_revoked(task_id, "revoked")
+            names |= _names_by_task_id(jobs)
+            spared.update(_names_by_task_id(jobs.filter(status=Job.Status.RUNNING)))
+            moving.update(_names_by_task_id(jobs.filter(status=Job.Status.BLOCKED, blocked_on=Job.BlockedOn.MOVE)))
+        for task_id in set(page) - spared - moving:
+            backend = discovery.app_of(discovery.find(names[task_id]) if task_id in names else None).backend
+            if isinstance(backend, DisabledBackend):
+                continue
+            if backend.get_state(task_id) in (states.PENDING, states.RETRY):
+                backend.mark_as_revoked(task_id, "revoked")
     if moving:
         raise InvalidTransition(f"The task {min(moving)} is being moved to another database. Revoke it again shortly.")
 
 
-def _task_ids(jobs: QuerySet[Job]) -> set[str]:
-    return {reference or str(pk) for pk, reference in jobs.values_list("pk", "reference")}
+def _names_by_task_id(jobs: QuerySet[Job]) -> dict[str, str]:
+    return {reference or str(pk): name for pk, reference, name in jobs.values_list("pk", "reference", "name")}
 
 
 def repeat_revocation(task_id: str) -> None:

@@ -1,9 +1,10 @@
 """Finding the project's Celery apps and their tasks."""
 
+import sys
 from typing import Any
 from weakref import WeakSet
 
-from celery import current_app, signals
+from celery import Task, current_app, signals
 from django.core.exceptions import ImproperlyConfigured
 
 from jobmaster.api import registry
@@ -16,8 +17,12 @@ _imported: WeakSet[Any] = WeakSet()
 
 def celery_apps() -> list[Any]:
     """Those whose broker is jobmaster, the current one first."""
-    ours = [app for app in celery_internals.every_app() if str(app.conf.broker_write_url).startswith("jobmaster:")]
+    ours = filter(_is_ours, celery_internals.every_app())
     return sorted(ours, key=lambda app: (app != current_app, str(app.main)))
+
+
+def _is_ours(app: Any) -> bool:
+    return str(app.conf.broker_write_url).startswith("jobmaster:")
 
 
 def discover() -> None:
@@ -29,7 +34,6 @@ def discover() -> None:
         if app not in _imported:
             _import_tasks(app)
             _imported.add(app)
-    # Apps have their shared tasks in common.
     for task in {name: task for app in reversed(apps) for name, task in app.tasks.items()}.values():
         _register(task)
     entries.declare(apps)
@@ -44,7 +48,16 @@ def _import_tasks(app: Any) -> None:
     app.finalize(auto=True)
 
 
+def _original(task: Any) -> Any:
+    """Every app gets a copy of the others' tasks, but the settings that hold are those of the app that defined it."""
+    defined = getattr(sys.modules.get(task.__module__), task.__name__, None)
+    if isinstance(defined, Task) and defined.name == task.name and _is_ours(defined.app):
+        return defined.app.tasks.get(task.name, task)
+    return task
+
+
 def _register(task: Any) -> TaskDefinition:
+    task = _original(task)
     known = registry.definitions.get(task.name)
     if isinstance(known, TaskDefinition) and known.task is task:
         return known

@@ -38,6 +38,17 @@ class TaskRunner:
         self._tracer: Callable[..., Any] | None = None
 
     def run(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        app, before = self._task.app, celery_internals.current_app()
+        if app is before:
+            return self._run(args, kwargs)
+        app.set_current()
+        try:
+            return self._run(args, kwargs)
+        finally:
+            # The current app sends the shared tasks of whatever runs next.
+            before.set_current()
+
+    def _run(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
         attempt, task = current_attempt(), self._task
         if attempt is None:
             raise RuntimeError(f"{task.name} is not running as a job; call the task itself.")
@@ -46,7 +57,6 @@ class TaskRunner:
         current_run.set(run)
         if (begun := begun_runs.get()) is not None:
             begun.append(run)
-        task.app.set_current()
         if attempt.job.attempt > 1 or (attempt.job.is_watched and task.acks_late):
             if entries.has_handed_over(run.job_id):
                 return None

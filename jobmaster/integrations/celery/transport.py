@@ -49,14 +49,14 @@ class Channel(celery_internals.Channel):
                 publish(Message(headers, dict(properties), delivery, *content), queue)
         elif exchange.endswith(".pidbox"):
             self._command(message)
-        elif exchange != discovery.app_of(None).conf.event_exchange:
+        elif all(exchange != app.conf.event_exchange for app in discovery.celery_apps()):
             raise InvalidOption("The broker jobmaster:// takes only Celery's tasks, and only with task_protocol = 2.")
 
     def _queues(self, exchange: str, routing_key: str) -> list[str]:
         if not exchange:
             return [routing_key]
         # With a broker it is the workers that have declared them.
-        for queue in discovery.app_of(None).amqp.queues.values():
+        for queue in (queue for app in discovery.celery_apps() for queue in app.amqp.queues.values()):
             if exchange in (getattr(one.exchange, "name", None) for one in (queue, *queue.bindings)):
                 queue.bind(self).declare()
         if self.typeof(exchange).type == "fanout":

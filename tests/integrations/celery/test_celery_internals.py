@@ -14,7 +14,7 @@ PACKAGE = Path(jobmaster.__file__).parent
 INTEGRATION = PACKAGE / "integrations" / "celery"
 # Each owner, with the first parameters of its private names.
 PINNED = [
-    (_state, {"_get_active_apps": [], "_set_task_join_will_block": ["blocks"]}),
+    (_state, {"_get_active_apps": [], "get_current_app": [], "_set_task_join_will_block": ["blocks"]}),
     (trace, {"_install_stack_protection": []}),
     (signals.worker_init, {"_live_receivers": ["sender"]}),
     (_state.current_app, {"_after_fork": []}),
