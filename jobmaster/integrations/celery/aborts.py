@@ -13,7 +13,7 @@ from kombu.exceptions import ContentDisallowed, DecodeError
 from jobmaster.api.definitions import JobDefinition
 from jobmaster.exceptions import UnknownJob
 from jobmaster.integrations.celery import discovery, entries, placement, reporting, requests
-from jobmaster.integrations.celery.messages import Message
+from jobmaster.integrations.celery.messages import Message, accepted_by
 from jobmaster.models import Failure, Job
 from jobmaster.store.cluster import lookup
 from jobmaster.store.db.transactions import table
@@ -73,7 +73,7 @@ def _request_of(job: Job, app: Any, has_arguments: bool) -> requests.Request:
     message = Message.from_envelope(job.envelope)
     message.is_opaque |= not has_arguments
     with suppress(ContentDisallowed, DecodeError):
-        return requests.of_message(message, app, (args, kwargs))
+        return requests.of_message(message, accepted_by(app), (args, kwargs))
     return requests.of_headers(message)
 
 

@@ -16,6 +16,13 @@ MOST_BYTES = 64 * 2**20
 
 # The arguments, the keywords, and the rest of the canvas.
 Body = tuple[Any, dict[str, Any], dict[str, Any]]
+# Content types. None stands for all.
+Accepted = set[str] | None
+
+
+def accepted_by(app: Any) -> Accepted:
+    accepted: Accepted = serialization.prepare_accept_content(app.conf.accept_content)
+    return accepted
 
 
 @dataclass
@@ -41,12 +48,11 @@ class Message:
         text = self.headers.get(header)
         return maybe_make_aware(datetime.fromisoformat(text), app.timezone) if text else None
 
-    def decode(self, app: Any) -> Body:
-        """Raises ContentDisallowed unless the app accepts its type."""
+    def decode(self, accept: Accepted) -> Body:
+        """Raises ContentDisallowed unless its type is accepted."""
         body = self.body
         if method := self.headers.get("compression"):
             body = compression.decompress(body, method)
-        accept = serialization.prepare_accept_content(app.conf.accept_content)
         args, kwargs, canvas = serialization.loads(body, self.content_type, self.content_encoding, accept=accept)
         return args, kwargs, canvas or {}
 

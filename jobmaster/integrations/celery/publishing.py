@@ -18,7 +18,7 @@ from jobmaster.integrations.celery.backend import ResultBackend
 from jobmaster.integrations.celery.blocking import off_the_loop
 from jobmaster.integrations.celery.definitions import TaskSpec
 from jobmaster.integrations.celery.holding import current_run, now_or_after_replacing
-from jobmaster.integrations.celery.messages import Body, Message
+from jobmaster.integrations.celery.messages import Body, Message, accepted_by
 from jobmaster.integrations.celery.waiting import note_uncommitted
 from jobmaster.store.cluster import catalog, clusters
 from jobmaster.store.db import clock
@@ -85,7 +85,7 @@ class _Call:
         except ValueError as error:
             raise InvalidOption(f"A task's name or id {error}.") from None
         try:
-            body: Body | None = message.decode(app)
+            body: Body | None = message.decode(accepted_by(app))
         except ContentDisallowed:
             body = None
         eta = message.moment("eta", app)

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from jobmaster.integrations.celery import readable
-from jobmaster.integrations.celery.messages import Message
+from jobmaster.integrations.celery.messages import Accepted, Message
 
 Request = dict[str, Any]
 
@@ -15,9 +15,9 @@ def hostname() -> str:
     return f"jobmaster@{socket.gethostname()}"
 
 
-def of_message(message: Message, app: Any, stored: readable.Call) -> Request:
+def of_message(message: Message, accept: Accepted, stored: readable.Call) -> Request:
     """`stored` are the job's arguments."""
-    args, kwargs, canvas = message.decode(app)
+    args, kwargs, canvas = message.decode(accept)
     # Comparing what pickle has made could do anything.
     is_plain_copy = message.content_type == "application/json" and (args, kwargs) == stored
     if not (is_plain_copy or message.is_opaque):

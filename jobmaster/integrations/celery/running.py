@@ -17,7 +17,7 @@ from jobmaster.api import registry
 from jobmaster.exceptions import ExpectedFailure, Fail, Resubmit, Retry, Snooze
 from jobmaster.integrations.celery import celery_internals, entries, readable, reporting, requests
 from jobmaster.integrations.celery.holding import Run, begun_runs, current_run, hold_replacements
-from jobmaster.integrations.celery.messages import Message
+from jobmaster.integrations.celery.messages import Accepted, Message, accepted_by
 from jobmaster.integrations.celery.soft_limits import soft_limit
 from jobmaster.models import Failure, Job
 from jobmaster.store.db import clock
@@ -36,6 +36,7 @@ class TaskRunner:
     def __init__(self, task: Any) -> None:
         self._task = task
         self._tracer: Callable[..., Any] | None = None
+        self._accept: Accepted = None
 
     def run(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
         app, before = self._task.app, celery_internals.current_app()
@@ -84,8 +85,11 @@ class TaskRunner:
         if envelope is None:
             request = requests.of_plain_job(job.id, spec.name, job.lane, stored, payload.loads(job.metadata))
         else:
+            if self._accept is None or not is_in_worker:
+                # Celery's settings are slow to read.
+                self._accept = accepted_by(self._task.app)
             message = Message.from_envelope(envelope)
-            request, is_opaque = requests.of_message(message, self._task.app, stored), message.is_opaque
+            request, is_opaque = requests.of_message(message, self._accept, stored), message.is_opaque
             if message.content_type != "application/json" or (request["args"], request["kwargs"]) != stored:
                 # The job's copy may lack some of them.
                 attempt.hide(secret_args.secrets_of(spec, list(request["args"]), request["kwargs"], {}))
