@@ -40,6 +40,10 @@ class Iteration:
             state.clear()
             state.update(journal.unseal(name, record["state"]))
         journal.encode(name, state, "state")
+        # By the name of each step in the loop, the number of its item. Items that are done do not come again to
+        # take their names, and without this another item would be given their values.
+        self._item_of: dict[str, int] = dict.fromkeys(record.get("steps", ()), -1)
+        journal.take(self._item_of)
         self._cursor: Any = record.get("cursor")
         self._done = self._done_before = self._done_when_stored = record.get("done", 0)
         self._began_at = self._stored_at = time.monotonic()
@@ -54,6 +58,7 @@ class Iteration:
     def __iter__(self) -> Iterator[Any]:
         journal = self._journal
         now, has_state, attempt = time.monotonic, self._state is not None, journal.attempt
+        loop = journal.enter_loop(self._note_step)
         while self._has_more:
             for cursor, item in self._next_batch():
                 if now() >= self._look_at and self._needs_a_pause():
@@ -65,9 +70,11 @@ class Iteration:
                 self._done += 1
                 if has_state:
                     self._copy_state()
+        journal.leave_loop(loop)
         self._finish()
 
     async def __aiter__(self) -> AsyncIterator[Any]:
+        loop = self._journal.enter_loop(self._note_step)
         while self._has_more:
             for cursor, item in await sync_to_async(self._next_batch)():
                 if time.monotonic() >= self._look_at and self._needs_a_pause():
@@ -78,7 +85,11 @@ class Iteration:
                 self._done += 1
                 if self._state is not None:
                     self._copy_state()
+        self._journal.leave_loop(loop)
         await sync_to_async(self._finish)()
+
+    def _note_step(self, name: str) -> None:
+        self._item_of[name] = self._done
 
     def _next_batch(self) -> Iterator[tuple[Any, Any]]:
         self._journal.prepare()
@@ -137,5 +148,11 @@ class Iteration:
         record = {"done": done, "cursor": payload.to_json(cursor, "key"), "over": self._source.fingerprint}
         if state is not None:
             record["state"] = journal.encode(name, state, "state")
-        journal.write(name, Stored(Step.Kind.ITERATE, journal.as_text(name, record), is_finished), self._began_at)
+        text = journal.as_text(name, record)
+        # A step that raised has given its name back.
+        self._item_of = {step: item for step, item in self._item_of.copy().items() if journal.is_taken(step)}
+        if steps := [step for step, item in self._item_of.items() if item < done]:
+            # They have bounds of their own, and do not count towards the size of the state.
+            text = payload.json_text(record | {"steps": steps})
+        journal.write(name, Stored(Step.Kind.ITERATE, text, is_finished), self._began_at)
         self._done_when_stored, self._stored_at = done, time.monotonic()

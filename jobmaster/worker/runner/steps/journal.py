@@ -1,7 +1,7 @@
 """What one stretch of a job knows of its steps, and the rules that hold for every kind of step."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -27,6 +27,8 @@ _CALLS = {Kind.PLAIN, Kind.ATOMIC}
 _NO_SPAN = nullcontext()
 # The steps whose functions have called the code that is running.
 _enclosing: ContextVar[tuple[str, ...]] = ContextVar("jobmaster_enclosing_steps", default=())
+# Stands for the loops whose bodies that code is in. A task that runs beside a loop is not.
+_loops: ContextVar[tuple[object, ...]] = ContextVar("jobmaster_enclosing_loops", default=())
 
 
 class Journal:
@@ -41,6 +43,8 @@ class Journal:
         self._cut_short: set[str] = set()
         # For each iteration that is under way, what stores its cursor when the job stops.
         self.cursors: dict[str, Callable[[], None]] = {}
+        # For each of those that has begun, what notes the names that its items take.
+        self._loops: dict[object, Callable[[str], None]] = {}
         self.hand_over_at = 0.0 if attempt.hands_over_always else attempt.began_at + job.timeout / 2
         self._stored: dict[str, Stored] = {}
         self._used: set[str] = set()
@@ -85,8 +89,27 @@ class Journal:
             raise InvalidStep(f"A job can have at most {bounds.STEPS:,} steps. Use context.iterate() for a long loop.")
         if not stored and self.has_progressed and self.should_hand_over(time.monotonic()):
             self.suspend(None)
-        self._used.add(name)
+        self.take([name])
         return name, stored
+
+    def take(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._used.add(name)
+            for loop in _loops.get():
+                if note := self._loops.get(loop):
+                    note(name)
+
+    def is_taken(self, name: str) -> bool:
+        return name in self._used
+
+    def enter_loop(self, note: Callable[[str], None]) -> object:
+        """Call it in the context of the loop's body. Returns what `leave_loop` takes."""
+        self._loops[loop := object()] = note
+        _loops.set((*filter(self._loops.__contains__, _loops.get()), loop))
+        return loop
+
+    def leave_loop(self, loop: object) -> None:
+        del self._loops[loop]
 
     def span(self, name: str, kind: Step.Kind) -> AbstractContextManager[object]:
         watch = self.attempt.watch

@@ -1,3 +1,4 @@
+import asyncio
 from datetime import date
 
 import pytest
@@ -111,6 +112,81 @@ def test_a_sleep_in_the_loop_goes_on_at_its_item(start):
 
     drain(advance="3h")
     assert seen == ["a", "b"]
+
+
+@pytest.mark.parametrize("between", ["hand-over", "retry", "sleep"])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_no_item_gets_the_step_of_an_item_of_an_earlier_run(start, between, is_nested):
+    seen = []
+
+    @start
+    def flow(context):
+        for letter in context.iterate("all", ["a", "b"]):
+            if (between, letter, context.attempt) == ("retry", "b", 1):
+                raise ValueError
+            if between == "sleep":
+                context.sleep(f"before {letter}", "1h")
+            for _ in context.iterate(f"parts of {letter}", [1]) if is_nested else [1]:
+                seen.append(context.step("fixed", str.upper, letter))
+            context.step(f"after {letter}", str)
+
+    drain(interrupt=between == "hand-over", advance="3h", raise_errors=False)
+    flow.refresh_from_db()
+    assert flow.status == "failed" and "'fixed' is used twice" in flow.error
+    assert flow.steps.get(name="all").result["done"] == 1 and set(seen) == {"A"}
+
+
+def test_items_that_are_repeated_get_their_own_steps_again(start, monkeypatch):
+    """A large state is not copied after every item, so the cursor lags as it does after a crash."""
+    monkeypatch.setattr(iteration, "_SHARE_FOR_COPYING", 1e-12)
+    seen, called = [], []
+
+    @start
+    def flow(context):
+        for number in context.iterate("all", range(4), state={"padding": "x" * 20_000}):
+            seen.append(context.step(f"item {number}", lambda number: called.append(number) or number, number))
+            if (number, context.attempt) == (2, 1):
+                raise ValueError
+
+    assert drain(raise_errors=False)[-1].status == "succeeded"
+    assert (seen, called) == ([0, 1, 2, 1, 2, 3], [0, 1, 2, 3])
+
+
+def test_a_step_beside_a_loop_or_after_its_break_belongs_to_no_item(start):
+    @start
+    async def flow(context):
+        began, stepped = asyncio.Event(), asyncio.Event()
+
+        async def loop():
+            async for number in context.aiterate("all", range(3)):
+                began.set()
+                await stepped.wait()
+                if number == 2:
+                    break
+            return await context.astep("after", str, "after")
+
+        async def beside():
+            await began.wait()
+            try:
+                return await context.astep("beside", str, "beside")
+            finally:
+                stepped.set()
+
+        values = await asyncio.gather(loop(), beside())
+        await context.asleep("a while", "1h")
+        return values
+
+    assert drain(advance="2h")[-1].result == ["after", "beside"]
+
+
+def test_no_item_of_an_async_loop_gets_the_step_of_another(start):
+    @start
+    async def flow(context):
+        async for letter in context.aiterate("all", ["a", "b"]):
+            await context.astep("fixed", str.upper, letter)
+
+    with pytest.raises(InvalidStep, match="'fixed' is used twice"):
+        drain(interrupt=True)
 
 
 def test_the_cursor_is_stored_as_time_passes(start, monkeypatch):
