@@ -12,10 +12,11 @@ from jobmaster.exceptions import InvalidSchedule, JobMasterError
 from jobmaster.models import Job, Schedule
 from jobmaster.queries import jobs
 from jobmaster.queries.payloads import Call, Masking
-from jobmaster.queries.reading import COUNT_CAP, Count, count_up_to, iso, page
+from jobmaster.queries.reading import COUNT_CAP, iso, page
 from jobmaster.queries.records import NOT_SHARED, Id, Moment, Public, Shared, Word
 from jobmaster.store.cluster import clusters
 from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db.dialects.by_key import in_index_order
 from jobmaster.store.db.transactions import table
 from jobmaster.store.schedules import foresight, quarantine, timings
 
@@ -56,6 +57,12 @@ class SchedulePage(TypedDict):
 class ScheduleDetail(ScheduleSummary, Call):
     upcoming: Public[list[Moment]]
     history: Public[list[jobs.JobSummary]]
+
+
+class UnfinishedRuns(TypedDict):
+    count: int
+    # If it has more jobs than were looked at: how many that was.
+    among_latest: int | None
 
 
 def of(cluster: ClusterConfig) -> QuerySet[Schedule]:
@@ -113,9 +120,13 @@ def _listed(row: Schedule, cluster: ClusterConfig) -> ListedSchedule:
     return {**summary(row, cluster), "last_status": latest["last_status"], "last_instant": iso(latest["last_instant"])}
 
 
-def unfinished_runs(schedule: Schedule) -> Count:
-    runs = table(Job, clusters.get(schedule.cluster).database).filter(schedule_id=schedule.pk, schedule__isnull=False)
-    return count_up_to(runs.filter(finished_at__isnull=True), COUNT_CAP, ("schedule_id",))
+def unfinished_runs(schedule: Schedule) -> UnfinishedRuns:
+    """No index has all of them apart from its history, so only the latest part of that is read."""
+    runs = table(Job, clusters.get(schedule.cluster).database).filter(schedule__isnull=False)
+    # A range, because with = the primary key would have this order too.
+    runs = runs.filter(schedule__gte=schedule.pk, schedule__lte=schedule.pk).order_by("-schedule_id", "-id")
+    ends = in_index_order(runs.values_list("finished_at", flat=True)[: COUNT_CAP + 1])
+    return {"count": ends[:COUNT_CAP].count(None), "among_latest": COUNT_CAP if len(ends) > COUNT_CAP else None}
 
 
 def summary(schedule: Schedule, cluster: ClusterConfig) -> ScheduleSummary:

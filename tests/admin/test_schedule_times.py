@@ -8,6 +8,7 @@ import time_machine
 
 from jobmaster import job, schedule
 from jobmaster.models import Job, Schedule
+from jobmaster.queries import schedules
 from jobmaster.store.cluster import clusters, lanes
 from jobmaster.store.db.transactions import table
 from jobmaster.store.schedules import firing
@@ -182,6 +183,21 @@ def test_triggering_several_asks_and_tells_of_a_paused_lane(admin_client):
 def test_deleting_says_that_its_waiting_jobs_still_run(admin_client):
     (row := create()).trigger()
     assert "1 job of this schedule has not finished" in admin_client.get(f"{ADMIN}schedule/{row.pk}/delete/").text
+
+
+def test_deleting_reads_only_the_latest_jobs_and_says_that_older_ones_may_wait(admin_client, monkeypatch):
+    monkeypatch.setattr(schedules, "COUNT_CAP", 2)
+    row = create()
+    path, _oldest = f"{ADMIN}schedule/{row.pk}/delete/", row.trigger()
+    row.trigger().cancel()
+    text = admin_client.get(path).text
+    assert "1 job of this schedule has not finished" in text and "Only its latest" not in text
+    row.trigger().cancel()
+    text = admin_client.get(path).text
+    assert "not finished, and" not in text and "Only its latest 2 jobs" in text and "Show its jobs" in text
+    row.trigger()
+    text = admin_client.get(path).text
+    assert "1 job of this schedule has not finished" in text and "Only its latest 2 jobs" in text
 
 
 def test_one_in_code_says_where_it_is_edited(admin_client):
