@@ -29,6 +29,8 @@ class PurgeProgress(TypedDict):
     statuses: list[str]
     done: int
     total: int
+    # A large one has no total until a coordinator has counted its jobs.
+    is_counted: bool
     requested_by: str
     created_at: Moment
     finished_at: Moment | None
@@ -61,6 +63,7 @@ def purges(cluster: ClusterConfig) -> list[PurgeProgress]:
             "statuses": purge.statuses,
             "done": purge.done,
             "total": max(purge.total, purge.done),
+            "is_counted": bool(purge.total or purge.done or (purge.finished_at and not purge.was_stopped)),
             "requested_by": purge.requested_by,
             "created_at": iso(purge.created_at),
             "finished_at": iso(purge.finished_at),

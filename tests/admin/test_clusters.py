@@ -6,6 +6,7 @@ from jobmaster.admin import cluster_purges
 from jobmaster.coordinator.loop import run_once
 from jobmaster.models import Cluster, Job
 from jobmaster.store.cluster import clusters
+from jobmaster.store.upkeep import purge_jobs
 from tests.admin.pages import ADMIN, form_data, said, say_yes
 from tests.lab import jobs
 from tests.monitoring.states import ago, finished
@@ -93,3 +94,21 @@ def test_a_large_purge_is_handed_to_the_coordinator_and_shows_its_progress(admin
     assert "0 of 6 deleted" in page.text and Job.objects.count() == 6
     assert run_once(clusters.get()) == []
     assert "6 of 6 deleted" in admin_client.get(f"{DEFAULT}change/").text and not Job.objects.exists()
+
+
+def test_a_purge_too_large_to_count_in_a_request_is_counted_by_the_coordinators(admin_client, monkeypatch):
+    monkeypatch.setattr(cluster_purges, "PURGED_IN_A_REQUEST", 2)
+    monkeypatch.setattr(purge_jobs, "_COUNTED_AT_ONCE", 3)
+    for count, days in ((2, 5), (4, 4), (1, 3), (1, 2)):
+        finished(count, at=ago(days=days))
+    finished(3, "succeeded", ago(days=2))
+    asked = admin_client.get(f"{DEFAULT}purge-older/?age=1d&statuses=failed&statuses=succeeded")
+    page = say_yes(asked, statuses=["failed", "succeeded"])
+    assert "not been counted yet" in page.text and " of 0 deleted" not in page.text
+    # One is still counting when the other has counted, and has begun to purge.
+    slow, quick = (purge_jobs.carry_out_requests(clusters.get()) for _ in range(2))
+    assert next(slow) == 0
+    removed = next(filter(None, quick))
+    assert f"{removed} of 11 deleted" in admin_client.get(f"{DEFAULT}change/").text
+    assert removed + sum(slow) == 11
+    assert "11 of 11 deleted" in admin_client.get(f"{DEFAULT}change/").text

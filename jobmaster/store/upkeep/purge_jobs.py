@@ -4,7 +4,7 @@ Each step is one small transaction that skips locked rows, so purgers wait neith
 """
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -18,12 +18,12 @@ from jobmaster.models.django_internals import is_sliced
 from jobmaster.store.cluster import clusters, events
 from jobmaster.store.cluster.clusters import ClusterConfig
 from jobmaster.store.db import clock, notifications
-from jobmaster.store.db.dialects.by_key import among
+from jobmaster.store.db.dialects.by_key import among, in_index_order
 from jobmaster.store.db.paging import Walk, batches, values_by_id
 from jobmaster.store.db.transactions import BATCH, atomic, table
 from jobmaster.store.moves import deletion, protocol
 
-_MOST_COUNTED = 10_000_000
+_COUNTED_AT_ONCE = 10_000
 _START_OF_TIME, _END_OF_TIME = datetime(1000, 1, 1, tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 
@@ -172,13 +172,13 @@ def _purge_batch(cluster: ClusterConfig, before: datetime, progress: Progress, i
 
 
 def request_purge(selection: Selection, requested_by: str) -> Purge:
-    """Coordinators carry it out."""
-    cluster = selection.cluster
+    """Coordinators carry it out. They also count a large one, whose total is 0 until then."""
+    cluster, total = selection.cluster, count(selection, _COUNTED_AT_ONCE)
     request = table(Purge, cluster.database).create(
         cluster=cluster.name,
         finished_before=selection.finished_before,
         statuses=[str(status) for status in selection.statuses],
-        total=count(selection, _MOST_COUNTED),
+        total=total if total < _COUNTED_AT_ONCE else 0,
         requested_by=requested_by[:255],
         archive_to=cluster.archive_to or "",
         created_at=clock.now(cluster.database),
@@ -201,13 +201,30 @@ def carry_out_requests(cluster: ClusterConfig) -> Iterator[int]:
         if request.archive_to not in (None, cluster.archive_to or ""):
             _stop_request(cluster, request)
             continue
-        for removed in purge(Selection(cluster, request.finished_before, tuple(request.statuses)), progress):
+        selection = Selection(cluster, request.finished_before, tuple(request.statuses))
+        if not request.total:
+            total = yield from _count_in_steps(selection)
+            # Only the first count is whole: nobody purges before it is stored.
+            row.filter(total=0).update(total=total)
+        for removed in purge(selection, progress):
             if not row.update(done=F("done") + removed):
                 break
             yield removed
         with atomic(db):
             if not progress.missed and row.filter(finished_at__isnull=True).update(finished_at=clock.now(db)):
                 events.record(cluster, f"The purge requested by {request.requested_by or 'an operator'} is done.")
+
+
+def _count_in_steps(selection: Selection) -> Generator[int, None, int]:
+    total = 0
+    for status in selection.statuses:
+        rest = ends = _jobs(selection).filter(status=status).order_by("finished_at").values_list("finished_at")
+        while edge := in_index_order(rest[_COUNTED_AT_ONCE - 1 : _COUNTED_AT_ONCE]):
+            total += rest.filter(finished_at__lte=edge[0][0]).count()
+            rest = ends.filter(finished_at__gt=edge[0][0])
+            yield 0
+        total += rest.count()
+    return total
 
 
 def _stop_request(cluster: ClusterConfig, request: Purge) -> None:
