@@ -109,9 +109,15 @@ class JobFilterForm(SearchForm):
         self.payloads = can(request, "view_job_payload")
 
     def clean_cause(self) -> str:
-        if (cause := str(self.cleaned_data["cause"])) and not self.payloads:
+        return self._payload("cause")
+
+    def clean_tag(self) -> str:
+        return self._payload("tag")
+
+    def _payload(self, name: str) -> str:
+        if (text := str(self.cleaned_data[name])) and not self.payloads:
             raise ValidationError(gettext("This takes the permission view_job_payload."))
-        return cause
+        return text
 
     def clean_limit(self) -> tuple[str, UUID] | None:
         kind, _colon, job_id = self.cleaned_data["limit"].partition(":")

@@ -53,6 +53,7 @@ class JobsPanel(_ModelAdmin):
                 "page": response.resolve_template(response.template_name),
                 "language": language,
                 "tag": wanted.tag,
+                "may_search": wanted.payloads,
                 "parts": [part for part in parts if not part["listing"] or part["listing"]["jobs"]],
                 "has_clusters": len(parts) > 1,
             }
@@ -65,6 +66,6 @@ class JobsPanel(_ModelAdmin):
 def _part(cluster: ClusterConfig, wanted: JobFilter) -> dict[str, Any]:
     """A cluster's database that is down must not take the object's page with it."""
     try:
-        return {"cluster": cluster.name, "listing": job_list.listing(cluster, wanted, take=_TAKE)}
+        return {"cluster": cluster.name, "listing": job_list.listing(cluster, wanted, take=_TAKE, trusts_tag=True)}
     except (*DATABASE_ERRORS, SearchTooSlow):
         return {"cluster": cluster.name, "listing": None}

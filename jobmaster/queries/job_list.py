@@ -9,6 +9,7 @@ from django.db.models import TextField
 from django.db.models.functions import Cast, Length
 from django.utils.translation import gettext as _
 
+from jobmaster.exceptions import InvalidOption
 from jobmaster.models import Job
 from jobmaster.queries import jobs, wording
 from jobmaster.queries.jobs import JobSummary
@@ -38,8 +39,17 @@ class JobPage(Findings):
 
 
 def listing(
-    cluster: ClusterConfig, wanted: JobFilter, *, take: int = 50, cursor: str | None = None, patient: bool = False
+    cluster: ClusterConfig,
+    wanted: JobFilter,
+    *,
+    take: int = 50,
+    cursor: str | None = None,
+    patient: bool = False,
+    trusts_tag: bool = False,
 ) -> JobPage:
+    """`trusts_tag` is for a tag that the project has chosen, and that so cannot be the asker's guess."""
+    if wanted.tag and not (wanted.payloads or trusts_tag):
+        raise InvalidOption(_("Finding jobs by a tag takes leave to see payloads."))
     selection = Selection(cluster, wanted)
     found, paged = selection.find(take, cursor, patient=patient)
     page: JobPage = {"cursor": paged["cursor"], "jobs": summaries(found, payloads=wanted.payloads)}

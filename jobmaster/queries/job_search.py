@@ -40,8 +40,8 @@ class Search:
     terms: tuple[Term, ...] = ()
 
 
-def understand(cluster: ClusterConfig, text: str) -> Search:
-    """Quotes keep a word from being taken for a tag or a name."""
+def understand(cluster: ClusterConfig, text: str, *, payloads: bool) -> Search:
+    """Quotes keep a word from being taken for a tag or a name. Tags are payload."""
     if not (found := terms.parse(text)):
         return Search()
     everything = table(Job, cluster.database)
@@ -53,7 +53,7 @@ def understand(cluster: ClusterConfig, text: str) -> Search:
     tags: dict[str, list[Term]] = {one_line(text.strip()): []}
     tags |= {t.text: [o for o in found if o != t] for t in found if not t.is_quoted}
     for tag, others in tags.items():
-        if not tag.isdigit() and (":" in tag or not others) and is_tag(cluster, tag):
+        if payloads and not tag.isdigit() and (":" in tag or not others) and is_tag(cluster, tag):
             return Search(tag=tag, terms=tuple(others))
     word = found[0]
     if len(found) == 1 and not (word.is_quoted or word.name or word.text.isdigit()):

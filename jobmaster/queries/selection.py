@@ -56,7 +56,7 @@ class Selection:
         if wanted.cause and not wanted.payloads:
             raise InvalidOption(_("A cause is part of an error, so it takes leave to see payloads."))
         self._cluster, self._wanted = cluster, wanted
-        self.search = job_search.understand(cluster, wanted.search)
+        self.search = job_search.understand(cluster, wanted.search, payloads=wanted.payloads)
         self._judge = job_search.Judge(self.search.terms, payloads=wanted.payloads)
         self._tag = wanted.tag or self.search.tag
         # Otherwise each job is looked at here, after the database has found it.

@@ -194,6 +194,16 @@ def test_the_panel_obeys_the_permissions(client, permissions):
     job = failed(jobs.echo.using(tags=f"group:{group.pk}").enqueue("private"), "private")
     text = client.get(f"/ops/auth/group/{group.pk}/change/").text
     assert (str(job.pk) in text) == bool(permissions) and "private" not in text
+    assert "tag=" not in text
+
+
+@pytest.mark.parametrize("query", ["job/?q=", "job/?tag="])
+def test_a_guessed_tag_is_not_confirmed_to_somebody_who_may_not_see_tags(client, admin_client, query):
+    job = jobs.echo.using(tags="patient:ann").enqueue()
+    assert str(job.pk) in admin_client.get(f"{ADMIN}{query}patient:ann").text
+    client.force_login(staff_user("view_job"))
+    text = client.get(f"{ADMIN}{query}patient:ann").text
+    assert str(job.pk) not in text and "Searched by tag" not in text
 
 
 def test_the_panel_of_the_docs_takes_a_template_for_its_tag():

@@ -100,12 +100,13 @@ def test_the_short_id_that_lists_show_is_found_without_leave_to_see_payloads():
 def test_a_tag_or_a_name_is_looked_up_and_quotes_search_for_it_as_text():
     first, second = (jobs.nothing.using(tags=["order:151", "vip"]).enqueue(n) for n in ("one", "two"))
     other = jobs.echo.enqueue("nothing for order:151")
-    assert found("order:151", take=1) == found(tag="order:151", payloads=False) == ids(second, first)
+    assert found("order:151", take=1) == found(tag="order:151") == ids(second, first)
     assert found("order:151 one") == found("one", tag="vip") == ids(first)
     assert found("vip", tag="order:151") == found("nothing") == ids(second, first)
     assert found("151") == found('"order:151"') == found('"nothing"') == ids(other, second, first)
-    meanings = [next(pages(JobFilter(search=text)))["searched_as"] for text in ("vip", "echo", "151", str(other.pk))]
-    assert meanings == ["tag", "name", "public_words", "id"]
+    for payloads, meanings in (True, "tag name words id"), (False, "public_words name public_words id"):
+        searches = [JobFilter(search=text, payloads=payloads) for text in ("vip", "echo", "151", str(other.pk))]
+        assert [next(pages(wanted))["searched_as"] for wanted in searches] == meanings.split()
 
 
 def test_without_leave_no_payload_is_searched_or_shown():
@@ -116,6 +117,9 @@ def test_without_leave_no_payload_is_searched_or_shown():
     assert "private" not in str(list(pages(JobFilter())))
     with pytest.raises(InvalidOption, match="payloads"):
         found(cause="ValueError: private", payloads=False)
+    assert found("order:151", payloads=False) == []
+    with pytest.raises(InvalidOption, match="payloads"):
+        found(tag="order:151", payloads=False)
 
 
 def secretive_jobs():
@@ -208,7 +212,7 @@ def test_a_filtered_list_has_a_count():
         jobs.echo.using(tags="a:b").enqueue()
     for filters, count in (
         ({"since": ago(hours=1)}, 10),
-        ({"tag": "a:b"}, 3),
+        ({"tag": "a:b", "payloads": True}, 3),
         ({"lane": "default", "status": "queued"}, 3),
     ):
         assert next(pages(JobFilter(**filters), take=2))["count"] == {"count": count, "capped": False}
