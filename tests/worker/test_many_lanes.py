@@ -71,6 +71,21 @@ def test_hundreds_of_lanes_are_served_by_a_few_runners(processes, configure, led
 
 
 @pytest.mark.slow
+@pytest.mark.postgresql
+@pytest.mark.direct
+def test_lanes_that_have_had_work_do_not_each_keep_a_connection(processes):
+    for number in range(30):
+        jobs.inspect_surroundings.using(lane=f"lane {number}").enqueue()
+    processes.worker("--processes", 1)
+    assert all_ran_once()
+    used = [job.result["backend"] for job in Job.objects.all()]
+    with connection.cursor() as cursor:
+        (kept,) = cursor.execute("SELECT count(*) FROM pg_stat_activity WHERE pid = ANY(%s)", [used]).fetchone()
+    # The most runners that it may have: twice the cap of four, and four for cron.
+    assert kept <= 12
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
 def test_a_worker_short_of_descriptors_slows_down_and_says_so(processes, ledger, problems):
     worker = processes.worker()
