@@ -17,30 +17,31 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.faults", description=__doc__)
     parser.add_argument("--jobs", type=int, default=200_000, help="commit at least this many (default: %(default)s)")
     parser.add_argument("--faults", type=int, default=300, help="inject at least this many (default: %(default)s)")
+    parser.add_argument("--pause", type=float, default=2, help="rough seconds between faults (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a new one")
     options = parser.parse_args()
-    if options.jobs < 1 or options.faults < 1:
-        parser.error("--jobs and --faults must be at least 1")
+    if min(options.jobs, options.faults, options.pause) <= 0:
+        parser.error("--jobs, --faults and --pause must be above zero")
     # So that the server and the workers are ended too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("Terminated."))
     os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
     django.setup()
-    return soak(options.jobs, options.faults, options.seed)
+    return soak(options.jobs, options.faults, options.pause, options.seed)
 
 
-def soak(jobs, faults, seed):
+def soak(jobs, faults, pause, seed):
     from tests.faults import report
     from tests.faults.audit import audit
     from tests.faults.evidence import Evidence
     from tests.faults.gauges import Gauges
     from tests.faults.site import Site
-    from tests.faults.storm import SECONDS_BETWEEN_FAULTS, Storm
+    from tests.faults.storm import Storm
 
-    folder, seconds = Path(tempfile.mkdtemp(prefix="jobmaster-soak-")), faults * SECONDS_BETWEEN_FAULTS
+    folder, seconds = Path(tempfile.mkdtemp(prefix="jobmaster-soak-")), faults * pause
     print(f"Seed {seed}: {jobs} jobs and {faults} faults, for at least {seconds:.0f} s, in {folder}", flush=True)
     with Site() as site, Storm(site, folder, seed, jobs_a_second=1.1 * jobs / seconds) as storm:
         gauges = Gauges(storm)
-        storm.rage(jobs, faults, gauges.sample)
+        storm.rage(jobs, faults, pause, gauges.sample)
         print("Memory is resident size. Tables are in MB, with their indexes. Waiting for the rest.", flush=True)
         storm.calm()
         evidence = Evidence(storm)

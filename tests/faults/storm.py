@@ -27,7 +27,6 @@ CAST = (
     "remote producer",
     "skewed producer",
 )
-SECONDS_BETWEEN_FAULTS = 1.0
 _MIGRATE_AFTER = 0.3
 _AGE = f"""
     UPDATE jobmaster_job SET finished_at = finished_at - interval '1 hour' WHERE id IN (
@@ -113,7 +112,7 @@ class Storm:
     def committed_jobs(self):
         return self.site.total("SELECT sum(split_part(text, ' ', 2)::int) FROM lab_note")
 
-    def rage(self, jobs, faults, watch=lambda: None):
+    def rage(self, jobs, faults, pause=1.0, watch=lambda: None):
         """Until at least so many jobs are committed and faults have struck. The first round has each kind once."""
         self.site.run("shell", "--command", "from tests.faults.producer import create_schedules; create_schedules()")
         rng, committed, committed_at = random.Random(self.seed), 0, time.monotonic()
@@ -129,7 +128,7 @@ class Storm:
                     self._unhealed.append((self.faults[-1], healing))
                     deck.remove(kind)
                     break
-            self._pass(SECONDS_BETWEEN_FAULTS * rng.uniform(0.3, 1.5))
+            self._pass(pause * rng.uniform(0.3, 1.5))
             if self.database_is_up:
                 if not self.is_migrating and len(self.faults) >= faults * _MIGRATE_AFTER:
                     self.site.query("UPDATE jobmaster_cluster SET migrate_to = 'new' WHERE name = 'default'")
