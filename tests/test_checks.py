@@ -5,6 +5,7 @@ from django.core import checks
 
 from jobmaster.models import Cluster
 from jobmaster.store.cluster import clusters
+from tests.support.processes import ROOT
 
 
 def ours(**options):
@@ -19,6 +20,11 @@ def test_psycopg2_beside_psycopg_is_a_warning(tmp_path, monkeypatch):
     (warning,) = ours()
     assert warning.startswith("jobmaster.W001 psycopg2 is installed")
     assert "psycopg2" not in sys.modules
+
+
+def test_the_readme_warns_of_the_change_from_psycopg2():
+    readme = (ROOT / "README.md").read_text()
+    assert [word for word in ("psycopg2", "IN %s", "execute_values", "copy_expert") if word not in readme] == []
 
 
 def test_the_deploy_check_names_each_cluster_that_keeps_jobs_for_ever(configure):

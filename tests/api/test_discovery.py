@@ -1,3 +1,5 @@
+import sys
+
 import django
 import pytest
 from django.core.exceptions import ImproperlyConfigured
@@ -45,6 +47,20 @@ def test_an_app_that_lacks_another_queue_is_passed_over_with_one_warning(install
     assert [message for message in caplog.messages if "guest" in message] == [
         "Passing over guest.tasks, because dramatiq is not installed."
     ]
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("by_name", [True, False], ids=["enqueue by name", "drain"])
+def test_an_app_that_lacks_celery_is_passed_over(install, monkeypatch, caplog, by_name):
+    made = jobs.echo.enqueue(1)
+    monkeypatch.setitem(sys.modules, "celery", None)
+    install("from celery import shared_task")
+    if by_name:
+        with pytest.raises(UnknownJob):
+            jobmaster.enqueue("no.such.job")
+    else:
+        assert drain() == [made]
+    assert "Passing over guest.tasks, because celery is not installed." in caplog.messages
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,25 @@ def test_a_full_output_pipe_holds_up_neither_jobs_nor_the_end(processes, problem
 
 
 @pytest.mark.slow
+def test_an_output_pipe_that_fills_later_does_not_hold_up_the_end(processes, tmp_path):
+    os.mkfifo(path := tmp_path / "output")
+    command = [sys.executable, "-m", "django", "jobmaster_worker"]
+    # The test's own end never blocks, and the worker's does.
+    with open(os.open(path, os.O_RDWR | os.O_NONBLOCK), "r+b", buffering=0) as ours, path.open("w") as pipe:
+        worker = subprocess.Popen(command, env=processes.environment(), cwd=ROOT, stdout=pipe, stderr=pipe)
+        try:
+            wait_for_status(jobs.echo.enqueue(), "succeeded")
+            while ours.write(b"x"):
+                pass
+            wait_for_status(jobs.echo.enqueue(), "succeeded")
+            worker.terminate()
+            assert worker.wait(PATIENCE) == 0
+        finally:
+            worker.kill()
+            worker.wait()
+
+
+@pytest.mark.slow
 def test_at_shutdown_a_job_has_its_whole_grace(processes, configure, supervised, ledger):
     configure(WORKER={"SHUTDOWN_TIMEOUT": 0})
     job = supervised.clean_up_slowly.using(stop_grace="30s").enqueue(7)
