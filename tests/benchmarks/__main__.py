@@ -8,6 +8,7 @@ import platform
 import signal
 import statistics
 import sys
+import time
 from importlib.metadata import version
 from types import ModuleType
 
@@ -58,7 +59,9 @@ def describe_machine(server: PostgresServer) -> str:
 
 def take(measure: ModuleType, bench: Bench, rounds: int) -> list[tuple[bool, str]]:
     """Print a measure's figures. Returns, for each target, whether it is met and by how much."""
+    began = time.monotonic()
     results = [measure.run(bench) for _ in range(rounds)]
+    print(f"  It took {time.monotonic() - began:.0f} s.")
     samples = {label: [result[label] for result in results] for label in results[0]}
     medians = {label: statistics.median(values) for label, values in samples.items()}
     for label, values in samples.items():

@@ -160,6 +160,8 @@ def _hand_over(cluster: ClusterConfig, home: ClusterConfig, unwanted: dict[str, 
     ids = {unwanted[name] for name in names}
     if home.database != db:
         ids -= deletion.kept_by_project(Schedule, db, ids)
+    if not (ids and welcome):
+        return ids
     with atomic(db):
         rows = table(Schedule, db).filter(pk__in=ids, name__in=welcome, cluster=cluster.name, move_id__isnull=True)
         moving = dict(skipping_locked(rows).values_list("pk", "name"))

@@ -50,7 +50,7 @@ def take_turn(site, turn, count):
     return [1000 * (site.ledger.started_at[n] - at) for n, at in zip(numbers, called_at, strict=True)][WARM_UP:]
 
 
-def trickle(first, count, seed=0):
+def trickle(first, count, seed):
     enqueue = current_driver().enqueue
     gaps = random.Random(seed)  # uneven, so as not to fall into step with a worker's timer
     called_at = []
