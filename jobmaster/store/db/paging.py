@@ -75,11 +75,15 @@ def values_by_id(rows: QuerySet[Any], size: int, *columns: str) -> Iterator[list
     """Pages of each row's id and these columns. The caller checks them again, because they are read far ahead.
 
     No index need have the selection in the order of its ids, and then each read costs as much as reading all of it.
+    Rows that are added meanwhile are left out, or the caller would come to those that it has made itself.
     """
-    rest = ordered = rows.order_by("pk").values_list("pk", *columns)
-    while ahead := list(rest[:_READ_AHEAD]):
+    ordered = rows.order_by("pk").values_list("pk", *columns)
+    ahead = list(ordered[:_READ_AHEAD])
+    if len(ahead) == _READ_AHEAD:
+        ordered = ordered.filter(pk__lte=(ordered.last() or ahead[-1])[0])
+    while ahead:
         yield from batches(ahead, size)
-        rest = ordered.filter(pk__gt=ahead[-1][0]) if len(ahead) == _READ_AHEAD else ordered.none()
+        ahead = list(ordered.filter(pk__gt=ahead[-1][0])[:_READ_AHEAD]) if len(ahead) == _READ_AHEAD else []
 
 
 def ids_after(rows: QuerySet[Any], after: UUID | None, size: int) -> list[Any]:

@@ -85,6 +85,16 @@ def test_a_selection_may_be_longer_than_what_is_read_ahead(monkeypatch):
     assert purge("cancelled") == 7
 
 
+def test_a_long_selection_does_not_take_in_jobs_that_are_made_meanwhile(monkeypatch):
+    """Such as those that tell Celery of the cancellations."""
+    monkeypatch.setattr(paging, "_READ_AHEAD", 3)
+    ids = jobs.echo.enqueue_many([()] * 4)
+    pages = paging.by_id(table(Job, "default"), 3)
+    first = next(pages)
+    jobs.echo.enqueue()
+    assert [first, *pages] == [ids[:3], ids[3:]]
+
+
 def test_a_job_that_leaves_the_selection_before_its_batch_is_left_alone():
     *_, last = jobs.echo.enqueue_many([()] * (BATCH + 1))
     started = []
