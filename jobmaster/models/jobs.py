@@ -88,6 +88,7 @@ class Job(Movable):
     progress = models.JSONField(null=True, blank=True)
     log_lines = models.IntegerField(default=0)
     created_at = DateTimeField(default=timezone.now)
+    # Of its latest run or, from a hand-over until the next run, the time of the hand-over.
     started_at = DateTimeField(null=True, blank=True)
     # Set exactly when the status is one of FINISHED.
     finished_at = DateTimeField(null=True, blank=True)

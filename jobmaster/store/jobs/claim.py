@@ -92,12 +92,13 @@ def claims_of(jobs: QuerySet[Job], now: datetime) -> list[Claim]:
     for job in jobs.defer(*payloads, "result", "error").annotate(**texts):
         is_running = job.status == Job.Status.RUNNING
         may_expire = job.expires_at and not job.started_at
+        due_at = max(filter(None, (job.run_after, job.created_at, None if is_running else job.started_at)))
         fields = {name: _as_assigned(job, name) for name in Assignment._fields if name in FIELDS}
         assignment = Assignment(
             **fields,
             attempt=job.attempts if is_running else job.attempts + 1,
             is_last_attempt=job.retries_used >= job.max_retries,
-            waited=(now - max(job.run_after, job.created_at)).total_seconds(),
+            waited=(now - due_at).total_seconds(),
             limited=bool(job.singleton_key or job.concurrency_key or job.rate_key),
             is_watched=bool(job.recovered or job.singleton_key or may_expire),
             expires_in=(job.expires_at - now).total_seconds() if may_expire else None,

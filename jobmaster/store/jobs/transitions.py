@@ -57,8 +57,8 @@ def next_state(cluster: ClusterConfig, job: Job, claim: Claim, timeline: Timelin
     if ending == Ending.SUSPENDED:
         changes |= {"attempts": claim.job.attempt - 1, "suspended_step": claim.result}
         if not wait:
-            # It has handed over, and keeps its place in its bucket and at its gates.
-            return wait_until(job.run_after, suspended_for=Job.SuspendedFor.WORKER)
+            # It has handed over, and keeps its place in its bucket and at its gates. So it is due since `started_at`.
+            return wait_until(job.run_after, suspended_for=Job.SuspendedFor.WORKER, started_at=ended_at)
         # It goes on holding its singleton key, which is the first gate.
         suspended = {"suspended_for": wait.reason, "gates_passed": int(bool(job.singleton_key))}
         if wait.until:

@@ -102,7 +102,7 @@ _MAY_EXPIRE = "expires_at IS NOT NULL AND started_at IS NULL"
 _WORKED_OUT = {
     "attempt": "attempts + 1",
     "is_last_attempt": "retries_used >= max_retries",
-    "waited": "date_part('epoch', {now} - greatest(run_after, created_at))",
+    "waited": "date_part('epoch', {now} - greatest(run_after, created_at, started_at))",
     "limited": "coalesce(singleton_key, concurrency_key, rate_key) IS NOT NULL",
     "is_watched": f"recovered OR singleton_key IS NOT NULL OR ({_MAY_EXPIRE})",
     "expires_in": f"CASE WHEN {_MAY_EXPIRE} THEN date_part('epoch', expires_at - {{now}}) END",

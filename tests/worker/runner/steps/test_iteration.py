@@ -7,11 +7,12 @@ from django.db import models
 from django.db.models import F
 
 from jobmaster.exceptions import InvalidStep
-from jobmaster.models import Job, Tag
+from jobmaster.models import Job, Tag, Tally
 from jobmaster.testing import drain
 from jobmaster.worker.runner.steps import iteration, sources
 from tests.lab.jobs import echo
 from tests.lab.models import Note
+from tests.monitoring.states import ago, forced
 
 
 @pytest.fixture
@@ -271,3 +272,11 @@ def test_the_keys_of_a_sequences_dicts_may_be_of_any_kind(start):
 
     with pytest.raises(InvalidStep, match="have changed"):
         drain(interrupt=True)
+
+
+def test_a_job_that_has_handed_over_waits_from_then(start):
+    flow = start(lambda context: list(context.iterate("all", range(3))))
+    # As if its first run had begun an hour ago.
+    forced(flow, created_at=ago(hours=1), run_after=ago(hours=1))
+    assert len(drain(interrupt=True)) == 3
+    assert Tally.objects.get(outcome="succeeded").longest_wait < 600
