@@ -164,7 +164,9 @@ class Dispatcher:
         """Borrow the runners that the buffer needs, and give it out. Returns when to call again."""
         buffer = self.buffer
         if buffer and now - buffer[0].claimed_at > _STALE + self._delivery_took:
-            self.give_back(keep=0 if now - buffer[0].claimed_at > _VERY_STALE else self._free(), now=now)
+            # On a busy host quick jobs go stale while runners wait for them, and it would only claim them again.
+            in_sight = self._free() + self._prefetch.about_to_start(self._free())
+            self.give_back(keep=0 if now - buffer[0].claimed_at > _VERY_STALE else in_sight, now=now)
         if buffer:
             self._borrow()
             self._give_out()

@@ -43,7 +43,11 @@ class Prefetch:
         """How many jobs to hold beyond one for each free runner."""
         # A slow claim is answered seldom, so it asks for as much more as several quick ones would have come to.
         growth = self._growth ** max(1, min(self.claim_took, _SLOWEST_CLAIM) / _HORIZON)
-        return int(min(runners * _HORIZON / self._mean, growth * self._recently_finished(now)))
+        return min(self.about_to_start(runners), int(growth * self._recently_finished(now)))
+
+    def about_to_start(self, runners: int) -> int:
+        """How many jobs so many runners get through in a moment."""
+        return int(runners * _HORIZON / self._mean)
 
     def time_for(self, jobs: int) -> float:
         return jobs * self._mean if jobs > 0 and self._mean < math.inf else 0

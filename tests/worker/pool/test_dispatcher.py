@@ -39,6 +39,16 @@ def test_jobs_that_have_waited_for_a_runner_go_back(site):
     assert set(waiting) <= set(site.handed_back)
 
 
+def test_quick_jobs_that_free_runners_are_about_to_take_stay(site):
+    site = site()
+    lane = flowing(site)
+    while site.running:
+        site.finish(each_took=0.001)
+    assert len(lane.buffer) > len(lane.runners)
+    lane.dispatch(site.clock.advance(0.11))
+    assert site.handed_back == []
+
+
 def test_after_a_freeze_no_claimed_job_is_started(site):
     site = site()
     lane = site.enqueue("a", count=1)
