@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("app")
 
 
 @pytest.fixture
-def through(configure):
+def through(configure, nothing_shared):
     return lambda *names: configure(MIDDLEWARE=[f"{middleware.__name__}.{name}" for name in names])
 
 
