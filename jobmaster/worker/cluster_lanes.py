@@ -152,7 +152,8 @@ class ClusterLanes:
         def on_done(found: Found) -> None:
             self.claims_under_way -= 1
             claimer.end_claim(found.plain, found.plain_took, self._reading)
-            lane.time_claim(found.keyed_took, found.delivery_took)
+            # With its wait for the thread, which the other lanes' claims share.
+            lane.time_claim(time.monotonic() - now, found.delivery_took)
             if found.keyed:
                 claimer.end_keyed_claim(found.keyed, found.keyed_took, self._reading)
                 self.followers.add(found.keyed.followers, take)

@@ -6,12 +6,14 @@ from datetime import timedelta
 import pytest
 from django.conf import settings
 from django.db import connection
+from django.db.models import Count
 from django.utils import timezone
 
 from jobmaster import job
 from jobmaster.models import Job
 from tests.faults.test_crowds import add_copies
 from tests.lab import jobs
+from tests.support.proxy import Proxy
 from tests.support.waiting import wait_for, wait_for_status, wait_until_finished
 
 
@@ -86,6 +88,17 @@ def test_claims_do_not_read_another_workers_backlog_each_time(processes):
     assert worker.stop() == 0
     assert wait_for(lambda: (rows_read() - before) // backlog) < count / 3
     processes.burst("--no-coordinator")
+
+
+@pytest.mark.slow
+@pytest.mark.postgresql
+@pytest.mark.direct
+def test_claims_of_quick_jobs_grow_however_long_each_takes(processes, postgres):
+    jobs.nothing.enqueue_many([()] * 3000)
+    claimed = Job.objects.filter(status="claimed").values("claim").annotate(jobs=Count("claim"))
+    with Proxy(postgres.port, delay=0.2) as proxy:
+        processes.worker("--no-coordinator", port=proxy.port)
+        wait_for(lambda: claimed.filter(jobs__gte=100).exists())
 
 
 @pytest.mark.slow
