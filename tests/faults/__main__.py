@@ -39,9 +39,9 @@ def soak(jobs, faults, pause, seed):
 
     folder, seconds = Path(tempfile.mkdtemp(prefix="jobmaster-soak-")), faults * pause
     print(f"Seed {seed}: {jobs} jobs and {faults} faults, for at least {seconds:.0f} s, in {folder}", flush=True)
-    with Site() as site, Storm(site, folder, seed, jobs_a_second=1.1 * jobs / seconds) as storm:
+    with Site() as site, Storm(site, folder, seed, jobs_a_second=1.1 * jobs / seconds, pause=pause) as storm:
         gauges = Gauges(storm)
-        storm.rage(jobs, faults, pause, gauges.sample)
+        storm.rage(jobs, faults, gauges.sample)
         print("Memory is resident size. Tables are in MB, with their indexes. Waiting for the rest.", flush=True)
         storm.calm()
         evidence = Evidence(storm)

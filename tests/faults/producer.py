@@ -26,13 +26,13 @@ from tests.lab.models import Note
 
 DELAY = 1.5
 _ROLLED_BACK = 0.1
-_TRANSACTIONS_A_SECOND = 2
+_TRANSACTIONS_A_PAUSE = 2
 _LONGEST_CATCH_UP = 5
 _HOT_THREADS = 3
 _STEADY = ("plain", "exactly once", "repeated")
 # These may return a job that exists.
 ABSORBED = ("unique", "repeated")
-_MOST_PLAIN_AMONG_THE_OTHERS = 50
+_MOST_PLAIN_AMONG_THE_OTHERS = 15
 # On a slow machine it waits for the workers, once it is this many seconds of work ahead of them.
 _LONGEST_LEAD, _SMALLEST_LEAD = 15, 100
 
@@ -124,22 +124,23 @@ def create_schedules():
         Schedule.objects.create(name=name, job_name=tick.name, args=[name], cron="* * * * * *", **options)
 
 
-def produce(seed, jobs_a_second, kinds, follows_migration):
+def produce(seed, jobs_a_second, pause, kinds, follows_migration):
     """Each transaction has the steady kinds, whose plain jobs keep the pace, and one of the other kinds in turn."""
     rng, ledger, due = random.Random(seed), Ledger(), time.monotonic()
+    period = pause / _TRANSACTIONS_A_PAUSE
     for number in range(_HOT_THREADS * ("hot" in kinds)):
         threading.Thread(target=_keep_a_key_hot, args=[random.Random(f"{seed} {number}")], daemon=True).start()
     if not (others := [kind for kind in kinds if kind not in (*_STEADY, "hot")]):
         threading.Event().wait()
     for turn in count(rng.randrange(len(others))):
-        due = max(due + 1 / _TRANSACTIONS_A_SECOND, time.monotonic() - _LONGEST_CATCH_UP)
+        due = max(due + period, time.monotonic() - _LONGEST_CATCH_UP)
         time.sleep(max(0, due - time.monotonic()))
         chosen = [others[turn % len(others)], *(kind for kind in _STEADY if kind in kinds)]
         try:
             unfinished = sum(Job.objects.using(db).filter(finished_at=None).count() for db in IN_USE)
             if unfinished > _SMALLEST_LEAD + _LONGEST_LEAD * jobs_a_second:
                 continue
-            cluster, size = clusters.get(), jobs_a_second / _TRANSACTIONS_A_SECOND
+            cluster, size = clusters.get(), jobs_a_second * period
             if cluster.is_migrating:
                 # Most of the traffic follows the migration, and the rest is forwarded.
                 size *= 1.7 if follows_migration else 0.3

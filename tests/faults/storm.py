@@ -55,12 +55,15 @@ class Fault:
 
 
 class Storm:
-    def __init__(self, site, folder, seed, *, jobs_a_second=0, kinds=producer.USUAL_KINDS, cast=CAST, disabled=None):
+    def __init__(
+        self, site, folder, seed, *, jobs_a_second=0, pause=1.0, kinds=producer.USUAL_KINDS, cast=CAST, disabled=None
+    ):
+        """`pause` is roughly the time between faults. The producers slow down with it, but for their plain jobs."""
         self.site, self.folder, self.seed = site, folder, seed
         self.members, self.faults = [], []
         self.database_is_up, self.is_migrating = True, False
         self.began, self.calm_since, self.work_left = time.monotonic(), None, None
-        self._cast, self._kinds, self._disabled = cast, kinds, disabled
+        self._cast, self._kinds, self._disabled, self._pause = cast, kinds, disabled, pause
         self._pace = jobs_a_second / sum(name.endswith("producer") for name in cast)
         self._unhealed = []
         self._cleanup = ExitStack()
@@ -83,7 +86,7 @@ class Storm:
             if not name.endswith("producer"):
                 return [f"jobmaster_{name.split()[-1]}", "--verbosity", 0]
             # One producer keeps to the old cluster, and one follows the migration.
-            call = f"produce({f'{self.seed} {name} {start}'!r}, {self._pace}, {self._kinds}, {'skewed' in name})"
+            call = f"produce{(f'{self.seed} {name} {start}', self._pace, self._pause, self._kinds, 'skewed' in name)}"
             return ["shell", "--verbosity", 0, "--command", f"{skew}from tests.faults.producer import produce; {call}"]
 
         proxy = self._cleanup.enter_context(Proxy(self.site.server.port)) if "remote" in name else None
@@ -112,7 +115,7 @@ class Storm:
     def committed_jobs(self):
         return self.site.total("SELECT sum(split_part(text, ' ', 2)::int) FROM lab_note")
 
-    def rage(self, jobs, faults, pause=1.0, watch=lambda: None):
+    def rage(self, jobs, faults, watch=lambda: None):
         """Until at least so many jobs are committed and faults have struck. The first round has each kind once."""
         self.site.run("shell", "--command", "from tests.faults.producer import create_schedules; create_schedules()")
         rng, committed, committed_at = random.Random(self.seed), 0, time.monotonic()
@@ -128,7 +131,7 @@ class Storm:
                     self._unhealed.append((self.faults[-1], healing))
                     deck.remove(kind)
                     break
-            self._pass(pause * rng.uniform(0.3, 1.5))
+            self._pass(self._pause * rng.uniform(0.3, 1.5))
             if self.database_is_up:
                 if not self.is_migrating and len(self.faults) >= faults * _MIGRATE_AFTER:
                     self.site.query("UPDATE jobmaster_cluster SET migrate_to = 'new' WHERE name = 'default'")
