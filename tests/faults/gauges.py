@@ -6,7 +6,7 @@ from statistics import median
 
 import psutil
 
-from tests.faults.site import ALIASES
+from tests.faults.site import ALIASES, COUNT_WAITING
 
 _MB = 2**20
 _INTERVAL = 2.0
@@ -46,7 +46,7 @@ class Gauges:
                     sample["runner MB"] = max(sizes, default=0)
             clients = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'"
             sample["connections"] = site.total(clients, aliases=ALIASES[:1])
-            sample["unfinished"] = site.total("SELECT count(*) FROM jobmaster_job WHERE finished_at IS NULL")
+            sample["waiting"] = site.total(COUNT_WAITING)
             sample |= {f"{alias} tables": float(site.total(_TABLES, aliases=[alias])) / _MB for alias in ALIASES}
             if not self._samples:
                 print("  ".join(sample))

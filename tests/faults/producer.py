@@ -14,13 +14,13 @@ from uuid import uuid4
 from django.db import DatabaseError, InterfaceError, connections, transaction
 
 from jobmaster import Priority
-from jobmaster.models import Job, Schedule
+from jobmaster.models import Schedule
 from jobmaster.store.cluster import clusters
 from tests.faults import terms
 from tests.faults.celery_tasks import enqueue_workflow
 from tests.faults.jobs import brief, hang, mourn, reindex, stuck, tick, work
 from tests.faults.sharing import enqueue_crowd
-from tests.faults.site import IN_USE, REFUSED_LINE
+from tests.faults.site import COUNT_WAITING, IN_USE, REFUSED_LINE
 from tests.lab.ledger import Ledger
 from tests.lab.models import Note
 
@@ -137,8 +137,8 @@ def produce(seed, jobs_a_second, pause, kinds, follows_migration):
         time.sleep(max(0, due - time.monotonic()))
         chosen = [others[turn % len(others)], *(kind for kind in _STEADY if kind in kinds)]
         try:
-            unfinished = sum(Job.objects.using(db).filter(finished_at=None).count() for db in IN_USE)
-            if unfinished > _SMALLEST_LEAD + _LONGEST_LEAD * jobs_a_second:
+            waiting = sum(connections[db].cursor().execute(COUNT_WAITING).fetchone()[0] for db in IN_USE)
+            if waiting > _SMALLEST_LEAD + _LONGEST_LEAD * jobs_a_second:
                 continue
             cluster, size = clusters.get(), jobs_a_second * period
             if cluster.is_migrating:

@@ -17,6 +17,10 @@ IN_USE = ALIASES[:2]
 AGED_AFTER = 2
 # A constraint keeps this log line out of every database.
 REFUSED_LINE = "unspeakable"
+# Each part has an index, since the table grows long when archiving falls behind.
+COUNT_WAITING = "SELECT " + " + ".join(
+    f"(SELECT count(*) FROM jobmaster_job WHERE status = '{status}')" for status in ("queued", "held", "blocked")
+)
 _RETENTION = {"RETENTION_TTL": "10m", "ARCHIVE_TO": "attic", "TRANSIENT_THRESHOLD": "1s"}
 JOBMASTER = {
     "CLUSTERS": {

@@ -31,7 +31,8 @@ _MIGRATE_AFTER = 0.3
 _AGE = f"""
     UPDATE jobmaster_job SET finished_at = finished_at - interval '1 hour' WHERE id IN (
         SELECT id FROM jobmaster_job
-        WHERE finished_at BETWEEN now() - interval '10 min' AND now() - interval '{AGED_AFTER} s'
+        WHERE cluster IN ('default', 'new') AND status IN ('succeeded', 'failed', 'cancelled', 'skipped')
+            AND finished_at BETWEEN now() - interval '10 min' AND now() - interval '{AGED_AFTER} s'
         FOR UPDATE SKIP LOCKED)
 """
 _PAUSE = (
@@ -148,15 +149,16 @@ class Storm:
         ((self.calm_since,),) = self.site.query("SELECT now()", aliases=ALIASES[:1])
         self._stop(lambda member: member.role == "producer")
         least, least_at, looks_without_work = math.inf, time.monotonic(), 0
+        leaving = ["default" if self.is_migrating else ""]
         # Twice, because a job may move from one database to another between the looks at them.
         while looks_without_work < 2 and time.monotonic() - least_at < patience:
             self._pass(0.2)
             self.site.query(_PAUSE, [self.calm_since])
-            left = self.site.query(_WORK_LEFT, ["default" if self.is_migrating else ""])
+            left = self.site.total(f"SELECT count(*) FROM ({_WORK_LEFT}) AS work", leaving)
             looks_without_work = 0 if left else looks_without_work + 1
-            if len(left) < least:
-                least, least_at = len(left), time.monotonic()
-        self.work_left = left
+            if left < least:
+                least, least_at = left, time.monotonic()
+        self.work_left = self.site.query(_WORK_LEFT, leaving) if left else []
         wait_for(lambda: self._tend() or all(member.is_up for member in self.members if member.role != "producer"))
         self._stop(lambda member: member.role != "producer")
         with suppress(AssertionError):
