@@ -13,6 +13,7 @@ from tests.benchmarks.targets import Target
 
 UNIT = "ms"
 TARGETS = [Target(f"jobmaster {rank}", "at most", 1.0, times=f"procrastinate {rank}") for rank in ("p50", "p99")]
+ROUNDS = 1  # of a thousand samples
 WARM_UP = 10
 # A tail follows the machine's moods, so the contenders take many short turns, each with the others frozen.
 TURNS = 10

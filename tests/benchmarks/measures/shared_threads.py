@@ -12,6 +12,7 @@ TARGETS = [
     Target("32 threads, seconds", "at most", 1.15, times="ideal, seconds"),
     Target("32 threads, MB", "at most", 1 / 3, times="32 processes, MB"),
 ]
+ROUNDS = 1  # it mostly waits
 JOBS, AT_ONCE = 2000, 32
 
 
