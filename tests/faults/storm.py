@@ -152,7 +152,8 @@ class Storm:
         leaving = ["default" if self.is_migrating else ""]
         # Twice, because a job may move from one database to another between the looks at them.
         while looks_without_work < 2 and time.monotonic() - least_at < patience:
-            self._pass(0.2)
+            # Counting a long backlog takes the time that would shorten it.
+            self._pass(5 if 20_000 < least < math.inf else 0.2)
             self.site.query(_PAUSE, [self.calm_since])
             left = self.site.total(f"SELECT count(*) FROM ({_WORK_LEFT}) AS work", leaving)
             looks_without_work = 0 if left else looks_without_work + 1
