@@ -43,7 +43,8 @@ def soak(jobs, faults, pause, seed):
         gauges = Gauges(storm)
         storm.rage(jobs, faults, gauges.sample)
         print("Memory is resident size. Tables are in MB, with their indexes. Waiting for the rest.", flush=True)
-        storm.calm()
+        # A long pass of retention is followed by a rest of up to a minute.
+        storm.calm(patience=150)
         evidence = Evidence(storm)
         findings = audit(evidence)
     print(report.summary(evidence))

@@ -8,7 +8,7 @@ from typing import Any
 from celery import exceptions, states
 from celery.canvas import maybe_signature
 from celery.result import GroupResult, result_from_tuple
-from django.db import connections, transaction
+from django.db import InterfaceError, OperationalError, connections, transaction
 from kombu.exceptions import EncodeError
 from kombu.utils.encoding import ensure_bytes
 
@@ -27,6 +27,10 @@ Meta = dict[str, Any]
 
 def _write(work: Callable[[], object]) -> None:
     now_or_after_replacing(partial(off_the_loop, work))
+
+
+def _write_surely(work: Callable[[], object]) -> None:
+    _write(partial(entries.surely, work))
 
 
 class ResultBackend(celery_internals.Backend):
@@ -113,14 +117,13 @@ class ResultBackend(celery_internals.Backend):
     # Ends.
 
     def mark_as_done(self, task_id: str, result: Any, request: Any = None, *args: Any, **kwargs: Any) -> None:
-        together: AbstractContextManager[Any] = nullcontext()
+        store = partial(super().mark_as_done, task_id, result, request, *args, **kwargs)
         is_member = request and request.chord
         if (run := current_run.get()) and run.task_id == task_id and (run.held or is_member):
-            together = run.handing_over()
-        elif is_member:
-            together = transaction.atomic(using=entries.database())
-        with together:
-            super().mark_as_done(task_id, result, request, *args, **kwargs)
+            run.hand_over(store)
+        else:
+            with transaction.atomic(using=entries.database()) if is_member else nullcontext():
+                store()
 
     def mark_as_failure(
         self,
@@ -133,9 +136,10 @@ class ResultBackend(celery_internals.Backend):
         state: str = states.FAILURE,
     ) -> None:
         fail = partial(super().mark_as_failure, task_id, exc, traceback, request, store_result, False, state)
+        if (run := current_run.get()) and run.task_id == task_id:
+            run.drop_next_step()
 
         def fail_at_once() -> None:
-            entries.drop_broken_connection()
             with transaction.atomic(using=entries.database()):
                 fail()
                 for step in (store_result and request and request.chain) or ():
@@ -143,7 +147,7 @@ class ResultBackend(celery_internals.Backend):
                     for later in task_ids_in(step) if step.get("subtask_type") else ():
                         self.store_result(later, exc, state, traceback)
 
-        off_the_loop(fail_at_once)
+        off_the_loop(partial(entries.surely, fail_at_once))
         # After the commit: they are the project's code, which may take long, or raise.
         if call_errbacks and request and request.errbacks:
             self.call_errbacks(request, exc, traceback)
@@ -168,15 +172,15 @@ class ResultBackend(celery_internals.Backend):
     def apply_chord(self, header_result_args: Any, body: Any, **kwargs: Any) -> None:
         group_id, results = header_result_args
         key = self.get_key_for_chord(group_id)
-        _write(partial(chords.begin, key))
+        _write_surely(partial(chords.begin, key))
         # A generator is left to run as its members are sent.
         if type(results) in (list, tuple) and any(isinstance(result, GroupResult) for result in results):
             header = self.app.GroupResult(group_id, results)
-            _write(partial(chords.keep_header, key, self._encoded([chords.HEADER, None, header.as_tuple()])))
+            _write_surely(partial(chords.keep_header, key, self._encoded([chords.HEADER, None, header.as_tuple()])))
             self.set_chord_size(group_id, _size_of(header))
 
     def set_chord_size(self, group_id: str, chord_size: int) -> None:
-        _write(partial(chords.set_size, self.get_key_for_chord(group_id), chord_size))
+        _write_surely(partial(chords.set_size, self.get_key_for_chord(group_id), chord_size))
 
     def add_to_chord(self, group_id: str, result: Any) -> None:
         _write(partial(chords.add_member, self.get_key_for_chord(group_id)))
@@ -199,6 +203,9 @@ class ResultBackend(celery_internals.Backend):
                 body.delay(self._joined(parts))
         except exceptions.ChordError as error:
             self.chord_error_from_stack(body, error)
+        except (InterfaceError, OperationalError):
+            # The member's whole transaction is tried again.
+            raise
         except Exception as error:
             logger.exception("The body of the chord %s could not be sent.", group_id)
             self.chord_error_from_stack(body, exceptions.ChordError(f"Callback error: {error!r}"))

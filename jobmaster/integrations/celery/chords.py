@@ -15,9 +15,9 @@ HEADER = ""
 def _touch(key: bytes, **changes: object) -> QuerySet[Chord]:
     """Its row, which is made if need be, and stays locked until the transaction ends."""
     chords = table(Chord, entries.database())
-    row = chords.filter(key=key)
-    while not row.update(stored_at=entries.now(), **changes):
-        chords.bulk_create([Chord(key=key, stored_at=entries.now())], ignore_conflicts=True)
+    row, now = chords.filter(key=key), entries.now()
+    while not row.update(stored_at=now, **changes):
+        chords.bulk_create([Chord(key=key, stored_at=now)], ignore_conflicts=True)
     return row
 
 

@@ -8,15 +8,17 @@ from typing import Any, TypeVar
 from django.db import InterfaceError, OperationalError, connections, router
 
 from jobmaster.integrations.celery.models import Entry
-from jobmaster.store.db import clock
+from jobmaster.store.db import clock, dialects
 from jobmaster.store.db.dialects import frequent
 from jobmaster.store.db.paging import batches
 from jobmaster.store.db.transactions import drop_if_broken, table
+from jobmaster.worker.runner.attribution import current_attempt
 
 Answer = TypeVar("Answer")
 
 _WRITE = """
-    INSERT INTO jobmaster_celery_entry AS entry (key, value, is_final, is_alias, stored_at) VALUES (%s, %s, %s, %s, %s)
+    INSERT INTO jobmaster_celery_entry AS entry (key, value, is_final, is_alias, stored_at)
+    VALUES (%s, %s, %s, %s, {} + %s)
     ON CONFLICT (key) DO UPDATE SET
         value = excluded.value, is_final = excluded.is_final, is_alias = excluded.is_alias,
         stored_at = excluded.stored_at
@@ -32,7 +34,7 @@ def database() -> str:
 
 
 def now() -> float:
-    return time.time() + clock.ahead().total_seconds()
+    return clock.now(database()).timestamp()
 
 
 def drop_broken_connection() -> bool:
@@ -40,18 +42,28 @@ def drop_broken_connection() -> bool:
     return drop_if_broken(database())
 
 
-def _surely(statement: Callable[[], Answer]) -> Answer:
-    """Each of them is safe to repeat."""
-    try:
-        return statement()
-    except (InterfaceError, OperationalError):
-        if not drop_broken_connection():
-            raise
-    return statement()
+def surely(work: Callable[[], Answer]) -> Answer:
+    """For work that is safe to repeat. A running task waits for the database, or an outage would fail its chain."""
+    has_reconnected = False
+    while True:
+        try:
+            return work()
+        except (InterfaceError, OperationalError) as error:
+            db, attempt = database(), current_attempt()
+            was_broken = drop_broken_connection()
+            if was_broken and not has_reconnected:
+                has_reconnected = True
+                continue
+            is_running = attempt and not (attempt.stop or attempt.is_over)
+            if not is_running or connections[db].in_atomic_block or not dialects.of(db).may_pass(error):
+                raise
+        time.sleep(0.1)
 
 
 def write(key: bytes, value: bytes, *, is_final: bool = False, is_alias: bool = False, kept_longer: float = 0) -> None:
-    _surely(partial(frequent.write, database(), _WRITE, [key, value, is_final, is_alias, now() + kept_longer]))
+    db = database()
+    sql = _WRITE.format(frequent.unix_time(db))
+    surely(partial(frequent.write, db, sql, [key, value, is_final, is_alias, kept_longer]))
 
 
 def _select(keys: Sequence[bytes]) -> list[tuple[Any, ...]]:
@@ -70,7 +82,7 @@ def read(keys: Sequence[bytes]) -> dict[bytes, bytes]:
 def _rows(keys: Sequence[bytes]) -> dict[bytes, tuple[bytes, bool]]:
     rows: dict[bytes, tuple[bytes, bool]] = {}
     for page in batches(keys):
-        found = _surely(partial(_select, page))
+        found = surely(partial(_select, page))
         rows |= {bytes(key): (bytes(value), is_alias) for key, value, is_alias in found}
     return rows
 
@@ -87,8 +99,12 @@ def is_revoked(task_id: str) -> bool:
     return bool(_rows([f"revoked-{task_id}".encode()]))
 
 
-def mark_handed_over(job_id: object) -> None:
-    write(f"handed-over-{job_id}".encode(), b"", kept_longer=_MARKED_FOR)
+def mark_handed_over(job_id: object) -> bool:
+    """False if another run of the job has done so. One that has yet to commit is waited for."""
+    db, key = database(), f"handed-over-{job_id}".encode()
+    with connections[db].cursor() as cursor:
+        cursor.execute(_WRITE.format(frequent.unix_time(db)), [key, b"", True, False, _MARKED_FOR])
+        return bool(cursor.rowcount)
 
 
 def has_handed_over(job_id: object) -> bool:

@@ -5,7 +5,6 @@ The next step of a chain is sent before the result is stored, so a crash between
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +26,7 @@ class Run:
     secrets: set[str]
     retry: Resubmit | None = None
     held: list[Callable[[], object]] = field(default_factory=list)
+    has_sent_next_step: bool = False
     is_replacing: bool = False
     is_handing_over: bool = False
     # The error of which Celery has told the result and the errbacks.
@@ -41,26 +41,31 @@ class Run:
     def task_id(self) -> str:
         return str(self.request["id"])
 
-    @contextmanager
-    def handing_over(self) -> Iterator[None]:
-        """Commit what is held together with the block's writes, or nothing."""
+    def hand_over(self, store_result: Callable[[], object] = lambda: None) -> None:
+        """Commit what is held together with the result, or nothing."""
         held, self.held = self.held, []
-        entries.drop_broken_connection()
+
+        def commit() -> None:
+            with transaction.atomic(using=entries.database()):
+                # The mark is there if a commit's reply was lost, or if a run that was given up for lost has gone on.
+                if not held or self.retry or entries.mark_handed_over(self.job_id):
+                    store_result()
+                    for write in held:
+                        write()
+
         self.is_handing_over = True
         try:
-            with transaction.atomic(using=entries.database()):
-                yield
-                for write in held:
-                    write()
-                if held and not self.retry:
-                    entries.mark_handed_over(self.job_id)
-        except Exception:
-            if self._chain:
-                # So that the failure reaches every step.
-                self.request["chain"][:] = self._chain
-            raise
+            entries.surely(commit)
         finally:
             self.is_handing_over = False
+
+    def drop_next_step(self) -> None:
+        """The task has failed after all, perhaps with only a part of a group sent."""
+        if self.has_sent_next_step:
+            self.held.clear()
+        if self._chain:
+            # So that the failure reaches every step.
+            self.request["chain"][:] = self._chain
 
 
 def task_ids_in(signature: dict[str, Any]) -> Iterator[str]:

@@ -58,6 +58,7 @@ def _publish(message: Message, queue: str) -> None:
     message.is_opaque = _discreet.get() == message.task_id or bool(run and is_own and run.is_opaque)
     call = _Call(message, queue)
     if run and message.task_id in run.next_step_ids and _stores_results_here(run.name):
+        run.has_sent_next_step = True
         run.held.append(call.enqueue)
     elif not (run and is_own and (message.headers.get("retries") or 0) > (run.request.get("retries") or 0)):
         now_or_after_replacing(call.enqueue)

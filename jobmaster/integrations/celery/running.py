@@ -66,8 +66,7 @@ class TaskRunner:
             signals.task_received.send(None, request=Context(request, name=task.name))
         value, info, *_ = self._trace(request)
         if run.held:
-            with run.handing_over():
-                pass
+            run.hand_over()
         if run.retry:
             run.retry.reason = str(info.retval) if info and info.state == states.RETRY else "Retry"
             raise run.retry

@@ -55,7 +55,7 @@ def test_what_follows_is_in_its_database_before_the_result_is_committed(monkeypa
         raise SystemExit
 
     (tasks.add.s(1, 1) | tasks.echo.s().set(jobmaster={"cluster": "new"})).delay()
-    monkeypatch.setattr("jobmaster.integrations.celery.entries.mark_handed_over", die)
+    monkeypatch.setattr("jobmaster.integrations.celery.publishing.note_uncommitted", die)
     with pytest.raises(SystemExit):
         drain()
     assert [job.name for job in table(Job, "other")] == [tasks.echo.name]

@@ -1,14 +1,18 @@
 """A crash, a revocation or a lost connection at the worst moment."""
 
+import time
+from itertools import count
+
 import pytest
 from celery import chord, group
 from celery.exceptions import TaskRevokedError
 from django.db import connection
+from django.utils.module_loading import import_string
 
 from jobmaster.models import Job
 from jobmaster.testing import drain
 from tests.lab.on_celery import tasks
-from tests.support.waiting import PATIENCE, wait_until_finished
+from tests.support.waiting import PATIENCE, wait_for, wait_until_finished
 
 pytestmark = pytest.mark.usefixtures("app")
 
@@ -42,6 +46,59 @@ def test_a_result_that_cannot_be_stored_fails_the_next_step_unsent(monkeypatch, 
     last = (tasks.echo.s("x" * 50_000) | tasks.length.s()).delay()
     drain(raise_errors=False)
     assert (last.state, ledger.labels("length")) == ("FAILURE", [])
+
+
+@pytest.mark.filterwarnings("ignore:Exception raised outside body")
+def test_a_group_of_which_a_member_cannot_be_sent_is_not_sent_in_part(ledger):
+    unfit = tasks.echo.s().set(jobmaster={"priority": "nonsense"})
+    last = (tasks.add.s(1, 1) | chord([tasks.echo.s(), unfit], tasks.total.s())).delay()
+    drain(raise_errors=False)
+    assert (last.state, ledger.labels("echo")) == ("FAILURE", [])
+
+
+def test_a_run_that_another_has_overtaken_sends_nothing(monkeypatch, ledger):
+    from jobmaster.integrations.celery import entries, running
+
+    def trace_after_the_other_run(runner, request, plain=running.TaskRunner._trace):
+        entries.mark_handed_over(Job.objects.get(name=tasks.add.name).pk)
+        return plain(runner, request)
+
+    (tasks.add.s(1, 1) | tasks.echo.s()).delay()
+    monkeypatch.setattr(running.TaskRunner, "_trace", trace_after_the_other_run)
+    assert [(job.name, job.status) for job in drain()] == [(tasks.add.name, "succeeded")]
+
+
+@pytest.mark.postgresql
+@pytest.mark.direct
+@pytest.mark.parametrize("place", ["chords.set_size", "chords.count", "publishing.enqueue_one"])
+def test_a_workflow_goes_on_though_each_of_its_writes_loses_its_connection_twice(monkeypatch, transactional_db, place):
+    target, calls = f"jobmaster.integrations.celery.{place}", count(1)
+    plain = import_string(target)
+
+    def two_of_three_fail(*args, **kwargs):
+        if next(calls) % 3:
+            connection.cursor().execute("SELECT pg_terminate_backend(pg_backend_pid())")
+        return plain(*args, **kwargs)
+
+    last = (tasks.add.s(1, 1) | chord([tasks.add.s(1)], tasks.total.s()) | tasks.add.s(1)).delay()
+    monkeypatch.setattr(target, two_of_three_fail)
+    assert [job.status for job in drain()] == ["succeeded"] * 4
+    assert last.result == 4
+
+
+@pytest.mark.slow
+@pytest.mark.postgresql
+def test_results_age_by_the_databases_clock(worker, app):
+    from jobmaster.integrations.celery.models import Entry
+
+    before = tasks.add.delay(1, 1)
+    drain()
+    Entry.objects.create(key=b"expired", value=b"", stored_at=0)
+    since = tasks.add.delay(2, 2)
+    worker(env={"JOBMASTER_IMPORTS": "tests.lab.two_days_ahead"})
+    wait_for(lambda: not Entry.objects.filter(key=b"expired").exists())
+    assert (before.state, since.get(timeout=PATIENCE)) == ("SUCCESS", 4)
+    assert not Entry.objects.filter(stored_at__gt=time.time() + 3600).exists()
 
 
 def test_a_task_that_is_revoked_between_its_retry_and_its_end_does_not_run_again(ledger):

@@ -4,8 +4,15 @@ from collections.abc import Sequence
 
 from django.db import connections
 
-from jobmaster.store.db import dialects
-from jobmaster.store.db.dialects import postgresql_plans
+from jobmaster.store.db import clock, dialects
+from jobmaster.store.db.dialects import postgresql_jobs, postgresql_plans
+
+
+def unix_time(db: str) -> str:
+    """The database's clock as SQL, which spares a write the round trip that reading it would take."""
+    if dialects.of(db).has_job_statements:
+        return f"date_part('epoch', {postgresql_jobs.current_time()})"
+    return repr(clock.now(db).timestamp())
 
 
 def write(db: str, sql: str, values: Sequence[bytes | float]) -> None:
