@@ -140,6 +140,7 @@ class ResultBackend(celery_internals.Backend):
             run.drop_next_step()
 
         def fail_at_once() -> None:
+            entries.drop_broken_connection()
             with transaction.atomic(using=entries.database()):
                 fail()
                 for step in (store_result and request and request.chain) or ():

@@ -46,6 +46,7 @@ class Run:
         held, self.held = self.held, []
 
         def commit() -> None:
+            entries.drop_broken_connection()
             with transaction.atomic(using=entries.database()):
                 # The mark is there if a commit's reply was lost, or if a run that was given up for lost has gone on.
                 if not held or self.retry or entries.mark_handed_over(self.job_id):
