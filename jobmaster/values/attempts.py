@@ -189,3 +189,5 @@ class KeyedBatch(NamedTuple):
     turned_away: int = 0
     # The turn of each of the claims.
     turns: tuple[int, ...] = ()
+    # Somebody kept a gate's lock, so nothing was done.
+    was_locked_out: bool = False

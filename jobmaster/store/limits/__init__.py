@@ -14,6 +14,7 @@ No job is stranded:
 5. A blocked job's gate has a row in the Waitlist table, which is written in the transaction that blocks the job.
 6. Whoever blocks a job or frees room at a gate holds its lock, and admits what there is room for before committing.
    A caller's transaction may last, so it takes no lock and adds a Waitlist row instead, which waits for nobody.
+   So does one that frees room and cannot get the lock soon.
 7. A waitlist is looked at again when its rate opens. It is also looked at now and then while it waits for anything
    else, since an admitted job may be cancelled, or lose the workers that could run it.
 8. A waitlist leaves its room unused only while one of its gate's jobs waits at the other gate that they all need.

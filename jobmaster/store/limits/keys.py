@@ -3,12 +3,14 @@
 import zlib
 from collections.abc import Iterable
 
+from django.db import connections
 from django.db.models import QuerySet
 
 from jobmaster.models import Job
 from jobmaster.store.cluster.clusters import ClusterConfig
+from jobmaster.store.db import dialects
 from jobmaster.store.db.dialects.keyed_jobs import Candidate
-from jobmaster.store.db.transactions import lock_names, table
+from jobmaster.store.db.transactions import is_own_transaction, lock_names, table
 from jobmaster.values.attempts import Gate
 from jobmaster.values.turns import LIMIT_KEYS
 
@@ -20,6 +22,8 @@ SINGLETON, CONCURRENCY, RATE = KINDS = (
 FIELDS = LIMIT_KEYS
 # Gates share locks, because PostgreSQL has room for only a few thousand in all.
 _LOCKS = 128
+# A frozen process keeps its locks for ten seconds, and the thread that waits for them has other jobs to see to.
+_PATIENCE = 0.5
 
 
 def gates_of(job: Job | Candidate) -> list[Gate]:
@@ -38,10 +42,14 @@ def has_passed(gate: Gate, job: Candidate) -> bool:
     return job.gates_passed > KINDS.index(gate.kind)
 
 
-def lock(cluster: ClusterConfig, gates: Iterable[Gate]) -> None:
-    """Once in a transaction."""
-    numbers = {zlib.crc32(key.encode()) % _LOCKS for _, key in gates}
-    lock_names(cluster.database, (f"{cluster.name} gate {number}" for number in numbers))
+def lock(cluster: ClusterConfig, gates: Iterable[Gate]) -> bool:
+    """Once in a transaction. Returns False, with none taken, if somebody keeps one of them for long."""
+    db, numbers = cluster.database, {zlib.crc32(key.encode()) % _LOCKS for _, key in gates}
+    names = (f"{cluster.name} gate {number}" for number in numbers)
+    if is_own_transaction(db):
+        return dialects.of(db).lock_names_within(connections[db], names, _PATIENCE)
+    lock_names(db, names)
+    return True
 
 
 def unfinished(cluster: ClusterConfig, gate: Gate) -> QuerySet[Job]:

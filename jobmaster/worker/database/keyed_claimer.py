@@ -73,6 +73,12 @@ class KeyedClaimer:
         self._unended = [one for one in self._unended if not one[0].ending]
 
     def end_claim(self, batch: KeyedBatch, took: float, round_trip: float) -> None:
+        if batch.was_locked_out:
+            # The thread has other claims to make meanwhile.
+            self._rests_until = time.monotonic() + took
+            while self.due:
+                self._put_off(self.due.pop(), self._rests_until)
+            return
         self.served |= batch.reached
         self._unended += zip(batch.claims, batch.turns, strict=True)
         self.extra = min(2 * batch.turned_away, _MOST_EXTRA) if batch.has_more else 0

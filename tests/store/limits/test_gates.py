@@ -12,11 +12,11 @@ from jobmaster import Priority
 from jobmaster.models import Job, RateUse, Schedule, Waitlist
 from jobmaster.store.cluster import clusters
 from jobmaster.store.db import clock
-from jobmaster.store.db.transactions import table
+from jobmaster.store.db.transactions import atomic, table
 from jobmaster.store.jobs import progress, recover
 from jobmaster.store.jobs.claim_keyed import margin
 from jobmaster.store.jobs.settle import settle
-from jobmaster.store.limits import waitlist
+from jobmaster.store.limits import keys, waitlist
 from jobmaster.testing import drain
 from jobmaster.values.attempts import Ending
 from tests.lab import jobs
@@ -175,6 +175,22 @@ def test_a_callers_open_transaction_holds_up_no_gate():
         Job.objects.filter(pk=doomed).delete()
         assert elsewhere(lambda: succeed(claims)).admitted == {("default", Priority.MEDIUM)}
         assert [claim.job.id for claim in elsewhere(take)] == [str(last)]
+
+
+@pytest.mark.postgresql
+def test_a_process_that_is_frozen_with_a_gates_lock_holds_up_no_outcome_and_strands_no_job():
+    first, second = one_at_a_time.enqueue_many([()] * 2)
+    claims, cluster = take(), clusters.get()
+    newcomer = one_at_a_time.enqueue()
+    with atomic(cluster.database):
+        assert keys.lock(cluster, claims[0].permit.gates)
+        assert elsewhere(take_keyed).was_locked_out
+        assert list(elsewhere(lambda: succeed(claims)).stored) == claims
+        assert elsewhere(lambda: waitlist.advance_due(cluster)) == 0
+    statuses = dict(Job.objects.values_list("pk", "status"))
+    assert statuses == {first: "succeeded", second: "blocked", newcomer.pk: "queued"}
+    waitlist.advance_due(cluster)
+    assert [claim.job.id for claim in take()] == [str(second)]
 
 
 def test_a_waitlist_goes_on_when_the_job_that_it_admitted_is_put_off(later):

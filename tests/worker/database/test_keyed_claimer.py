@@ -51,6 +51,17 @@ def test_searches_that_take_long_to_find_nothing_are_put_off(clock):
     assert claimer.has_due_work
 
 
+def test_after_waiting_in_vain_for_a_lock_it_leaves_the_thread_to_plain_jobs_for_as_long(clock):
+    claimer = Claimer()
+    claimer.keyed.hear(MEDIUM)
+    search(claimer, NOTHING._replace(was_locked_out=True), took=0.5)
+    claimer.keyed.hear(HIGH)
+    claimer.hear(MEDIUM, from_the_start=True)
+    assert (claimer.begin_claim(10)[0], claimer.keyed.quotas) == ({MEDIUM: 10}, {})
+    claimer.wake(clock.advance(0.6))
+    assert claimer.keyed.due == {MEDIUM, HIGH}
+
+
 def test_it_looks_further_only_while_it_finds_keys_full():
     claimer, extras = Claimer(), []
     claimer.keyed.hear(MEDIUM)

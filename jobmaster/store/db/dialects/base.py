@@ -58,6 +58,10 @@ class Dialect:
     def lock_names(self, connection: Connection, names: Iterable[str]) -> None:
         pass
 
+    def lock_names_within(self, connection: Connection, names: Iterable[str], seconds: float) -> bool:
+        """In a transaction of our own. If it has to wait so long for one, it takes none and returns False."""
+        return True
+
     def notify(self, connection: Connection, text: str) -> None:
         pass
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import psycopg
 from django.db import OperationalError, transaction
-from psycopg.errors import QueryCanceled
+from psycopg.errors import LockNotAvailable, QueryCanceled
 from psycopg.pq import TransactionStatus
 
 from jobmaster.models.django_internals import quoted
@@ -20,10 +20,11 @@ from jobmaster.store.db.dialects.base import Connection, Dialect, Hearing, TimeL
 from jobmaster.store.db.dialects.sessions import Backend
 
 _CHANNEL = "jobmaster"
+_USUAL_LOCK_TIMEOUT = "SET LOCAL lock_timeout = '5s'"
 # The isolation level is stated because a limit is counted after its lock is taken, and must see what came before.
 _OWN_TRANSACTION = (
     "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
-    "SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '10s'"
+    f"{_USUAL_LOCK_TIMEOUT}; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 )
 # The connection, a conflict or deadlock, too many connections, `lock_timeout`, and a server that stops or starts.
 _PASSING_STATES = ("08", "40", "53300", "55P03", "57P")
@@ -46,6 +47,12 @@ def is_direct(connection: Connection) -> bool:
     with connection.cursor() as cursor:
         (backend,) = cursor.execute("SELECT pg_backend_pid()").fetchone()
     return bool(backend == connection.connection.info.backend_pid)
+
+
+def _locking(names: Iterable[str]) -> str:
+    digests = (hashlib.blake2b(f"jobmaster {name}".encode(), digest_size=8).digest() for name in names)
+    keys = ",".join(map(str, sorted({int.from_bytes(digest, signed=True) for digest in digests})))
+    return keys and f"SELECT pg_advisory_xact_lock(key) FROM unnest('{{{keys}}}'::bigint[]) AS key"
 
 
 class PostgreSQL(Dialect):
@@ -78,10 +85,22 @@ class PostgreSQL(Dialect):
         return not state or state.startswith(_PASSING_STATES)
 
     def lock_names(self, connection: Connection, names: Iterable[str]) -> None:
-        digests = (hashlib.blake2b(f"jobmaster {name}".encode(), digest_size=8).digest() for name in names)
-        if keys := sorted({int.from_bytes(digest, signed=True) for digest in digests}):
+        if locking := _locking(names):
             with connection.cursor() as cursor:
-                cursor.execute("SELECT pg_advisory_xact_lock(key) FROM unnest(%s::bigint[]) AS key", [keys])
+                cursor.execute(locking)
+
+    def lock_names_within(self, connection: Connection, names: Iterable[str], seconds: float) -> bool:
+        if locking := _locking(names):
+            limit = f"SET LOCAL lock_timeout = {seconds * 1000:.0f}"
+            with connection.cursor() as cursor:
+                try:
+                    cursor.execute(f"SAVEPOINT locking; {limit}; {locking}; RELEASE locking; {_USUAL_LOCK_TIMEOUT}")
+                except OperationalError as error:
+                    if not isinstance(error.__cause__, LockNotAvailable):
+                        raise
+                    cursor.execute("ROLLBACK TO locking; RELEASE locking")
+                    return False
+        return True
 
     def notify(self, connection: Connection, text: str) -> None:
         with connection.cursor() as cursor:
