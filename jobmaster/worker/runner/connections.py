@@ -14,7 +14,7 @@ from jobmaster.store.db.dialects.sessions import Session
 from jobmaster.worker.runner.sessions import Sessions, lives_on_changed
 
 # A connection that a firewall has forgotten gives no sign, so one that has been idle this long is not trusted.
-_TRUSTED_IDLE = 30.0
+TRUSTED_IDLE = 30.0
 
 
 def watch_connecting(sessions: Sessions) -> None:
@@ -45,7 +45,6 @@ class JobConnections:
             for alias, connection in self._own.items()
             if hasattr(connection, "set_schema_to_public")
         }
-        self._used_at = 0.0
 
     def _new(self, alias: str) -> BaseDatabaseWrapper:
         # A job needs one connection at a time, so a pool of Django's would only hold spare ones.
@@ -67,9 +66,8 @@ class JobConnections:
         for session, _, _ in self._sessions.opened:
             connection = session.connection
             is_kept = session.is_open and self._is_own(connection)
-            if is_kept and (now - self._used_at > _TRUSTED_IDLE or _is_gone(connection)):
+            if is_kept and (now - session.used_at > TRUSTED_IDLE or _is_gone(connection)):
                 self._replace(connection)
-        self._used_at = now
 
     def require_no_transaction(self) -> None:
         """Its writes are about to be rolled back, so the job has not succeeded."""

@@ -40,6 +40,17 @@ def test_a_connection_is_kept_between_jobs_until_the_server_ends_it(processes):
     assert backend() != first
 
 
+@pytest.mark.postgresql
+@pytest.mark.direct
+def test_a_connection_is_not_trusted_after_a_long_run_of_jobs_that_did_not_use_it(processes, configure):
+    configure(IMPORTS=["tests.lab.distrustful"])
+    processes.worker("--processes", 1)
+    before = wait_for_status(jobs.inspect_surroundings.enqueue(), "succeeded").result
+    *_, last = jobs.mark.enqueue_many([{"seconds": 0.1}] * 12)
+    after = wait_for_status(jobs.inspect_surroundings.using(depends_on=[last]).enqueue(), "succeeded").result
+    assert after["pid"] == before["pid"] and after["backend"] != before["backend"]
+
+
 @pytest.mark.slow
 @pytest.mark.postgresql
 @pytest.mark.direct

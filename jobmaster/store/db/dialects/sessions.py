@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -44,6 +45,7 @@ class Session:
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         self.connection = connection
         self.is_changed = False
+        self.used_at = time.monotonic()
         self._raw = connection.connection
         self._stop: BaseException | None = None
         self._watch()
@@ -58,7 +60,7 @@ class Session:
         wrappers[:] = [self, *(wrapper for wrapper in wrappers if not isinstance(wrapper, Session))]
 
     def __call__(self, execute: Callable[..., Any], sql: str, *more: Any) -> Any:
-        self._stop = None
+        self._stop, self.used_at = None, time.monotonic()
         self.is_changed = self.is_changed or may_change_session(sql)
         try:
             return execute(sql, *more)
