@@ -5,6 +5,7 @@ import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from contextlib import suppress
+from itertools import takewhile
 from typing import NamedTuple
 
 import psutil
@@ -26,8 +27,10 @@ _START_DELAY = 1.5
 _RATE_WINDOW, _RATE_PERIODS = 3 - _START_DELAY, 3
 # The others may only have to wait for a core.
 _PROMPT_WINDOW = 0.5
-# Twice the longest time for which a fault holds a job's row or freezes its worker.
+# Not counting the time in which a fault may keep the job from starting.
 LONGEST_ABSORBING = 2 * LONG
+# A transaction that is cut off keeps its rows for this long.
+_IDLE_IN_TRANSACTION = 10
 
 
 class Finding(NamedTuple):
@@ -157,12 +160,25 @@ def refusals_hit_only_their_cause(evidence):
 
 def hot_keys_kept_running(evidence):
     """A job may go on absorbing for as long as nobody can start it, as when the worker that has claimed it vanishes."""
-    outages = [fault for fault in evidence.storm.faults if fault.strike.excuses == EVERYONE]
+    holds = sorted((fault.began, until) for fault in evidence.storm.faults if (until := _may_hold_a_job_until(fault)))
     for pk, times in _hot(evidence):
         first, last = min(time.began for time in times), max(time.began for time in times)
-        down = sum(max(0, min(last, fault.ended + LEASE) - max(first, fault.began)) for fault in outages)
-        if last - first - down > LONGEST_ABSORBING and not evidence.jobs[pk].recovered:
-            yield pk, f"absorbed duplicates for {last - first:.1f} s, and did not run"
+        free, free_since = 0, first
+        for began, until in takewhile(lambda hold, last=last: hold[0] < last, holds):
+            free, free_since = free + max(0, began - free_since), max(free_since, until)
+        free += max(0, last - free_since)
+        if free > LONGEST_ABSORBING and not evidence.jobs[pk].recovered:
+            yield pk, f"absorbed duplicates for {last - first:.1f} s, {free:.1f} s of it with no fault in its way"
+
+
+def _may_hold_a_job_until(fault):
+    if fault.strike.excuses == EVERYONE:
+        return fault.ended + LEASE
+    if fault.kind == "silent network" and "worker" in fault.strike.victim:
+        return fault.began + _IDLE_IN_TRANSACTION
+    if fault.kind in ("SIGSTOP of a supervisor", "SIGSTOP of a whole worker", "long transaction"):
+        return fault.ended
+    return None
 
 
 def every_change_was_seen(evidence):

@@ -1,10 +1,14 @@
 """What a storm leaves: the ledger that its jobs and producers wrote, and the rows in its three databases."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from psycopg.rows import namedtuple_row
 
+from jobmaster.worker.database.outbox import OVERDUE
+from jobmaster.worker.runner.connections import TRUSTED_IDLE
 from tests.faults.injections import EVERYONE, LONG
 from tests.faults.site import ALIASES, LEASE
 from tests.lab.ledger import Ledger
@@ -36,6 +40,8 @@ class Run:
     # Its statement met an earlier run's.
     overlapped: bool = False
     changes_seen: int | None = None
+    # Its job's row shows that it was lost to a fault which was not close to it in time.
+    has_a_distant_cause: bool = False
     # By event: its steps, items and callbacks.
     said: dict[str, list] = field(default_factory=lambda: defaultdict(list))
 
@@ -66,6 +72,7 @@ class Evidence:
         self.rows = [row for row in rows if not row.is_of_celery]
         self.task_rows = [row for row in rows if row.is_of_celery]
         self.jobs = {row.id: row for row in self.rows}
+        self._find_distant_causes()
         self.schedules = storm.site.query("SELECT name, created_at FROM jobmaster_schedule")
         ((self.ended_at,),) = storm.site.query("SELECT now()", aliases=ALIASES[:1])
 
@@ -92,10 +99,29 @@ class Evidence:
                 self.children.add(entry.get("child"))
         self.children.discard(None)
 
+    def _find_distant_causes(self):
+        faults, first_seen = defaultdict(list), {}
+        for fault in self.storm.faults:
+            faults[fault.strike.excuses].append(fault)
+        for run in (run for runs in self.runs.values() for run in runs):
+            first_seen[run.worker, run.runner] = min(run.began, first_seen.get((run.worker, run.runner), math.inf))
+        for row in self.rows:
+            for run, following in pairwise([*self.runs_of(row.id), None]):
+                if run.how == "returned" and row.recovered:
+                    # A busy worker still had the outcome when it vanished, and the job was left alone until then.
+                    until = min(run.last_seen + OVERDUE, following.began if following else math.inf)
+                    run.has_a_distant_cause = any(run.last_seen < fault.began < until for fault in faults[run.worker])
+                elif [str(run.attempt), "timeout"] in row.failures:
+                    # A connection that its runner had during a silence stays dead, and gives no sign of it.
+                    since = max(run.began - TRUSTED_IDLE, first_seen[run.worker, run.runner])
+                    silences = (fault for fault in faults[run.worker] if fault.kind == "silent network")
+                    run.has_a_distant_cause = any(since < fault.ended < run.began for fault in silences)
+
     def met_a_fault(self, run):
         """A lease may lapse a little after a fault, and a locked row may keep an outcome waiting for the next one."""
         faults = (fault for fault in self.storm.faults if fault.strike.excuses in (EVERYONE, run.worker, run.runner))
-        return any(fault.began - LONG - 1 <= run.last_seen and run.began <= fault.ended + LEASE for fault in faults)
+        near = (fault.began - LONG - 1 <= run.last_seen and run.began <= fault.ended + LEASE for fault in faults)
+        return run.has_a_distant_cause or any(near)
 
     def runs_of(self, pk):
         return self.runs.get(pk, [])

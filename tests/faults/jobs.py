@@ -96,7 +96,8 @@ def stuck(context):
             Ledger().write("overlap", run=run)
 
 
-@job(name="storm.reindex", takes_context=True, retry_delay="200ms", timeout="10s", priority="critical")
+# In a lane of its own, because the time that it spent behind a backlog would look like starving.
+@job(name="storm.reindex", takes_context=True, retry_delay="200ms", timeout="10s", lane="hot")
 def reindex(context):
     """Counts the changes whose `enqueue` returned this job."""
     with on_record() as run:

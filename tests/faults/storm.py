@@ -116,12 +116,15 @@ class Storm:
     def committed_jobs(self):
         return self.site.total("SELECT sum(split_part(text, ' ', 2)::int) FROM lab_note")
 
-    def rage(self, jobs, faults, watch=lambda: None):
-        """Until at least so many jobs are committed and faults have struck. The first round has each kind once."""
+    def rage(self, jobs, faults, watch=lambda: True):
+        """Until so many jobs are committed and faults have struck, and `watch` has seen enough.
+
+        The first round has each kind of fault once.
+        """
         self.site.run("shell", "--command", "from tests.faults.producer import create_schedules; create_schedules()")
         rng, committed, committed_at = random.Random(self.seed), 0, time.monotonic()
-        deck = rng.sample(list(FAULTS), len(FAULTS))
-        while len(self.faults) < faults or committed < jobs:
+        deck, has_seen_enough = rng.sample(list(FAULTS), len(FAULTS)), False
+        while len(self.faults) < faults or committed < jobs or not has_seen_enough:
             deck = deck or later_round(rng)
             for kind in deck:
                 # Its own randomness, so that a fault that finds no victim does not change all that follow.
@@ -141,7 +144,7 @@ class Storm:
                 if (now_committed := self.committed_jobs()) > committed:
                     committed, committed_at = now_committed, time.monotonic()
                 assert time.monotonic() - committed_at < PATIENCE, f"seed {self.seed}: nothing can be enqueued"
-                watch()
+                has_seen_enough = watch()
 
     def calm(self, patience=PATIENCE):
         """Heal all, and wait until the work is done or has not got less for `patience` seconds. Then stop everybody."""

@@ -10,13 +10,26 @@ from tests.faults.audit import LONGEST_ABSORBING, audit
 from tests.faults.evidence import Evidence
 from tests.faults.injections import FAULTS, Strike
 from tests.faults.members import send
-from tests.faults.site import LEASE, Site
+from tests.faults.site import ALIASES, LEASE, Site
 from tests.faults.storm import Fault, Storm
 from tests.lab.ledger import Ledger
 from tests.support.waiting import wait_for
 
 pytestmark = [pytest.mark.postgresql, pytest.mark.direct, pytest.mark.slow]
 SMALL_CAST = ("first worker", "second worker", "only producer")
+
+# What the faults must have met. How soon each turns up depends on the machine, so the storm goes on until all have.
+MUST_BE_MET = (
+    "cluster = 'attic' AND name LIKE 'storm.flow.%' AND NOT is_copy",
+    "metadata -> 'missed' IS NOT NULL",
+    "name = 'storm.stuck' AND id IN (SELECT job_id FROM jobmaster_failure WHERE kind = 'timeout')",
+    "error LIKE '%refused this outcome%'",
+    "name LIKE 'storm.atomic.%' AND status = 'succeeded'",
+    "name LIKE 'storm.atomic.%' AND status = 'failed'",
+    "name LIKE 'storm.book.%'",
+    "name LIKE 'storm.task.%'",
+)
+MOST_FAULTS = 10 * len(FAULTS)
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +40,14 @@ def site():
 
 def test_the_promises_hold_through_every_kind_of_fault(site, tmp_path):
     with Storm(site, tmp_path, seed=1, jobs_a_second=100) as storm:
-        storm.rage(jobs=500, faults=len(FAULTS))
+
+        def has_met_all():
+            count = "SELECT count(*) FROM jobmaster_job WHERE "
+            unmet = next((jobs for jobs in MUST_BE_MET if not site.total(count + jobs, aliases=ALIASES)), None)
+            assert not unmet or len(storm.faults) < MOST_FAULTS, f"No job has {unmet}"
+            return not unmet
+
+        storm.rage(jobs=500, faults=len(FAULTS), watch=has_met_all)
         storm.calm()
         evidence = Evidence(storm)
         findings = audit(evidence)
@@ -35,12 +55,7 @@ def test_the_promises_hold_through_every_kind_of_fault(site, tmp_path):
     assert not findings, report.failure(evidence, findings)
     assert {fault.kind for fault in storm.faults} == set(FAULTS)
     assert {row.cluster for row in evidence.rows} >= {"new", "attic"}
-    assert any(row.missed for row in evidence.rows)
-    assert any(row.name == "storm.stuck" and ["1", "timeout"] in row.failures for row in evidence.rows)
-    assert any("refused this outcome" in row.error for row in evidence.rows)
     assert any((run.changes_seen or 0) > 1 for runs in evidence.runs.values() for run in runs)
-    assert {row.status for row in evidence.rows if row.name.startswith("storm.atomic.")} == {"succeeded", "failed"}
-    assert any(row.name.startswith("storm.flow.") and row.cluster == "attic" for row in evidence.rows)
     assert any(row.idempotency_key and len(evidence.enqueued[row.id]) > 1 for row in evidence.rows)
 
 
@@ -130,6 +145,16 @@ def test_the_audit_fails_without_recovery(site, tmp_path):
         freeze_while_it_runs_a_job(storm)
         storm.members[0].end(signal.SIGKILL, whole=True)
         assert ("everything_finished", "is still running") in failed_checks(storm, patience=2 * LEASE)
+
+
+def test_the_audit_fails_if_a_repeat_met_no_fault_of_its_own(site, tmp_path):
+    cast, ledger = ("only worker", "only producer"), Ledger(tmp_path)
+    with Storm(site, tmp_path, seed=12, kinds=["gated"], cast=cast) as storm:
+        wait_for(lambda: ledger.entries("start"))
+        storm.members[0].end(signal.SIGKILL, whole=True)
+        storm.faults.append(Fault("SIGKILL", Strike("another", excuses=storm.members[1].process.pid), storm.began))
+        ledger.open("go")
+        assert set(dict(failed_checks(storm))) == {"repeats_have_a_cause"}
 
 
 @pytest.mark.parametrize("kind", ["limited", "two limits", "shared and limited"])

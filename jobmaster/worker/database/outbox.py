@@ -22,7 +22,7 @@ _HEAVIEST_BATCH = 4 * BATCH
 _MOST_MENDED_AT_ONCE = 10
 _UNMENDABLE_PAUSE = 2.0
 # An outcome that is still not stored after this long is a trouble.
-_OVERDUE = 30.0
+OVERDUE = 30.0
 
 
 class Outbox:
@@ -142,7 +142,7 @@ class Outbox:
             self._thread.ask("store outcomes", partial(mend, claim), partial(on_done, claim), try_again)
 
     def _note_if_overdue(self, claim: Claim, now: float, why: str) -> None:
-        if now - claim.finished_at > _OVERDUE:
+        if now - claim.finished_at > OVERDUE:
             message = f"The outcome of {claim.job.name} {claim.job.id} is not stored yet: {why}."
             self._troubles.note("outcome_not_stored", message)
 
