@@ -6,7 +6,7 @@ import subprocess
 import sys
 from itertools import count
 
-from tests.settings import INSTALLED_APPS
+from tests.integrations.celery.settings import THE_THREE_SETTINGS
 from tests.support.postgres import PostgresServer
 from tests.support.processes import ROOT
 
@@ -37,11 +37,6 @@ JOBMASTER = {
     "CRON": {"PROCESSES": 2, "MISFIRE_GRACE": "1s"},
 }
 _JOB_MODULES = [f"tests.faults.{name}" for name in ("jobs", "sharing", "exactly_once_jobs", "terms", "celery_tasks")]
-_CELERY = {
-    "INSTALLED_APPS": [*INSTALLED_APPS, "jobmaster.integrations.celery", "tests.lab.on_celery"],
-    "CELERY_BROKER_URL": "jobmaster://",
-    "CELERY_RESULT_BACKEND": "jobmaster",
-}
 # The operating system does not crash, so what the server has written survives without fsync.
 _SERVER = {"fsync": "off", "max_connections": 400, "autovacuum_naptime": 5, "max_wal_size": "256MB"}
 
@@ -96,7 +91,7 @@ class Site:
         settings = {
             "DATABASES": {alias: shared | {"NAME": name} for alias, name in self._names.items()},
             "JOBMASTER": JOBMASTER | {"IMPORTS": [*_JOB_MODULES, *imports]},
-            **_CELERY,
+            **THE_THREE_SETTINGS,
         }
         own = {"DJANGO_SETTINGS_MODULE": "tests.settings", "LAB_SETTINGS": json.dumps(settings)}
         return os.environ | own | {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": ""}

@@ -2,10 +2,12 @@
 
 from django.db import transaction
 from django.db.models import F, QuerySet
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Coalesce, Greatest
 
 from jobmaster.integrations.celery import entries
 from jobmaster.integrations.celery.models import Chord, ChordPart
+from jobmaster.store.db.dialects import frequent
 from jobmaster.store.db.transactions import table
 
 # In place of a task's id.
@@ -14,8 +16,8 @@ HEADER = ""
 
 def _touch(key: bytes, **changes: object) -> QuerySet[Chord]:
     """Its row, which is made if need be, and stays locked until the transaction ends."""
-    chords = table(Chord, entries.database())
-    row, now = chords.filter(key=key), entries.now()
+    chords = table(Chord, db := entries.database())
+    row, now = chords.filter(key=key), RawSQL(frequent.unix_time(db), ())
     while not row.update(stored_at=now, **changes):
         chords.bulk_create([Chord(key=key, stored_at=now)], ignore_conflicts=True)
     return row

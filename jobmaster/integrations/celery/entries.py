@@ -1,14 +1,13 @@
 """The key-value table. A task's read or write is one statement, by hand, as the ORM would cost more than the task."""
 
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from django.db import InterfaceError, OperationalError, connections, router
+from django.db import connections, router
 
 from jobmaster.integrations.celery.models import Entry
-from jobmaster.store.db import clock, dialects
+from jobmaster.store.db import clock, outages
 from jobmaster.store.db.dialects import frequent
 from jobmaster.store.db.paging import batches
 from jobmaster.store.db.transactions import drop_if_broken, table
@@ -44,20 +43,12 @@ def drop_broken_connection() -> bool:
 
 def surely(work: Callable[[], Answer]) -> Answer:
     """For work that is safe to repeat. A running task waits for the database, or an outage would fail its chain."""
-    has_reconnected = False
-    while True:
-        try:
-            return work()
-        except (InterfaceError, OperationalError) as error:
-            db, attempt = database(), current_attempt()
-            was_broken = drop_broken_connection()
-            if was_broken and not has_reconnected:
-                has_reconnected = True
-                continue
-            is_running = attempt and not (attempt.stop or attempt.is_over)
-            if not is_running or connections[db].in_atomic_block or not dialects.of(db).may_pass(error):
-                raise
-        time.sleep(0.1)
+    return outages.outlast(database(), work, _is_running, reconnects=True)
+
+
+def _is_running() -> bool:
+    attempt = current_attempt()
+    return bool(attempt and not (attempt.stop or attempt.is_over))
 
 
 def write(key: bytes, value: bytes, *, is_final: bool = False, is_alias: bool = False, kept_longer: float = 0) -> None:
@@ -99,9 +90,13 @@ def is_revoked(task_id: str) -> bool:
     return bool(_rows([f"revoked-{task_id}".encode()]))
 
 
+def _handed_over_key(job_id: object) -> bytes:
+    return f"handed-over-{job_id}".encode()
+
+
 def mark_handed_over(job_id: object) -> bool:
     """False if another run of the job has done so. One that has yet to commit is waited for."""
-    db, key = database(), f"handed-over-{job_id}".encode()
+    db, key = database(), _handed_over_key(job_id)
     with connections[db].cursor() as cursor:
         cursor.execute(_WRITE.format(frequent.unix_time(db)), [key, b"", True, False, _MARKED_FOR])
         return bool(cursor.rowcount)
@@ -109,4 +104,4 @@ def mark_handed_over(job_id: object) -> bool:
 
 def has_handed_over(job_id: object) -> bool:
     """Whether the job's task has sent what follows it. Then it is done, whatever became of its process."""
-    return bool(_rows([f"handed-over-{job_id}".encode()]))
+    return bool(_rows([_handed_over_key(job_id)]))

@@ -4,25 +4,21 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple, ParamSpec, TypeVar
 
-from django.db import InterfaceError, OperationalError, connections
 from django.db.models import QuerySet
 
 from jobmaster.exceptions import ClaimLost
 from jobmaster.models import Step
-from jobmaster.store.db import clock, dialects
+from jobmaster.store.db import clock, outages
 from jobmaster.store.db.dialects import steps as step_sql
-from jobmaster.store.db.transactions import atomic, drop_if_broken, table
+from jobmaster.store.db.transactions import atomic, table
 from jobmaster.store.jobs.fence import commit_once, fence, own_row
 from jobmaster.values.attempts import Hold
 
 Params = ParamSpec("Params")
 Value = TypeVar("Value")
-
-
-def _pause() -> None:
-    time.sleep(0.1)
 
 
 class Stored(NamedTuple):
@@ -44,15 +40,7 @@ class Records:
 
         Failing the attempt instead would run a step again whose work is done.
         """
-        while True:
-            try:
-                return action(*args, **kwargs)
-            except (OperationalError, InterfaceError) as error:
-                may_pass = not connections[self.db].in_atomic_block and dialects.of(self.db).may_pass(error)
-                if not (may_pass and self._may_wait()):
-                    raise
-                drop_if_broken(self.db)
-            _pause()
+        return outages.outlast(self.db, partial(action, *args, **kwargs), self._may_wait)
 
     def has_retries(self) -> bool:
         return own_row(self.hold).filter(max_retries__gt=0).exists()

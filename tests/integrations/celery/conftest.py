@@ -2,19 +2,13 @@
 
 import pytest
 from django.apps import apps
-from django.conf import settings as django_settings
 from django.core.checks.registry import registry as check_registry
 from django.db import connection
 from django.test import override_settings
 
 from jobmaster.api import registry
 from jobmaster.coordinator.duties import HOUSEKEEPING
-
-THE_THREE_SETTINGS = {
-    "INSTALLED_APPS": [*django_settings.INSTALLED_APPS, "jobmaster.integrations.celery", "tests.lab.on_celery"],
-    "CELERY_BROKER_URL": "jobmaster://",
-    "CELERY_RESULT_BACKEND": "jobmaster",
-}
+from tests.integrations.celery.settings import THE_THREE_SETTINGS
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 from jobmaster.models import Job
 from jobmaster.testing import assert_enqueued
-from tests.integrations.celery.conftest import THE_THREE_SETTINGS
+from tests.integrations.celery.settings import THE_THREE_SETTINGS
 from tests.support.examples import examples_of
 from tests.support.processes import ROOT
 

@@ -11,7 +11,7 @@ from django.core.mail import EmailMessage
 from django.db import connection
 
 from jobmaster.models import Job
-from tests.integrations.celery.conftest import THE_THREE_SETTINGS
+from tests.integrations.celery.settings import THE_THREE_SETTINGS
 from tests.lab.on_celery import tasks
 from tests.support.waiting import PATIENCE, wait_for, wait_until_finished
 

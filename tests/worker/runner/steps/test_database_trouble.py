@@ -8,8 +8,8 @@ import pytest
 from django.db import OperationalError, connection, connections, transaction
 
 from jobmaster import get_job
+from jobmaster.store.db import outages
 from jobmaster.store.db.dialects import postgresql, steps
-from jobmaster.store.steps import records
 from jobmaster.testing import drain
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -50,7 +50,7 @@ def test_a_lost_reply_to_a_steps_write_is_no_lost_claim(on_postgresql, start, mo
 def test_a_wait_outlasts_the_lock_of_a_slow_signaller(on_postgresql, start, monkeypatch):
     monkeypatch.setattr(postgresql, "_OWN_TRANSACTION", postgresql._OWN_TRANSACTION.replace("'5s'", "'20ms'"))
     has_sent, may_commit = threading.Event(), threading.Event()
-    monkeypatch.setattr(records, "_pause", may_commit.set)
+    monkeypatch.setattr(outages, "_pause", may_commit.set)
 
     def send(job_id):
         with closing(connections["default"]), transaction.atomic():
@@ -75,7 +75,7 @@ def test_a_value_outlasts_another_writer_on_sqlite(start, monkeypatch):
     if connection.vendor != "sqlite":
         pytest.skip("Only there does one writer keep out the rest.")
     with closing(sqlite3.connect(connection.settings_dict["NAME"])) as other, closing(connections["default"]):
-        monkeypatch.setattr(records, "_pause", other.commit)
+        monkeypatch.setattr(outages, "_pause", other.commit)
 
         def charge():
             connection.connection.execute("PRAGMA busy_timeout = 10")
