@@ -1,6 +1,7 @@
 """The job that speaks for a task that was cancelled, skipped, timed out or lost, so that nothing waits for it."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import UUID
 
@@ -11,13 +12,13 @@ from celery.exceptions import WorkerLostError
 from kombu.exceptions import ContentDisallowed, DecodeError
 
 from jobmaster.api.definitions import JobDefinition
-from jobmaster.exceptions import UnknownJob
+from jobmaster.exceptions import CannotDecrypt, UnknownJob
 from jobmaster.integrations.celery import discovery, entries, placement, reporting, requests
 from jobmaster.integrations.celery.messages import Message, accepted_by
 from jobmaster.models import Failure, Job
 from jobmaster.store.cluster import lookup
 from jobmaster.store.db.transactions import table
-from jobmaster.values import secret_args
+from jobmaster.values import cipher, secret_args
 from jobmaster.values.attempts import Ending
 from jobmaster.worker.runner.attribution import current_attempt
 
@@ -67,14 +68,31 @@ def _report(job: Job, cause: Exception | str, *, has_arguments: bool = True) -> 
 
 
 def _request_of(job: Job, app: Any, has_arguments: bool) -> requests.Request:
-    args, kwargs = secret_args.decrypted([job.args, job.kwargs])
-    if job.envelope is None:
-        return requests.of_plain_job(str(job.pk), job.name, job.lane, (args, kwargs), job.metadata)
-    message = Message.from_envelope(job.envelope)
-    message.is_opaque |= not has_arguments
+    args, kwargs, message = [], {}, None
+    with _unless_unreadable():
+        message = None if job.envelope is None else Message.from_envelope(job.envelope)
+    is_readable = False
+    with _unless_unreadable():
+        (args, kwargs), is_readable = secret_args.decrypted([job.args, job.kwargs]), True
+    if message is None:
+        # Of a message that cannot be read, only the id is known.
+        task_id = (job.envelope and job.reference) or str(job.pk)
+        return requests.of_plain_job(task_id, job.name, job.lane, (args, kwargs), job.metadata)
+    message.is_opaque |= not (has_arguments and is_readable)
     with suppress(ContentDisallowed, DecodeError):
         return requests.of_message(message, accepted_by(app), (args, kwargs))
     return requests.of_headers(message)
+
+
+@contextmanager
+def _unless_unreadable() -> Iterator[None]:
+    """A key that is missing may yet come, so that is waited for as long as there are retries."""
+    try:
+        yield
+    except CannotDecrypt as error:
+        attempt = current_attempt()
+        if not (isinstance(error, cipher.Damaged) or (attempt and attempt.job.is_last_attempt)):
+            raise
 
 
 def _has_succeeded(backend: Any, task_id: str) -> bool:

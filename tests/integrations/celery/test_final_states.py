@@ -9,8 +9,10 @@ from celery.exceptions import ChordError
 import jobmaster
 from jobmaster.models import Job
 from jobmaster.store.cluster import clusters
+from jobmaster.store.db.transactions import table
 from jobmaster.store.upkeep import purge_jobs
 from jobmaster.testing import drain
+from jobmaster.values.payload import Encrypted
 from tests.lab.on_celery import middleware, tasks
 
 pytestmark = pytest.mark.usefixtures("app")
@@ -79,3 +81,23 @@ def test_deleting_a_finished_job_tells_nobody():
     drain(raise_errors=False)
     Job.objects.get().delete()
     assert not Job.objects.exists()
+
+
+def damaged(token, at=20):
+    return token[:at] + ("a" if token[at] != "a" else "b") + token[at + 1 :]
+
+
+@pytest.mark.parametrize("at", [20, 0], ids=["its text", "its key's id"])
+def test_a_message_that_cannot_be_decrypted(at):
+    result = tasks.charge.delay(1, "4242424242424242")
+    table(Job, "default").update(envelope=damaged(Job.objects.get().envelope, at))
+    assert drain(advance="30d", raise_errors=False)[-1].status == "succeeded"
+    assert (result.state, "CannotDecrypt" in str(result.result)) == ("FAILURE", not at)
+
+
+def test_a_cancellation_is_told_though_the_jobs_arguments_are_damaged(ledger):
+    last = (tasks.charge.s(1, "4242424242424242").on_error(tasks.on_error.s()) | tasks.add.s(1)).delay()
+    table(Job, "default").update(args=[1, Encrypted(damaged(Job.objects.get().args[1].token))])
+    Job.objects.get().cancel()
+    drain()
+    assert (last.parent.state, last.state, ledger.labels("errback")) == ("REVOKED", "REVOKED", ["TaskRevokedError"])
