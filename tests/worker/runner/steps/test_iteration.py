@@ -10,6 +10,7 @@ from jobmaster.exceptions import InvalidStep
 from jobmaster.models import Job, Tag, Tally
 from jobmaster.testing import drain
 from jobmaster.worker.runner.steps import iteration, sources
+from jobmaster.worker.runner.steps.journal import Journal
 from tests.lab.jobs import echo
 from tests.lab.models import Note
 from tests.monitoring.states import ago, forced
@@ -280,3 +281,111 @@ def test_a_job_that_has_handed_over_waits_from_then(start):
     forced(flow, created_at=ago(hours=1), run_after=ago(hours=1))
     assert len(drain(interrupt=True)) == 3
     assert Tally.objects.get(outcome="succeeded").longest_wait < 600
+
+
+@pytest.fixture(params=["an error", "a crash"])
+def stop(request, monkeypatch):
+    """Ends the first run."""
+
+    def stop(context):
+        if context.attempt == 1:
+            raise ValueError
+
+    if request.param == "a crash":
+        monkeypatch.setattr(Journal, "close", lambda journal: None)
+    return stop
+
+
+@pytest.fixture
+def two_notes(db):
+    Note.objects.bulk_create([Note(pk=1, text="a"), Note(pk=2, text="b")])
+    return Note.objects.exclude(text="")
+
+
+@pytest.mark.parametrize("kind", ["step", "atomic_step", "inner loop"])
+@pytest.mark.parametrize("leaves", [True, False])
+def test_a_step_goes_with_its_row(start, two_notes, stop, kind, leaves):
+    called, seen = [], []
+
+    def upper(text):
+        called.append(text)
+        return text.upper()
+
+    @start(max_retries=2)
+    def flow(context):
+        for note in context.iterate("all", two_notes):
+            if kind == "inner loop":
+                list(map(upper, context.iterate("fixed", [note.text])))
+            else:
+                seen.append(context.step("fixed", upper, note.text) if kind == "step" else atomic(context, note))
+            if leaves and note.text == "a":
+                Note.objects.filter(pk=note.pk).update(text="")
+            stop(context)
+            if context.attempt == 2:
+                raise ValueError
+            break
+
+    def atomic(context, note):
+        return context.atomic_step("fixed", upper, note.text)
+
+    assert drain(raise_errors=False)[-1].status == "succeeded"
+    assert called == (["a", "b"] if leaves else ["a"])
+    assert kind == "inner loop" or seen == [*("ABB" if leaves else "AAA")]
+
+
+def test_a_step_of_an_async_loop_goes_with_its_row(start, two_notes, stop):
+    @start
+    async def flow(context):
+        async for note in context.aiterate("all", two_notes):
+            value = await context.astep("fixed", str.upper, note.text)
+            await note.adelete()
+            stop(context)
+        return value
+
+    assert drain(raise_errors=False)[-1].result == "B"
+
+
+def test_a_fixed_name_that_happens_to_hold_its_rows_key(start, two_notes):
+    @start
+    def flow(context):
+        for note in context.iterate("all", two_notes):
+            value = context.step("part 1", str.upper, note.text)
+            if note.text == "a":
+                note.delete()
+                context.sleep("a while", "1h")
+        return value
+
+    assert drain(advance="2h")[-1].result == "B"
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_step_after_a_break_is_not_repeated_for_another_row(start, two_notes, stop, is_async):
+    called = []
+
+    def flow(context):
+        for note in context.iterate("all", two_notes):
+            if note.text:
+                break
+        context.atomic_step("after", called.append, note.text)
+        note.delete()
+        stop(context)
+
+    async def async_flow(context):
+        async for note in context.aiterate("all", two_notes):
+            if note.text:
+                break
+        await context.aatomic_step("after", called.append, note.text)
+        await note.adelete()
+        stop(context)
+
+    start(async_flow if is_async else flow)
+    assert (drain(raise_errors=False)[-1].status, called) == ("succeeded", ["a"])
+
+
+def test_a_step_that_fails_under_new_names_uses_up_the_retries(start, two_notes):
+    @start
+    def flow(context):
+        for _ in context.iterate("all", two_notes):
+            context.step("x" * context.attempt, lambda: 1 / (context.attempt > 3))
+
+    assert [one.status for one in drain(raise_errors=False)] == ["queued", "failed"]
