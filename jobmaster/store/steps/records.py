@@ -66,16 +66,6 @@ class Records:
         if self._must_refresh_retries:
             own_row(self.hold).update(retries_used=0)
 
-    def annotate(self, name: str, step: Stored, took: float) -> None:
-        """Store an unfinished step that has come no further, and so earns no retries."""
-        if not step_sql.write(self.hold, (name, step.kind, step.value), took, is_finished=False):
-            raise ClaimLost
-
-    def forget(self, name: str) -> None:
-        with atomic(self.db):
-            fence(self.hold)
-            self._step(name).delete()
-
     def write_with(self, name: str, work: Callable[[], str]) -> str:
         """Store an atomic step in the transaction in which `work` runs. That returns its value."""
         began_at = time.monotonic()

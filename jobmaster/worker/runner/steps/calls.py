@@ -45,13 +45,9 @@ async def astep(journal: Journal, given: str, call: Callable[[], Any]) -> Any:
         journal.prepare()
         return _write(journal, name, value, began_at)
 
-    def prepare_and_open() -> tuple[str, Stored | None]:
-        journal.prepare()
-        return journal.open(given, Kind.PLAIN)
-
     if not journal.is_read:
         await sync_to_async(journal.prepare)()
-    name, stored = await sync_to_async(prepare_and_open)() if journal.owners() else journal.open(given, Kind.PLAIN)
+    name, stored = journal.open(given, Kind.PLAIN)
     if not stored:
         with journal.running(name, Kind.PLAIN):
             began_at = time.monotonic()

@@ -1,11 +1,7 @@
 """A loop that goes on where it left off. An item is done when the next is asked for."""
 
-import asyncio
-import json
 import pickle
-import threading
 import time
-import weakref
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack
 from typing import Any
@@ -17,8 +13,7 @@ from jobmaster.models import Step
 from jobmaster.store.steps.records import Stored
 from jobmaster.values import payload
 from jobmaster.worker.runner.steps.journal import Journal
-from jobmaster.worker.runner.steps.owners import Owners
-from jobmaster.worker.runner.steps.sources import Rows, source_of
+from jobmaster.worker.runner.steps.sources import source_of
 
 _STORE_EVERY, _LOOK_EVERY = 1.0, 0.05
 # A state of more bytes than this is copied only so often that the copying takes this share of the loop's time.
@@ -49,8 +44,6 @@ class Iteration:
         # take their names, and without this another item would be given their values.
         self._item_of: dict[str, int] = dict.fromkeys(record.get("steps", ()), -1)
         journal.take(self._item_of)
-        self._owners = Owners(record.get("owners", ()), self._store_owners)
-        self._text = stored.value if stored else payload.json_text({"done": 0, "over": self._source.fingerprint})
         self._cursor: Any = record.get("cursor")
         self._done = self._done_before = self._done_when_stored = record.get("done", 0)
         self._began_at = self._stored_at = time.monotonic()
@@ -63,37 +56,13 @@ class Iteration:
             self._span.enter_context(journal.span(name, Step.Kind.ITERATE))
 
     def __iter__(self) -> Iterator[Any]:
-        # A `break` drops the generator.
-        is_held = weakref.ref(items := self._items())
-        self._owners.is_looping = lambda: is_held() is not None
-        return items
-
-    def __aiter__(self) -> AsyncIterator[Any]:
-        is_held, event_loop = weakref.ref(items := self._async_items()), asyncio.get_running_loop()
-        its_thread = threading.get_ident()
-
-        def is_looping() -> bool:
-            if is_held() and event_loop.is_running() and threading.get_ident() != its_thread:
-                # After a `break` the event loop has first to close the generator of `aiterate`, which holds this one.
-                asyncio.run_coroutine_threadsafe(asyncio.sleep(0), event_loop).result()
-            return is_held() is not None
-
-        self._owners.is_looping = is_looping
-        return items
-
-    def _enter(self) -> object:
-        # A sequence is the same on every run.
-        return self._journal.enter_loop(self._note_step, self._owners if isinstance(self._source, Rows) else None)
-
-    def _items(self) -> Iterator[Any]:
-        journal, owners = self._journal, self._owners
+        journal = self._journal
         now, has_state, attempt = time.monotonic, self._state is not None, journal.attempt
-        loop = self._enter()
+        loop = journal.enter_loop(self._note_step)
         while self._has_more:
             for cursor, item in self._next_batch():
                 if now() >= self._look_at and self._needs_a_pause():
                     self._pause()
-                owners.key = cursor
                 yield item
                 if attempt.stop or journal.suspension:
                     journal.require_going_on()
@@ -104,13 +73,12 @@ class Iteration:
         journal.leave_loop(loop)
         self._finish()
 
-    async def _async_items(self) -> AsyncIterator[Any]:
-        loop = self._enter()
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        loop = self._journal.enter_loop(self._note_step)
         while self._has_more:
             for cursor, item in await sync_to_async(self._next_batch)():
                 if time.monotonic() >= self._look_at and self._needs_a_pause():
                     await sync_to_async(self._pause)()
-                self._owners.key = cursor
                 yield item
                 self._journal.require_going_on()
                 self._cursor = cursor
@@ -173,16 +141,6 @@ class Iteration:
         elif self._copy and self._copy[1] > self._done_when_stored:
             cursor, done, pickled = self._copy
             self._store(cursor, done, pickle.loads(pickled))
-        elif not self._owners.is_stored:
-            self._store_owners()
-
-    def _store_owners(self) -> None:
-        """Beside the cursor and the state as they were last stored."""
-        journal, took = self._journal, time.monotonic() - self._began_at
-        journal.prepare()
-        text = payload.json_text(json.loads(self._text) | {"owners": self._owners.as_list()})
-        journal.records.persist(journal.records.annotate, self._name, Stored(Step.Kind.ITERATE, text, False), took)
-        self._owners.is_stored = True
 
     def _store(self, cursor: Any, done: int, state: object, *, is_finished: bool = False) -> None:
         journal, name = self._journal, self._name
@@ -191,13 +149,10 @@ class Iteration:
         if state is not None:
             record["state"] = journal.encode(name, state, "state")
         text = journal.as_text(name, record)
-        owners = self._owners.as_list(without=[step for step, item in self._item_of.copy().items() if item < done])
         # A step that raised has given its name back.
         self._item_of = {step: item for step, item in self._item_of.copy().items() if journal.is_taken(step)}
-        steps = [step for step, item in self._item_of.items() if item < done]
-        if steps or owners:
+        if steps := [step for step, item in self._item_of.items() if item < done]:
             # They have bounds of their own, and do not count towards the size of the state.
-            text = payload.json_text(record | {"steps": steps, "owners": owners})
+            text = payload.json_text(record | {"steps": steps})
         journal.write(name, Stored(Step.Kind.ITERATE, text, is_finished), self._began_at)
         self._done_when_stored, self._stored_at = done, time.monotonic()
-        self._text, self._owners.is_stored = text, True

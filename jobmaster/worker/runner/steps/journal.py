@@ -18,7 +18,6 @@ from jobmaster.telemetry.observers import logger
 from jobmaster.values import bounds, payload, redaction, secret_args
 from jobmaster.values.text import clean_name
 from jobmaster.worker.runner.steps import shutdown
-from jobmaster.worker.runner.steps.owners import Owners
 
 if TYPE_CHECKING:
     from jobmaster.worker.runner.attempt import Attempt
@@ -46,8 +45,6 @@ class Journal:
         self.cursors: dict[str, Callable[[], None]] = {}
         # For each of those that has begun, what notes the names that its items take.
         self._loops: dict[object, Callable[[str], None]] = {}
-        # The same for those that go through a queryset, what knows the row of each name.
-        self._owners: dict[object, Owners] = {}
         self.hand_over_at = 0.0 if attempt.hands_over_always else attempt.began_at + job.timeout / 2
         self._stored: dict[str, Stored] = {}
         self._used: set[str] = set()
@@ -73,10 +70,7 @@ class Journal:
             self._stored, self.is_read = stored | self._stored, True
 
     def open(self, given: str, kind: Step.Kind) -> tuple[str, Stored | None]:
-        """Take a name for this run. Returns it as it is stored, and what earlier runs have stored under it.
-
-        In a loop over a queryset it may write, so call `prepare` first.
-        """
+        """Take a name for this run. Returns it as it is stored, and what earlier runs have stored under it."""
         self.require_going_on()
         if self.attempt.is_over:
             raise InvalidStep(f"The step {given!r} came after its job had ended.")
@@ -88,10 +82,6 @@ class Journal:
             name = redaction.scrub(name, self.attempt.declared_secrets)[: bounds.NAME_LENGTH]
         if name in self._used:
             raise InvalidStep(f"The step name {name!r} is used twice. In a loop, put the item's id in the name.")
-        owners = self.owners()
-        if name in self._stored and any(one.is_anothers(name) for one in owners):
-            self.records.persist(self.records.forget, name)
-            del self._stored[name]
         stored = self._stored.get(name)
         if stored and stored.kind != kind and {stored.kind, kind} != _CALLS:
             raise InvalidStep(f"{name!r} was stored by {stored.kind}(), so {kind}() needs another name.")
@@ -99,14 +89,8 @@ class Journal:
             raise InvalidStep(f"A job can have at most {bounds.STEPS:,} steps. Use context.iterate() for a long loop.")
         if not stored and self.has_progressed and self.should_hand_over(time.monotonic()):
             self.suspend(None)
-        for one in owners:
-            one.note(name)
         self.take([name])
         return name, stored
-
-    def owners(self) -> list[Owners]:
-        """Of the loops over querysets that the running code is in."""
-        return [one for loop in _loops.get() if (one := self._owners.get(loop))]
 
     def take(self, names: Iterable[str]) -> None:
         for name in names:
@@ -118,17 +102,14 @@ class Journal:
     def is_taken(self, name: str) -> bool:
         return name in self._used
 
-    def enter_loop(self, note: Callable[[str], None], owners: Owners | None) -> object:
+    def enter_loop(self, note: Callable[[str], None]) -> object:
         """Call it in the context of the loop's body. Returns what `leave_loop` takes."""
         self._loops[loop := object()] = note
-        if owners:
-            self._owners[loop] = owners
         _loops.set((*filter(self._loops.__contains__, _loops.get()), loop))
         return loop
 
     def leave_loop(self, loop: object) -> None:
         del self._loops[loop]
-        self._owners.pop(loop, None)
 
     def span(self, name: str, kind: Step.Kind) -> AbstractContextManager[object]:
         watch = self.attempt.watch
