@@ -127,5 +127,6 @@ def _failure(claim: Claim, job: Job, timeline: Timeline) -> Failure:
 def _ended(claim: Claim, job: Job, columns: Columns) -> finish.Ended:
     is_timed = claim.ending not in _UNSEEN
     times = (claim.finished_at - claim.started_at, claim.waited) if is_timed else None
-    is_deliberate = claim.ending in (Ending.SUCCEEDED, Ending.FATAL)
+    # A fatal error with no traceback was not raised by the job's code, which may never have been called.
+    is_deliberate = claim.ending == Ending.SUCCEEDED or (claim.ending == Ending.FATAL and bool(claim.traceback))
     return finish.Ended(job, columns, times, claim.ending in Ending.SPEND_A_RETRY, is_deliberate)

@@ -101,3 +101,10 @@ def test_a_cancellation_is_told_though_the_jobs_arguments_are_damaged(ledger):
     Job.objects.get().cancel()
     drain()
     assert (last.parent.state, last.state, ledger.labels("errback")) == ("REVOKED", "REVOKED", ["TaskRevokedError"])
+
+
+def test_a_task_whose_arguments_are_damaged(ledger):
+    last = (tasks.charge.s(1, "4242424242424242").on_error(tasks.on_error.s()) | tasks.add.s(1)).delay()
+    table(Job, "default").update(args=[1, Encrypted(damaged(Job.objects.get().args[1].token))])
+    assert drain()[0].status == "failed"
+    assert (last.parent.state, last.state, ledger.labels("errback")) == ("FAILURE", "FAILURE", ["WorkerLostError"])
