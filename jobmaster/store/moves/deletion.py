@@ -24,6 +24,11 @@ PARTS = (Failure, Log, Tag, Reprieve, Dependency, Step, Signal)
 _SETS_NULL = (models.SET_NULL, getattr(models, "DB_SET_NULL", models.SET_NULL))
 
 
+def keys_of(ids: Collection[UUID]) -> list[str]:
+    """For ids that go into many statements, each of which would spell them out again."""
+    return [pk.hex for pk in ids]
+
+
 def _referrers(model: Movable, db: str, ids: Collection[UUID], *, nullable: bool) -> Iterator[tuple[str, Any]]:
     """The column and the rows of each of the project's foreign keys to these rows, hidden ones too."""
     for relation in model._meta.get_fields(include_hidden=True):
@@ -50,14 +55,19 @@ def kept_by_project(model: Movable, db: str, ids: Collection[UUID]) -> set[UUID]
 def kept_by_dependants(ids: Collection[UUID]) -> set[UUID]:
     in_use = {cluster.database for cluster in clusters.every().values() if not cluster.is_archived}
     kept: set[UUID] = set()
+    keys = keys_of(ids)
     for db in lookup.places():
-        if db in in_use:
+        if db not in in_use:
+            continue
+        links = among(table(Dependency, db), keys, "parent_id")
+        # Most batches have none, and this costs a fraction of what follows.
+        if links.order_by("parent_id").values("parent_id").first():
             # Not a join, whose plan would hang on the statistics.
             status = Subquery(table(Job, db).filter(pk=OuterRef("job_id")).values("status"))
             # Once for each parent, and only as far as its first unfinished dependant. The order calls for the index.
             own = table(Dependency, db).filter(In(status, (*Job.WAITING, *Job.ACTIVE)), parent_id=OuterRef("parent_id"))
             first = Subquery(own.order_by("-pending").values("job_id")[:1])
-            parents = among(table(Dependency, db), ids, "parent_id").values("parent_id").annotate(Count("parent_id"))
+            parents = links.values("parent_id").annotate(Count("parent_id"))
             kept.update(pk for pk, dependant in in_index_order(parents.values_list("parent_id", first)) if dependant)
     return kept
 
@@ -71,10 +81,13 @@ def remove(model: Movable, db: str, ids: Collection[UUID]) -> None:
 
 def erase(model: Movable, db: str, ids: Collection[UUID]) -> None:
     """Delete rows with their parts, whatever refers to them."""
+    if not ids:
+        return
+    keys = keys_of(ids)
     if model is Job:
         for part in (*PARTS, IdempotencyKey):
-            delete(among(table(part, db), ids, "job_id"))
-    delete(among(table(model, db), ids))
+            delete(among(table(part, db), keys, "job_id"))
+    delete(among(table(model, db), keys))
 
 
 def delete(rows: QuerySet[Any]) -> None:

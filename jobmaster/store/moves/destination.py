@@ -10,7 +10,8 @@ from django.db.models import Q, QuerySet
 
 from jobmaster.models import Dependency, Job, Log, Schedule
 from jobmaster.store.db import clock, notifications
-from jobmaster.store.db.dialects.by_key import flagged
+from jobmaster.store.db.dialects.by_key import among, flagged, unindexed
+from jobmaster.store.db.dialects.copying import copy_rows
 from jobmaster.store.db.transactions import BATCH, table
 from jobmaster.store.jobs import dependencies, finish, idempotency, suspension, waiting
 from jobmaster.store.moves import deletion
@@ -32,32 +33,36 @@ def reassign(model: Movable, db: str, ids: Collection[UUID], target: str) -> Non
     resume(model, db, ids, target)
 
 
-def insert_copies(model: Movable, rows: list[Any], source_db: str, db: str, target: str) -> None:
-    for row in rows:
-        row.cluster = target
-    if model is Schedule:
-        _rename_retired_namesakes(rows, db, target)
-        table(Schedule, db).bulk_create(rows)
+def insert_copies(originals: QuerySet[Any], ids: Collection[UUID], db: str, target: str) -> None:
+    """`ids` are those of the `originals`."""
+    if originals.model is Schedule:
+        schedules = list(originals.all())
+        for schedule in schedules:
+            schedule.cluster, schedule.is_copy = target, True
+        _rename_retired_namesakes(schedules, db, target)
+        table(Schedule, db).bulk_create(schedules)
         return
-    _detach_repeated_instants(rows, db)
-    table(Job, db).bulk_create(rows)
-    idempotency.follow(db, [job.pk for job in rows if job.idempotency_key], target)
+    repeated = _at_taken_instants(originals, db)
+    copy_rows(originals.exclude(pk__in=repeated), db, cluster=target, is_copy=True)
+    if repeated:
+        copy_rows(originals.filter(pk__in=repeated), db, cluster=target, is_copy=True, schedule_id=None)
+    idempotency.follow(db, ids, target)
+    job_ids = deletion.keys_of(ids)
     for part in deletion.PARTS:
-        for copies in _pages(table(part, source_db).filter(job_id__in=[job.pk for job in rows])):
-            for copy in copies:
-                copy.pk = None
-                if part is Log:
-                    copy.cluster = target
-            table(part, db).bulk_create(copies)
+        for page in _pages(table(part, originals.db), job_ids):
+            copy_rows(page, db, **({"cluster": target} if part is Log else {}))
 
 
-def _pages(parts: QuerySet[Any]) -> Iterator[list[Any]]:
+def _pages(parts: QuerySet[Any], job_ids: list[str]) -> Iterator[QuerySet[Any]]:
     """By job first: ordered by id alone, the planner might read the whole table."""
-    parts = rest = parts.order_by("job_id", "pk")
+    parts = parts.order_by("job_id", "pk")
+    keys = rest = among(parts, job_ids, "job_id").values_list("job_id", "pk")
     while page := list(rest[:BATCH]):
-        last = page[-1]
-        rest = parts.filter(Q(job_id__gt=last.job_id) | Q(pk__gt=last.pk), job_id__gte=last.job_id)
-        yield page
+        yield among(parts, [pk for _, pk in page])
+        if len(page) < BATCH:
+            return
+        job_id, pk = page[-1]
+        rest = keys.filter(Q(job_id__gt=job_id) | Q(pk__gt=pk), job_id__gte=job_id)
 
 
 def _rename_retired_namesakes(schedules: list[Schedule], db: str, target: str) -> None:
@@ -69,30 +74,29 @@ def _rename_retired_namesakes(schedules: list[Schedule], db: str, target: str) -
             schedule.name = f"{schedule.name[: bounds.NAME_LENGTH - 33]}~{schedule.pk.hex}"
 
 
-def _detach_repeated_instants(jobs: list[Job], db: str) -> None:
+def _at_taken_instants(jobs: QuerySet[Job], db: str) -> list[UUID]:
     """Backfills in two databases at once can give one instant two jobs. The second must not jam every move."""
-    if occurrences := [job for job in jobs if job.schedule_id and job.scheduled_for]:
-        there = table(Job, db).filter(
-            schedule_id__in={str(job.schedule_id) for job in occurrences},
-            scheduled_for__in={job.scheduled_for for job in occurrences},
-        )
-        taken = set(there.values_list("schedule_id", "scheduled_for"))
-        for job in occurrences:
-            if (job.schedule_id, job.scheduled_for) in taken:
-                job.schedule_id = None
+    scheduled = jobs.filter(unindexed(Q(schedule_id__isnull=False, scheduled_for__isnull=False)))
+    occurrences = list(scheduled.values_list("pk", "schedule_id", "scheduled_for"))
+    there = table(Job, db).filter(
+        schedule_id__in={schedule_id for _, schedule_id, _ in occurrences},
+        scheduled_for__in={instant for _, _, instant in occurrences},
+    )
+    taken = set(there.values_list("schedule_id", "scheduled_for"))
+    return [pk for pk, schedule_id, instant in occurrences if (schedule_id, instant) in taken]
 
 
 def resume(model: Movable, db: str, ids: Collection[UUID], cluster: str) -> None:
     """Let rows that stood still for a move go on, in the cluster that they are in now."""
     if not ids:
         return
-    table(model, db).filter(pk__in=ids, move_id__isnull=False).update(move_id=None, is_copy=False)
+    rows: QuerySet[Any] = among(table(model, db), ids)
+    rows.filter(move_id__isnull=False).update(move_id=None, is_copy=False)
     if model is Schedule:
         notifications.send(db, cluster, notifications.Hint(notifications.Topic.SCHEDULES))
         return
-    rows = table(Job, db).filter(pk__in=ids)
     fields = ("unique_key", "attempts", "started_at", *waiting.FIELDS, *suspension.FIELDS)
-    unfinished = list(rows.filter(status__in=Job.WAITING).only(*fields))
+    unfinished = list(rows.filter(unindexed(Q(status__in=Job.WAITING))).only(*fields))
     if suspended := [job for job in unfinished if job.suspended_for]:
         suspension.wait_again(db, suspended, clock.now(db))
         finish.review_after_commit(db, table(Dependency, db).filter(job_id__in=[job.pk for job in suspended]))

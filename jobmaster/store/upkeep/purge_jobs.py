@@ -143,6 +143,10 @@ def archive_of(cluster: ClusterConfig) -> ClusterConfig | None:
 
 def _purge_batch(cluster: ClusterConfig, before: datetime, progress: Progress, ids: list[UUID]) -> list[UUID]:
     db, archive = cluster.database, archive_of(cluster)
+    # Purgers read the same pages, and a job stays in its page for as long as another is moving it.
+    if archive and not among(table(Job, db), ids).filter(move_id=None).count():
+        progress.missed += len(ids)
+        return []
     # Before the transaction, since it may ask other databases.
     unneeded = set(ids) - deletion.kept_by_dependants(ids)
     with atomic(db):

@@ -93,9 +93,10 @@ def test_a_copy_is_taken_back_if_the_job_has_gone_on_since_it_was_read(migrate, 
     source, move, insert = clusters.get(), start_moving(job, 1), destination.insert_copies
 
     def overtaken(*arguments):
+        insert(*arguments)
+        assert len(rows_of(job.pk)) == 2
         protocol.abandon(source, move)
         Job.objects.all().delete()
-        insert(*arguments)
 
     monkeypatch.setattr(destination, "insert_copies", overtaken)
     assert not protocol.copy(source, move)

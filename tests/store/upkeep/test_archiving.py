@@ -3,6 +3,7 @@ import threading
 
 import pytest
 from django.db import connections, transaction
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 import jobmaster
@@ -50,6 +51,16 @@ def test_what_retention_removes_arrives_whole(archive_anywhere):
     assert [failure.error for failure in job.failures.all()] == ["boom"] * 2
     assert Log.objects.in_cluster("attic").get(job=None).message == "event"
     assert (total(Job), total(Failure), total(Log), total(Move)) == (230, 430, 861, 0)
+
+
+def test_a_page_that_another_purger_is_moving_is_passed_with_one_read(archive):
+    source, progress = clusters.get(), purge_jobs.Progress()
+    ids = old_jobs(3)
+    protocol.freeze(Job, source, clusters.get("attic"), ids)
+    with CaptureQueriesContext(connections["default"]) as queries:
+        assert purge_jobs._purge_batch(source, timezone.now(), progress, ids) == []
+    assert (progress.missed, progress.kept) == (3, 0)
+    assert len([query for query in queries if "jobmaster_cluster" not in query["sql"]]) == 1
 
 
 def test_an_archive_holds_every_schedule_that_had_a_name(archive_anywhere):

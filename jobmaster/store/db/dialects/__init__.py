@@ -5,7 +5,8 @@ that jobs use. `portable_sql` has the statements that both databases take, and `
 `postgresql_attempts` the few hot ones, for each of which the store has a portable path that passes the same
 tests. `postgresql_prepared` saves planning one of them anew each time. `keyed_jobs` and `gates` ask about many keys at
 once, on both databases, through `for_each`. `postgresql_fence` and `postgresql_atomic` have a runner's own statements,
-and `postgresql_plans` keeps their plans, as it does for the writes of `frequent`.
+and `postgresql_plans` keeps their plans, as it does for the writes of `frequent`. `copying` takes rows to another
+database.
 """
 
 from django.db import connections
