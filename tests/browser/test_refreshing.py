@@ -22,14 +22,22 @@ pytestmark = [pytest.mark.slow, pytest.mark.django_db(transaction=True, database
 @pytest.fixture
 def page(visit, admin_user):
     page = visit(admin_user)
+    page.under_way = set()
+    page.on("request", lambda request: request.resource_type == "fetch" and page.under_way.add(request))
+    for ending in ("requestfinished", "requestfailed"):
+        page.on(ending, lambda request: page.under_way.discard(request))
+    page.on("load", lambda _: page.under_way.clear())
     page.clock.install()
     page.reload()
     return page
 
 
 def refresh_until(page, locator):
+    """The page's clock is left alone during a request, or its patience would run out in a moment."""
+
     def is_there():
-        page.clock.fast_forward(5000)
+        if not page.under_way:
+            page.clock.fast_forward(5000)
         return locator.count()
 
     wait_for(is_there)
