@@ -149,7 +149,8 @@ class Claim:
 
     @property
     def waited(self) -> float:
-        return max(0.0, self.job.waited + self.started_at - self.claimed_at)
+        waited = self.job.waited + self.started_at - self.claimed_at
+        return waited if waited > 0 else 0.0
 
 
 # A job's place in its bucket: its `run_after` and id.

@@ -4,9 +4,11 @@ In the same transaction they are counted and their failure handlers are enqueued
 their dependants are reviewed. A review is idempotent, and a coordinator's sweep makes up for a lost one.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from datetime import datetime
+from operator import attrgetter
 from typing import NamedTuple
 from uuid import UUID
 
@@ -62,11 +64,12 @@ def end_attempts(cluster: ClusterConfig, ended: Sequence[Ended], now: datetime) 
 def succeed_plainly(cluster: ClusterConfig, claims: Sequence[Claim], timeline: Timeline) -> list[Claim]:
     """The same in one fenced statement, and one for their lines, for successes. Returns those that it stored."""
     db = cluster.database
-    stored = postgresql_attempts.succeed(db, claims, *timeline)
+    # In this order each row goes at the end of the indexes of finished jobs, where PostgreSQL need not search.
+    stored = postgresql_attempts.succeed(db, sorted(claims, key=attrgetter("finished_at")), *timeline)
     store_lines(cluster, stored, timeline)
-    times: dict[str, list[tallies.Times]] = {}
+    times: dict[str, list[tallies.Times]] = defaultdict(list)
     for claim in stored:
-        times.setdefault(claim.job.name, []).append((claim.finished_at - claim.started_at, claim.waited))
+        times[claim.job.name].append((claim.finished_at - claim.started_at, claim.waited))
     counts = {(cluster.name, name, Job.Status.SUCCEEDED.value): pairs for name, pairs in times.items()}
     tallies.record(db, timeline.now, counts)
     review_if_awaited(db, stored)
