@@ -115,10 +115,12 @@ def _say_or_complain(say: Callable[[], object]) -> None:
 
 
 def _tell(stored: dict[Claim, tuple[str, datetime | None]]) -> None:
-    successes = [claim for claim in stored if claim.ending == Ending.SUCCEEDED]
+    successes = [claim.job.name for claim in stored if claim.ending == Ending.SUCCEEDED]
     if len(successes) > _MOST_LINES:
-        for name, count in Counter([claim.job.name for claim in successes]).items():
+        for name, count in Counter(successes).items():
             _say_or_complain(partial(console.info, "%s: %d succeeded", name, count))
+        if len(successes) == len(stored):
+            return
     for claim, (status, run_after) in stored.items():
         if claim.ending != Ending.SUCCEEDED or len(successes) <= _MOST_LINES:
             _say_or_complain(partial(_tell_one, claim, status, run_after))

@@ -86,8 +86,9 @@ class Supervisor:
         sys.setswitchinterval(0.00005)
         # Otherwise garbage waits until it is a quarter as much as all that Django has loaded.
         gc.freeze()
-        # Claims form no cycles, so young objects are collected less often; old ones as often as by default.
-        gc.set_threshold(8000, 2, 2)
+        # Claims form no cycles, so young objects are collected only when they outnumber a backlog's; old ones about
+        # as often as by default.
+        gc.set_threshold(20_000, 1, 0)
         self._loop, self._console = EventLoop(), ConsoleThread()
         if self._forkserver:
             self._loop.watch(self._forkserver.control, self._on_runner_exit)
