@@ -13,7 +13,7 @@ from jobmaster.values.sharing import RunnerKind
 from jobmaster.worker.event_loop import EventLoop
 from jobmaster.worker.pool.runner_process import UNRESPONSIVE, RunnerOwner, RunnerProcess, died, timed_out
 from jobmaster.worker.runner.forkserver import ForkServer
-from jobmaster.worker.runner.protocol import STOP_SIGNAL, TICKET, TIMEOUT_SIGNAL, Message, start_by
+from jobmaster.worker.runner.protocol import STOP_SIGNAL, TICKET, TIMEOUT_SIGNAL, Message, pack, start_by
 
 # A job that has run this long is slow: what waits behind it is taken back.
 SLOW = 0.02
@@ -43,7 +43,7 @@ class RunnerHandle(RunnerProcess):
             claim.started_at = now
         self.jobs += claims
         first = self._next_ticket
-        jobs, tokens = [tuple(claim.job) for claim in claims], [claim.token for claim in claims]
+        jobs, tokens = pack([claim.job for claim in claims]), [claim.token for claim in claims]
         self._send((tuple(origin), first, jobs, tokens, start_by(claims)))
         self._next_ticket += len(claims)
         self._issue(range(first, self._next_ticket))
