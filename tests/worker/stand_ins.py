@@ -44,8 +44,8 @@ class Errands:
     def errands(self):
         return len(self._queue)
 
-    def ask(self, task, work, on_done, on_failure):
-        self._queue.append((work, on_done, on_failure))
+    def ask(self, task, work, on_done, on_failure, *, first=False):
+        (self._queue.appendleft if first else self._queue.append)((work, on_done, on_failure))
 
     def run(self):
         while self._queue:

@@ -103,7 +103,8 @@ class Starter:
             self._short_cuts[thread] = ShortCut.of(cluster)
             return starts
 
-        thread.ask("record starts", work, on_done, partial(on_done, _NONE))
+        # Runners are idle until it is done, and the claims of many lanes may be waiting.
+        thread.ask("record starts", work, on_done, partial(on_done, _NONE), first=True)
 
     def _expect(self, begun: list[Claim]) -> None:
         """They are taken to be as quick as those before them."""

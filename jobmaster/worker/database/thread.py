@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
@@ -26,26 +27,36 @@ class DatabaseThread:
         self.errands = 0
         self._loop = loop
         self._on_error = on_error
-        self._queue: SimpleQueue[_Errand | None] = SimpleQueue()
+        self._waiting: deque[_Errand] = deque()
+        # True for each errand, and then False.
+        self._goes_on: SimpleQueue[bool] = SimpleQueue()
         threading.Thread(target=self._run, args=[purpose], name=f"jobmaster {purpose}", daemon=True).start()
 
     def ask(
-        self, task: str, work: Callable[[], T], on_done: Callable[[T], None], on_failure: Callable[[], None]
+        self,
+        task: str,
+        work: Callable[[], T],
+        on_done: Callable[[T], None],
+        on_failure: Callable[[], None],
+        *,
+        first: bool = False,
     ) -> None:
-        """Errands run in order. One of the two callbacks follows on the main thread, `on_failure` after a pause.
+        """Errands run in order, unless one is to go `first`. `task` completes the sentence "It cannot ...".
 
-        `task` completes the sentence "It cannot ...".
+        One of the two callbacks follows on the main thread, `on_failure` after a pause.
         """
         self.errands += 1
-        self._queue.put(_Errand(task, work, on_done, on_failure))
+        (self._waiting.appendleft if first else self._waiting.append)(_Errand(task, work, on_done, on_failure))
+        self._goes_on.put(True)
 
     def dismiss(self) -> None:
-        self._queue.put(None)
+        self._goes_on.put(False)
 
     def _run(self, purpose: str) -> None:
         own = ThreadConnections(purpose)
         failures: dict[str, int] = {}
-        while errand := self._queue.get():
+        while self._goes_on.get():
+            errand = self._waiting.popleft()
             try:
                 with own.guard():
                     answer: Callable[[], None] = partial(errand.on_done, errand.work())

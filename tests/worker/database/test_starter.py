@@ -1,3 +1,7 @@
+import threading
+from queue import SimpleQueue
+from types import SimpleNamespace
+
 import pytest
 from django.db import connection
 
@@ -7,7 +11,9 @@ from jobmaster.store.db.dialects import postgresql_plans, postgresql_prepared
 from jobmaster.values.attempts import Ending
 from jobmaster.worker.database import starter as starter_module
 from jobmaster.worker.database.starter import Starter
+from jobmaster.worker.database.thread import DatabaseThread
 from tests.lab import jobs
+from tests.support.waiting import PATIENCE, wait_for
 from tests.worker.stand_ins import claim_all
 
 
@@ -36,6 +42,23 @@ def test_starts_that_come_up_during_a_commit_share_the_next(starter, thread, tol
     thread.run()
     assert [starts.recorded for starts in told] == [first, second + third]
     assert Job.objects.filter(status="running").count() == 3
+
+
+def test_a_start_goes_before_the_claims_that_wait_for_the_thread(transactional_db):
+    posted, order, began, may_end = SimpleQueue(), [], threading.Event(), threading.Event()
+    thread = DatabaseThread("claiming", SimpleNamespace(post=posted.put), None)
+    try:
+        thread.ask("claim", lambda: began.set() or (may_end.wait() and "under way"), order.append, None)
+        thread.ask("claim", lambda: "waiting", order.append, None)
+        began.wait()
+        reserve(Starter([thread], lambda reserved, starts: order.append(len(starts.recorded))), 1)
+    finally:
+        may_end.set()
+    while thread.errands:
+        posted.get(timeout=PATIENCE)()
+    thread.dismiss()
+    wait_for(lambda: "jobmaster claiming" not in [one.name for one in threading.enumerate()])
+    assert order == ["under way", 1, "waiting"]
 
 
 def test_nothing_may_start_after_a_failure_or_once_it_has_given_up(starter, thread, told):
