@@ -217,6 +217,7 @@ def test_a_purges_count_looks_no_further_than_a_jobs_first_unfinished_dependant(
         )
     with connection.cursor() as cursor:
         cursor.execute(next(one["sql"] for one in captured if one["sql"].startswith("SET LOCAL enable")))
-        cursor.execute("EXPLAIN ANALYZE " + next(one["sql"] for one in captured if "dependency" in one["sql"]))
+        (search,) = (one["sql"] for one in captured if "dependency" in one["sql"] and "jobmaster_job" in one["sql"])
+        cursor.execute(f"EXPLAIN ANALYZE {search}")
         plan = [line for (line,) in cursor]
     assert [line.rpartition("loops=")[2] for line in plan if " on jobmaster_job " in line] == ["1)"], plan
