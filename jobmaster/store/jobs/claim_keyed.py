@@ -66,7 +66,7 @@ def claim_keyed(
         turns = [one for one in keyed_jobs.take_turns(query, rota, searches) if one.jobs]
         jobs = [job for one in turns for job in one.jobs]
         gates = {job.id: keys.gates_of(job) for job in jobs}
-        if not keys.lock(cluster, (gate for own in gates.values() for gate in own)):
+        if keys.lock(cluster, (gate for own in gates.values() for gate in own)):
             return KeyedBatch([], [], {}, set(), math.inf, was_locked_out=True)
         verdicts = checking.check(query, jobs, gates, quotas)
         early: dict[Candidate, datetime] = {}

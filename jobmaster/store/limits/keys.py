@@ -42,14 +42,15 @@ def has_passed(gate: Gate, job: Candidate) -> bool:
     return job.gates_passed > KINDS.index(gate.kind)
 
 
-def lock(cluster: ClusterConfig, gates: Iterable[Gate]) -> bool:
-    """Once in a transaction. Returns False, with none taken, if somebody keeps one of them for long."""
-    db, numbers = cluster.database, {zlib.crc32(key.encode()) % _LOCKS for _, key in gates}
-    names = (f"{cluster.name} gate {number}" for number in numbers)
-    if is_own_transaction(db):
-        return dialects.of(db).lock_names_within(connections[db], names, _PATIENCE)
-    lock_names(db, names)
-    return True
+def lock(cluster: ClusterConfig, gates: Iterable[Gate]) -> set[Gate]:
+    """Once in a transaction. Returns the gates that it has had to leave, because somebody keeps their locks."""
+    db = cluster.database
+    names = {gate: f"{cluster.name} gate {zlib.crc32(gate.key.encode()) % _LOCKS}" for gate in gates}
+    if not is_own_transaction(db):
+        lock_names(db, set(names.values()))
+        return set()
+    kept = dialects.of(db).lock_names_within(connections[db], set(names.values()), _PATIENCE)
+    return {gate for gate, name in names.items() if name in kept}
 
 
 def unfinished(cluster: ClusterConfig, gate: Gate) -> QuerySet[Job]:

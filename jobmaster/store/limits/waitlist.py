@@ -96,12 +96,10 @@ def pass_on(cluster: ClusterConfig, claims: Sequence[Claim], given_back: Iterabl
     if not is_own:
         advance_after_commit(cluster, gates)
         return set()
-    if not keys.lock(cluster, gates):
-        remind(cluster, gates)
-        return set()
+    remind(cluster, left := keys.lock(cluster, gates))
     followers = {c.job.id: c.permit.gates[0] for c in given_back if c.permit and c.permit.followers is not None}
     block(db, followers)
-    return admit(cluster, gates, now, new=set(followers.values()))
+    return admit(cluster, gates - left, now, new=set(followers.values()) - left)
 
 
 def admit(
@@ -245,5 +243,5 @@ def _advance(cluster: ClusterConfig, gates: Collection[Gate], lead: timedelta = 
     db = cluster.database
     for some in batches(gates, _WAITLISTS_AT_ONCE):
         with atomic(db):
-            if keys.lock(cluster, some):
-                admit(cluster, some, keep_to_indexes(db, is_own_transaction=is_own_transaction(db)), lead=lead)
+            locked = set(some) - keys.lock(cluster, some)
+            admit(cluster, locked, keep_to_indexes(db, is_own_transaction=is_own_transaction(db)), lead=lead)

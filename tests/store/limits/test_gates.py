@@ -178,18 +178,43 @@ def test_a_callers_open_transaction_holds_up_no_gate():
 
 
 @pytest.mark.postgresql
-def test_a_process_that_is_frozen_with_a_gates_lock_holds_up_no_outcome_and_strands_no_job():
-    first, second = one_at_a_time.enqueue_many([()] * 2)
+def test_a_process_that_is_frozen_with_a_gates_lock_holds_up_no_outcome_and_no_other_waitlist():
+    other_key = one_at_a_time.using(concurrency_key="another")
+    (first, second), (_, another) = one_at_a_time.enqueue_many([()] * 2), other_key.enqueue_many([()] * 2)
     claims, cluster = take(), clusters.get()
     newcomer = one_at_a_time.enqueue()
     with atomic(cluster.database):
-        assert keys.lock(cluster, claims[0].permit.gates)
+        keys.lock(cluster, keys.gates_of(newcomer))
         assert elsewhere(take_keyed).was_locked_out
-        assert list(elsewhere(lambda: succeed(claims)).stored) == claims
+        assert set(elsewhere(lambda: succeed(claims)).stored) == set(claims)
         assert elsewhere(lambda: waitlist.advance_due(cluster)) == 0
     statuses = dict(Job.objects.values_list("pk", "status"))
-    assert statuses == {first: "succeeded", second: "blocked", newcomer.pk: "queued"}
+    assert [statuses[pk] for pk in (first, second, another)] == ["succeeded", "blocked", "queued"]
     waitlist.advance_due(cluster)
+    assert {claim.job.id for claim in take()} == {str(second), str(another)}
+
+
+@pytest.mark.postgresql
+def test_a_rate_opens_while_another_gates_lock_is_kept(later):
+    (_, kept), (_, free) = (jobs.echo.using(rate_limit="1/m", rate_key=key).enqueue_many([()] * 2) for key in "ab")
+    succeed(take())
+    later(minutes=2)
+    with atomic("default"):
+        keys.lock(clusters.get(), keys.gates_of(Job.objects.get(pk=kept)))
+        elsewhere(lambda: waitlist.advance_due(clusters.get()))
+    assert [Job.objects.get(pk=pk).status for pk in (kept, free)] == ["blocked", "queued"]
+
+
+@pytest.mark.postgresql
+def test_followers_return_to_their_waitlist_while_their_gates_lock_is_kept():
+    _, second, *_ = one_at_a_time.enqueue_many([()] * 6)
+    batch = take_keyed(2, followers=3)
+    succeed(batch.claims)
+    with atomic("default"):
+        keys.lock(clusters.get(), batch.claims[0].permit.gates)
+        elsewhere(lambda: hand_back(batch.followers[0]))
+    assert Job.objects.filter(status="blocked").count() == 5
+    waitlist.advance_due(clusters.get())
     assert [claim.job.id for claim in take()] == [str(second)]
 
 

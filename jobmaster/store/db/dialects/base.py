@@ -58,9 +58,9 @@ class Dialect:
     def lock_names(self, connection: Connection, names: Iterable[str]) -> None:
         pass
 
-    def lock_names_within(self, connection: Connection, names: Iterable[str], seconds: float) -> bool:
-        """In a transaction of our own. If it has to wait so long for one, it takes none and returns False."""
-        return True
+    def lock_names_within(self, connection: Connection, names: Iterable[str], seconds: float) -> set[str]:
+        """In a transaction of our own. After waiting so long for one, it takes the free ones and returns the rest."""
+        return set()
 
     def notify(self, connection: Connection, text: str) -> None:
         pass

@@ -49,10 +49,14 @@ def is_direct(connection: Connection) -> bool:
     return bool(backend == connection.connection.info.backend_pid)
 
 
-def _locking(names: Iterable[str]) -> str:
-    digests = (hashlib.blake2b(f"jobmaster {name}".encode(), digest_size=8).digest() for name in names)
-    keys = ",".join(map(str, sorted({int.from_bytes(digest, signed=True) for digest in digests})))
-    return keys and f"SELECT pg_advisory_xact_lock(key) FROM unnest('{{{keys}}}'::bigint[]) AS key"
+def _keys(names: Iterable[str]) -> dict[int, str]:
+    """In the order in which everybody takes them."""
+    digests = {hashlib.blake2b(f"jobmaster {name}".encode(), digest_size=8).digest(): name for name in names}
+    return dict(sorted((int.from_bytes(digest, signed=True), name) for digest, name in digests.items()))
+
+
+def _each(keys: Iterable[int]) -> str:
+    return f"FROM unnest('{{{','.join(map(str, keys))}}}'::bigint[]) AS key"
 
 
 class PostgreSQL(Dialect):
@@ -85,22 +89,26 @@ class PostgreSQL(Dialect):
         return not state or state.startswith(_PASSING_STATES)
 
     def lock_names(self, connection: Connection, names: Iterable[str]) -> None:
-        if locking := _locking(names):
+        if keys := _keys(names):
             with connection.cursor() as cursor:
-                cursor.execute(locking)
+                cursor.execute(f"SELECT pg_advisory_xact_lock(key) {_each(keys)}")
 
-    def lock_names_within(self, connection: Connection, names: Iterable[str], seconds: float) -> bool:
-        if locking := _locking(names):
-            limit = f"SET LOCAL lock_timeout = {seconds * 1000:.0f}"
-            with connection.cursor() as cursor:
-                try:
-                    cursor.execute(f"SAVEPOINT locking; {limit}; {locking}; RELEASE locking; {_USUAL_LOCK_TIMEOUT}")
-                except OperationalError as error:
-                    if not isinstance(error.__cause__, LockNotAvailable):
-                        raise
-                    cursor.execute("ROLLBACK TO locking; RELEASE locking")
-                    return False
-        return True
+    def lock_names_within(self, connection: Connection, names: Iterable[str], seconds: float) -> set[str]:
+        if not (keys := _keys(names)):
+            return set()
+        with connection.cursor() as cursor:
+            try:
+                cursor.execute(
+                    f"SAVEPOINT locking; SET LOCAL lock_timeout = {seconds * 1000:.0f}; "
+                    f"SELECT pg_advisory_xact_lock(key) {_each(keys)}; RELEASE locking; {_USUAL_LOCK_TIMEOUT}"
+                )
+                return set()
+            except OperationalError as error:
+                if not isinstance(error.__cause__, LockNotAvailable):
+                    raise
+            cursor.execute("ROLLBACK TO locking; RELEASE locking")
+            cursor.execute(f"SELECT key {_each(keys)} WHERE NOT pg_try_advisory_xact_lock(key)")
+            return {keys[key] for (key,) in cursor.fetchall()}
 
     def notify(self, connection: Connection, text: str) -> None:
         with connection.cursor() as cursor:
