@@ -88,6 +88,10 @@ class LogLine(NamedTuple):
     message: str
 
 
+# The result of a fatal ending that did not come from the job's own code.
+NEVER_CALLED = '"never called"'
+
+
 class Outcome(NamedTuple):
     """What a runner says of an attempt. It crosses the pipe as a plain tuple."""
 

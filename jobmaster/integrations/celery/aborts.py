@@ -23,7 +23,7 @@ from jobmaster.values.attempts import Ending
 from jobmaster.worker.runner.attribution import current_attempt
 
 
-def _report_abort(job_id: UUID, name: str) -> None:
+def _report_abort(job_id: UUID, name: str, reference: str | None) -> None:
     """Tell a Celery task's result and errbacks how its job has ended."""
     attempt = current_attempt()
     assert attempt
@@ -31,7 +31,7 @@ def _report_abort(job_id: UUID, name: str) -> None:
     try:
         job = lookup.get_job(job_id)
     except UnknownJob:
-        job = Job(pk=job_id, name=name, **own.values("lane", "metadata", "envelope").get())
+        job = Job(pk=job_id, name=name, reference=reference, **own.values("lane", "metadata", "envelope").get())
         _report(job, "deleted", has_arguments=False)
     else:
         if job.status == Job.Status.FAILED:

@@ -2,7 +2,7 @@
 
 That is one that was cancelled, skipped, deleted, timed out or lost with its process, or that ran out of retries. The
 handler is enqueued in the transaction that ends the job, and in its lane, whose workers have the job's code. It has the
-job's metadata, which middleware may need, and its name and envelope, since the job may have gone by the time it runs.
+job's metadata, which middleware may need, and its name, reference and envelope, since the job may be gone when it runs.
 """
 
 from collections.abc import Collection
@@ -35,7 +35,8 @@ def enqueue_for(db: str, aborted: Collection[UUID]) -> None:
         jobs = among(table(Job, db), page).filter(on_abort__isnull=False).exclude(schedule__isnull=False, attempts=0)
         texts = Cast("metadata", TextField()), Left("envelope", _LONGEST_READ, output_field=TextField())
         by_place: dict[tuple[str, str, str], list[list[Any]]] = {}
-        for handler, cluster_name, lane, *job in jobs.values_list("on_abort", "cluster", "lane", "pk", "name", *texts):
+        rows = jobs.values_list("on_abort", "cluster", "lane", "pk", "name", "reference", *texts)
+        for handler, cluster_name, lane, *job in rows:
             by_place.setdefault((str(handler), cluster_name, lane), []).append(job)
         for place, found in by_place.items():
             _enqueue(db, *place, found)
@@ -48,8 +49,8 @@ def _enqueue(db: str, handler: str, cluster_name: str, lane: str, jobs: list[lis
     options = _TERMS | {"lane": lane, "priority": priority.value}
     recipe, first_id = Recipe(JobSpec(handler, {}, ANY_ARGUMENTS), options, cluster), new_id_block()
     rows = {
-        pk: recipe.row(first_id + n, [pk, name], {}) | {"metadata": metadata, "envelope": envelope}
-        for n, (pk, name, metadata, envelope) in enumerate(jobs)
+        pk: recipe.row(first_id + n, [pk, name, reference], {}) | {"metadata": metadata, "envelope": envelope}
+        for n, (pk, name, reference, metadata, envelope) in enumerate(jobs)
     }
     job_rows.insert(db, recipe.shared, list(rows.values()))
     for pk, row in rows.items():

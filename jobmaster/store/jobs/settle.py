@@ -16,7 +16,7 @@ from jobmaster.store.jobs import atomic_jobs, expiry, finish, suspension, transi
 from jobmaster.store.jobs.claim import lock_current, still_claimed
 from jobmaster.store.jobs.progress import Timeline, news_columns, store_lines
 from jobmaster.store.limits import waitlist
-from jobmaster.values.attempts import Claim, Ending
+from jobmaster.values.attempts import NEVER_CALLED, Claim, Ending
 
 _FIELDS = (*transitions.FIELDS, *finish.FIELDS, "log_lines", "worker_id")
 # Nobody saw these attempts run.
@@ -127,6 +127,5 @@ def _failure(claim: Claim, job: Job, timeline: Timeline) -> Failure:
 def _ended(claim: Claim, job: Job, columns: Columns) -> finish.Ended:
     is_timed = claim.ending not in _UNSEEN
     times = (claim.finished_at - claim.started_at, claim.waited) if is_timed else None
-    # A fatal error with no traceback was not raised by the job's code, which may never have been called.
-    is_deliberate = claim.ending == Ending.SUCCEEDED or (claim.ending == Ending.FATAL and bool(claim.traceback))
+    is_deliberate = claim.ending == Ending.SUCCEEDED or (claim.ending == Ending.FATAL and claim.result != NEVER_CALLED)
     return finish.Ended(job, columns, times, claim.ending in Ending.SPEND_A_RETRY, is_deliberate)

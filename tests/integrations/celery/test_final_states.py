@@ -95,6 +95,14 @@ def test_a_message_that_cannot_be_decrypted(at):
     assert (result.state, "CannotDecrypt" in str(result.result)) == ("FAILURE", not at)
 
 
+def test_deleting_a_job_whose_message_cannot_be_decrypted():
+    result = tasks.charge.delay(1, "4242424242424242")
+    table(Job, "default").update(envelope=damaged(Job.objects.get().envelope))
+    Job.objects.get().delete()
+    drain()
+    assert result.state == "REVOKED"
+
+
 def test_a_cancellation_is_told_though_the_jobs_arguments_are_damaged(ledger):
     last = (tasks.charge.s(1, "4242424242424242").on_error(tasks.on_error.s()) | tasks.add.s(1)).delay()
     table(Job, "default").update(args=[1, Encrypted(damaged(Job.objects.get().args[1].token))])
