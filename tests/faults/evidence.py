@@ -107,11 +107,17 @@ class Evidence:
             first_seen[run.worker, run.runner] = min(run.began, first_seen.get((run.worker, run.runner), math.inf))
         for row in self.rows:
             for run, following in pairwise([*self.runs_of(row.id), None]):
+                kinds = {kind for attempt, kind in row.failures if int(attempt) == run.attempt}
+                repeated_at = following.began if following else math.inf
                 if run.how == "returned" and row.recovered:
                     # A busy worker still had the outcome when it vanished, and the job was left alone until then.
-                    until = min(run.last_seen + OVERDUE, following.began if following else math.inf)
+                    until = min(run.last_seen + OVERDUE, repeated_at)
                     run.has_a_distant_cause = any(run.last_seen < fault.began < until for fault in faults[run.worker])
-                elif [str(run.attempt), "timeout"] in row.failures:
+                elif run.how == "vanished" and kinds & {"lost", "crashed"}:
+                    # It was still at work when its process was struck, though it had long written nothing.
+                    own, until = faults[run.worker] + faults[run.runner], min(run.began + row.timeout, repeated_at)
+                    run.has_a_distant_cause = any(run.last_seen < fault.began < until for fault in own)
+                elif "timeout" in kinds:
                     # A connection that its runner had during a silence stays dead, and gives no sign of it.
                     since = max(run.began - TRUSTED_IDLE, first_seen[run.worker, run.runner])
                     silences = (fault for fault in faults[run.worker] if fault.kind == "silent network")
