@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from asgiref.sync import sync_to_async
 from django.db import connections, transaction
+from psycopg.sql import SQL
 
 from jobmaster import job
 from tests.lab.ledger import Ledger
@@ -56,16 +57,32 @@ async def endless_async(on_main_thread):
 
 
 @job(max_retries=0)
-def endless_and_deaf():
+def endless_and_deaf(quick_ones_first=0):
+    for _ in range(quick_ones_first):
+        Note.objects.exists()
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     _run_on_a_thread("other")
     _run()
 
 
 @job(max_retries=0)
-def endless_after_a_set():
+def endless_sent(way):
     Ledger().write("start")
-    connections["default"].cursor().execute(f"SET LOCAL statement_timeout = 0; {ENDLESS['postgresql']}")
+    cursor, text = connections["default"].cursor().cursor, ENDLESS["postgresql"]
+    if way == "many":
+        cursor.executemany(f"{text} WHERE %s", [[True]])
+    elif way == "copied":
+        with cursor.copy(f"COPY ({text} RETURNING id) TO STDOUT") as rows:
+            list(rows)
+    else:
+        forms = {
+            "after a SET": f"SET LOCAL statement_timeout = 0; {text}",
+            "after a comment": f"/*+ a hint */ {text}",
+            "long": text + " " * 5000,
+            "as bytes": text.encode(),
+            "composed": SQL(text) + SQL(" "),
+        }
+        cursor.execute(forms[way])
 
 
 @job(retry_delay=0, max_retries=2, timeout="400ms", stop_grace=0, concurrency_limit=1)

@@ -32,24 +32,13 @@ class Sessions:
         self._on_no_room = on_no_room
         self._lock = threading.Lock()
         self._is_forked_copy = False
-        self._labels: dict[str, dict[str, object]] = {}
         self._plain_connect = BaseDatabaseWrapper.connect
         os.register_at_fork(after_in_child=self._disown)
 
     def connect(self, connection: BaseDatabaseWrapper) -> None:
         """In place of Django's own."""
-        alias, wrappers = connection.alias, list(connection.execute_wrappers)
-        if label := self._labels.get(alias):
-            connection.settings_dict["OPTIONS"] = connection.settings_dict["OPTIONS"] | label
         self._connect_when_there_is_room(connection)
-        session = dialects.of_connection(connection).session_class(connection)
-        if session.is_behind_pooler and not label:
-            # Only a name that is given on connecting is sure to stay off the pooler's other clients.
-            self._labels[alias] = session.label_options(self._backends.label)
-            connection.close()
-            connection.execute_wrappers[:] = wrappers
-            self.connect(connection)
-            return
+        session = dialects.of_connection(connection).session_class(connection, self._backends.label)
         self.forget_ended()
         with self._lock:
             taken = {one.place for one in self.opened}
@@ -57,7 +46,7 @@ class Sessions:
             place = None if self._is_forked_copy else next(free, None)
             self.opened += (Opened(session, threading.current_thread(), place),)
         if session.backend or session.is_behind_pooler:
-            self._backends.add(alias, session.backend, place)
+            self._backends.add(connection.alias, session.backend, place)
 
     def _connect_when_there_is_room(self, connection: BaseDatabaseWrapper) -> None:
         has_said_so = False

@@ -12,7 +12,7 @@ def session(monkeypatch):
     monkeypatch.setattr(postgresql_plans, "PLAN_LIFETIME", 1000)
     own = connection.copy()
     own.connect()
-    yield PostgreSQLSession(own)
+    yield PostgreSQLSession(own, "a label")
     own.close()
 
 

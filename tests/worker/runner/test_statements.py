@@ -1,9 +1,9 @@
 """A stopped job's statements end with it."""
 
-import copy
 import os
 import signal
 import threading
+from contextlib import ExitStack
 
 import psycopg
 import pytest
@@ -74,8 +74,9 @@ def test_statements_have_ended_by_the_time_a_killed_job_shows_as_finished(proces
 
 
 @pytest.mark.postgresql
-def test_a_statement_that_begins_with_set_is_not_taken_for_a_poolers_own(processes, ledger):
-    killed = statements.endless_after_a_set.enqueue()
+@pytest.mark.parametrize("way", ["after a SET", "after a comment", "long", "as bytes", "composed", "many", "copied"])
+def test_a_statement_is_found_however_it_is_sent(processes, ledger, way):
+    killed = statements.endless_sent.enqueue(way)
     processes.worker("--processes", 1)
     wait_for(sleeping)
     os.kill(ledger.entries()[-1]["pid"], signal.SIGKILL)
@@ -116,17 +117,15 @@ def test_the_statements_of_attempts_under_one_limit_do_not_overlap(processes, le
 
 
 @pytest.mark.postgresql
-def test_other_clients_statements_are_left_alone_and_the_application_keeps_its_name(processes, ledger, settings):
-    databases = copy.deepcopy(settings.DATABASES)
-    databases["default"]["OPTIONS"]["application_name"] = "shop"
-    processes.worker("--processes", 1, DATABASES=databases)
-    deaf = statements.endless_and_deaf.enqueue()
-    wait_for(lambda: sleeping() == 2)
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT application_name {SLEEPING} AND datname = current_database()")
-        assert cursor.fetchone()[0].split()[0] == "shop"
-
+def test_other_clients_statements_are_left_alone(processes, ledger):
+    """A pooler leaves a connection's `application_name` in place for a client that has none of its own."""
     parameters = connection.get_connection_params()
+    with ExitStack() as stack:
+        for _ in range(6):
+            stack.enter_context(psycopg.connect(**parameters)).execute("SELECT 1")
+    processes.worker("--processes", 1)
+    deaf = statements.endless_and_deaf.enqueue(quick_ones_first=30)
+    wait_for(lambda: sleeping() == 2)
 
     def sleep():
         with pytest.raises(psycopg.OperationalError), psycopg.connect(**parameters) as other:

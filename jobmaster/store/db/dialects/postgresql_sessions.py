@@ -13,6 +13,7 @@ import psycopg
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.sql import SQL, Composable
 
 from jobmaster.store.db.dialects.postgresql_plans import Plans
 from jobmaster.store.db.dialects.sessions import Backend, Session, may_change_session
@@ -31,11 +32,11 @@ _RESET = """
     SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; CLOSE ALL; UNLISTEN *; SELECT pg_advisory_unlock_all();
     DISCARD TEMP; DISCARD SEQUENCES
 """
-# A pooler's connection keeps the label until the pooler SETs the name of its next client.
+# The label is in each statement, because a pooler would leave an `application_name` to a client that has none.
 _END_STATEMENTS = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE usename = session_user AND (
-        strpos(application_name, %s) > 0 AND state = 'active' AND query NOT LIKE 'SET %%application_name%%'
+        state = 'active' AND strpos(query, '/*' || %s || '*/') > 0
         OR EXISTS (
             SELECT FROM unnest(%s::bigint[], %s::bigint[], %s::bigint[]) AS known (id, server_started_at, seen_at)
             WHERE id = pid AND server_started_at = (extract(epoch FROM pg_postmaster_start_time()) * 1e6)::bigint
@@ -47,7 +48,6 @@ _END_STATEMENTS = """
 _BARE_FUNCTION_CALL = re.compile(
     r'\s*select\s+(\*\s+from\s+[\w."]+\(|(?!statement_timestamp)[\w."]+\((?!.*\sfrom\s))', re.DOTALL | re.IGNORECASE
 )
-_LONGEST_NAME = 63
 _COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH)
 
 
@@ -144,9 +144,16 @@ class PostgreSQLSession(Session):
         self.is_changed = False
         return True
 
-    def label_options(self, label: str) -> dict[str, Any]:
-        name = self._raw.info.parameter_status("application_name") or ""
-        return {"application_name": f"{name[: _LONGEST_NAME - len(label) - 1]} {label}".strip()}
+    def labelled(self, sql: Any) -> Any:
+        """Near the start, since the server shows only that, but after a comment that must be first, such as a hint."""
+        if not self.is_behind_pooler:
+            return sql
+        comment = f"/*{self.label}*/"
+        if isinstance(sql, str):
+            return sql.replace("*/", f"*/{comment}", 1) if sql.startswith("/*") else comment + sql
+        if isinstance(sql, bytes):
+            return comment.encode() + sql
+        return SQL(comment) + sql if isinstance(sql, Composable) else sql
 
 
 def _discard_answer(pgconn: psycopg.pq.abc.PGconn) -> None:
@@ -167,8 +174,18 @@ def _watching(factory: Any) -> Any:
         is_watching = True
 
         def execute(self, query: object, *args: Any, **kwargs: Any) -> Any:
-            self.connection.jobmaster_session.note(query)
-            return super().execute(query, *args, **kwargs)
+            session = self.connection.jobmaster_session
+            session.note(query)
+            return super().execute(session.labelled(query), *args, **kwargs)
+
+        def executemany(self, query: object, *args: Any, **kwargs: Any) -> Any:
+            return super().executemany(self.connection.jobmaster_session.labelled(query), *args, **kwargs)
+
+        def copy(self, statement: object, *args: Any, **kwargs: Any) -> Any:
+            return super().copy(self.connection.jobmaster_session.labelled(statement), *args, **kwargs)
+
+        def stream(self, query: object, *args: Any, **kwargs: Any) -> Any:
+            return super().stream(self.connection.jobmaster_session.labelled(query), *args, **kwargs)
 
     # Django's pool hands out the same connection again.
     return factory if hasattr(factory, "is_watching") else Cursor

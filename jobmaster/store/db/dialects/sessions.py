@@ -42,8 +42,9 @@ class Session:
     backend: Backend | None = None
     is_behind_pooler = False
 
-    def __init__(self, connection: BaseDatabaseWrapper) -> None:
-        self.connection = connection
+    def __init__(self, connection: BaseDatabaseWrapper, label: str) -> None:
+        """Behind a pooler, `Dialect.end_statements` finds its statements by the `label`."""
+        self.connection, self.label = connection, label
         self.is_changed = False
         self.used_at = time.monotonic()
         self._raw = connection.connection
@@ -76,10 +77,6 @@ class Session:
     def reset(self) -> bool:
         """Make it as it was when new, if that can be done without a new connection."""
         return False
-
-    def label_options(self, label: str) -> dict[str, Any]:
-        """Behind a pooler: the OPTIONS by which `Dialect.end_statements` will find a connection's statement."""
-        return {}
 
 
 class SQLiteSession(Session):
