@@ -41,7 +41,7 @@ def soak(jobs, faults, pause, seed):
     print(f"Seed {seed}: {jobs} jobs and {faults} faults, for at least {seconds:.0f} s, in {folder}", flush=True)
     with Site() as site, Storm(site, folder, seed, jobs_a_second=1.1 * jobs / seconds, pause=pause) as storm:
         gauges = Gauges(storm)
-        storm.rage(jobs, faults, lambda: gauges.sample() or True)
+        storm.rage(jobs, faults, gauges.sample)
         print("Memory is resident size. Tables are in MB, with their indexes. Waiting for the rest.", flush=True)
         # A long pass of retention is followed by a rest of up to a minute.
         storm.calm(patience=150)

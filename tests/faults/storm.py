@@ -116,8 +116,8 @@ class Storm:
     def committed_jobs(self):
         return self.site.total("SELECT sum(split_part(text, ' ', 2)::int) FROM lab_note")
 
-    def rage(self, jobs, faults, watch=lambda: True):
-        """Until so many jobs are committed and faults have struck, and `watch` has seen enough.
+    def rage(self, jobs, faults, watch=lambda: None, until=lambda: True):
+        """It goes on until so many jobs are committed and faults have struck, and `until` is true.
 
         The first round has each kind of fault once.
         """
@@ -144,7 +144,8 @@ class Storm:
                 if (now_committed := self.committed_jobs()) > committed:
                     committed, committed_at = now_committed, time.monotonic()
                 assert time.monotonic() - committed_at < PATIENCE, f"seed {self.seed}: nothing can be enqueued"
-                has_seen_enough = watch()
+                watch()
+                has_seen_enough = until()
 
     def calm(self, patience=PATIENCE):
         """Heal all, and wait until the work is done or has not got less for `patience` seconds. Then stop everybody."""

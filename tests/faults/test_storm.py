@@ -47,7 +47,7 @@ def test_the_promises_hold_through_every_kind_of_fault(site, tmp_path):
             assert not unmet or len(storm.faults) < MOST_FAULTS, f"No job has {unmet}"
             return not unmet
 
-        storm.rage(jobs=500, faults=len(FAULTS), watch=has_met_all)
+        storm.rage(jobs=500, faults=len(FAULTS), until=has_met_all)
         storm.calm()
         evidence = Evidence(storm)
         findings = audit(evidence)
@@ -55,7 +55,12 @@ def test_the_promises_hold_through_every_kind_of_fault(site, tmp_path):
     assert not findings, report.failure(evidence, findings)
     assert {fault.kind for fault in storm.faults} == set(FAULTS)
     assert {row.cluster for row in evidence.rows} >= {"new", "attic"}
+    assert any(row.missed for row in evidence.rows)
+    assert any(row.name == "storm.stuck" and ["1", "timeout"] in row.failures for row in evidence.rows)
+    assert any("refused this outcome" in row.error for row in evidence.rows)
     assert any((run.changes_seen or 0) > 1 for runs in evidence.runs.values() for run in runs)
+    assert {row.status for row in evidence.rows if row.name.startswith("storm.atomic.")} == {"succeeded", "failed"}
+    assert any(row.name.startswith("storm.flow.") and row.cluster == "attic" for row in evidence.rows)
     assert any(row.idempotency_key and len(evidence.enqueued[row.id]) > 1 for row in evidence.rows)
 
 
