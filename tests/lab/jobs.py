@@ -155,6 +155,13 @@ def litter(how):
     return os.getpid()
 
 
+@job
+def ask_the_driver_for_its_backend(seconds):
+    time.sleep(seconds)
+    connection.ensure_connection()
+    return connection.connection.execute("SELECT pg_backend_pid()").fetchone()[0]
+
+
 @job(max_retries=0)
 def inspect_surroundings():
     with connection.cursor() as cursor:

@@ -51,6 +51,17 @@ def test_a_connection_is_not_trusted_after_a_long_run_of_jobs_that_did_not_use_i
     assert after["pid"] == before["pid"] and after["backend"] != before["backend"]
 
 
+@pytest.mark.postgresql
+@pytest.mark.direct
+def test_a_connection_that_only_raw_cursors_use_is_not_taken_for_idle(processes, configure):
+    configure(IMPORTS=["tests.lab.distrustful"])
+    jobs.ask_the_driver_for_its_backend.enqueue_many([(0.3,)] * 6)
+    processes.worker("--processes", 1)
+    wait_until_finished(Job.objects)
+    backends = set(Job.objects.values_list("result", flat=True))
+    assert len(backends) == 1 and None not in backends
+
+
 @pytest.mark.slow
 @pytest.mark.postgresql
 @pytest.mark.direct

@@ -108,6 +108,8 @@ class PostgreSQLSession(Session):
         return row
 
     def note(self, sql: object) -> None:
+        """Also of a raw cursor's statement, which Django's wrappers do not see."""
+        self.used_at = time.monotonic()
         if not self.is_changed and (may_change_session(sql) or _BARE_FUNCTION_CALL.match(str(sql))):
             self.is_changed = not (self._renewed and str(sql).startswith(self._renewed) and ";" not in str(sql))
 
