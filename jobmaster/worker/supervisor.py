@@ -38,7 +38,7 @@ from jobmaster.worker.runner.forkserver import ForkServer, ForkServerDied
 from jobmaster.worker.runner.steps import shutdown
 
 _TICK = 1.0
-_LONGEST_NAP = 0.004
+_LONGEST_NAP = 0.008
 # At the end, how long outcomes may wait for a database that does not answer, and threads for their last statement.
 _LAST_WORDS = 5.0
 

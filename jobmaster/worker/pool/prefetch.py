@@ -5,7 +5,8 @@ import math
 from jobmaster.values.attempts import Claim
 
 _HORIZON = 0.06
-_RUNNER_HORIZON = 0.015
+# The supervisor tops a runner up at half of this, and each such turn costs as much as a job with one query.
+_RUNNER_HORIZON = 0.03
 _SLOWEST_CLAIM = 0.5
 _DEEPEST_QUEUE = 250
 # What a runner spends around each job.
@@ -55,4 +56,4 @@ class Prefetch:
     @property
     def queue_depth(self) -> int:
         """How many jobs to give one runner at once."""
-        return min(1 + int(_RUNNER_HORIZON / self._mean), _DEEPEST_QUEUE)
+        return min(max(1, int(_RUNNER_HORIZON / self._mean)), _DEEPEST_QUEUE)

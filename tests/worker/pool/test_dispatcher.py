@@ -1,3 +1,5 @@
+import pytest
+
 from jobmaster.values.attempts import Ending
 from tests.worker.stand_ins import made_up_claim
 
@@ -26,7 +28,7 @@ def test_short_jobs_are_claimed_ahead_and_queued_in_the_runners(site):
     lane = flowing(site)
     assert all(len(runner.jobs) > 5 for runner in site.alive)
     assert lane.buffer
-    assert 0 < site.pool.spare_time < 0.02
+    assert site.pool.spare_time == pytest.approx(0.03, abs=0.002)
 
 
 def test_jobs_that_have_waited_for_a_runner_go_back(site):

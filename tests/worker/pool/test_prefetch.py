@@ -2,6 +2,7 @@ import pytest
 
 from jobmaster.values.attempts import Ending
 from jobmaster.worker.pool.prefetch import Prefetch
+from jobmaster.worker.pool.runner_handle import SLOW
 from tests.worker.stand_ins import made_up_claim
 
 
@@ -21,7 +22,11 @@ def test_nothing_is_held_ahead_until_a_job_has_finished(clock):
 def test_it_holds_what_the_runners_start_in_sixty_milliseconds(clock):
     prefetch = record(Prefetch(), clock.now, 500, 0.001)
     assert prefetch.look_ahead(4, clock.now) == pytest.approx(240, abs=4)
-    assert (prefetch.queue_depth, prefetch.time_for(10)) == (15, pytest.approx(0.01, rel=0.02))
+    assert (prefetch.queue_depth, prefetch.time_for(10)) == (29, pytest.approx(0.01, rel=0.02))
+
+
+def test_nothing_is_queued_behind_jobs_so_slow_that_it_would_be_taken_back(clock):
+    assert record(Prefetch(), clock.now, 500, SLOW).queue_depth == 1
 
 
 def test_one_quick_job_is_not_taken_for_a_backlog(clock):

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import psycopg
@@ -49,6 +49,15 @@ _BARE_FUNCTION_CALL = re.compile(
     r'\s*select\s+(\*\s+from\s+[\w."]+\(|(?!statement_timestamp)[\w."]+\((?!.*\sfrom\s))', re.DOTALL | re.IGNORECASE
 )
 _COPYING = (ExecStatus.COPY_IN, ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH)
+_LONGEST_REMEMBERED = 4096
+
+
+def _may_change(sql: object) -> bool:
+    return may_change_session(sql) or bool(_BARE_FUNCTION_CALL.match(str(sql)))
+
+
+# Jobs send the same few statements again and again.
+_may_change_remembered = lru_cache(maxsize=256)(_may_change)
 
 
 def start_cancelling(raw: psycopg.Connection[Any]) -> threading.Thread | None:
@@ -110,7 +119,8 @@ class PostgreSQLSession(Session):
     def note(self, sql: object) -> None:
         """Also of a raw cursor's statement, which Django's wrappers do not see."""
         self.used_at = time.monotonic()
-        if not self.is_changed and (may_change_session(sql) or _BARE_FUNCTION_CALL.match(str(sql))):
+        is_short = isinstance(sql, str) and len(sql) <= _LONGEST_REMEMBERED
+        if not self.is_changed and (_may_change_remembered(sql) if is_short else _may_change(sql)):
             self.is_changed = not (self._renewed and str(sql).startswith(self._renewed) and ";" not in str(sql))
 
     def with_a_plan(self, sql: str, count: int) -> str:
