@@ -5,7 +5,7 @@ import math
 from jobmaster.values.attempts import Claim
 
 _HORIZON = 0.06
-# The supervisor tops a runner up at half of this, and each such turn costs as much as a job with one query.
+# The supervisor wakes to top a runner up at half of this, so a shorter one costs it more turns.
 _RUNNER_HORIZON = 0.03
 _SLOWEST_CLAIM = 0.5
 _DEEPEST_QUEUE = 250
