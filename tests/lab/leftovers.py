@@ -27,6 +27,7 @@ from tests.lab.models import Note
 logger = logging.getLogger(__name__)
 pool = ThreadPoolExecutor(1)
 kept = {}
+_ENTER_TENANT = "SELECT set_config('lab.tenant', 'acme', false)"
 
 
 def _sql(text):
@@ -55,6 +56,11 @@ def _on_the_driver():
 def _by_a_function():
     with connection.cursor() as cursor:
         cursor.callproc("lab_enter_tenant")
+
+
+def _by_copying():
+    with connection.cursor().copy(f"COPY ({_ENTER_TENANT}) TO STDOUT") as rows:
+        list(rows)
 
 
 PUT_BACK = {
@@ -90,6 +96,9 @@ IN_THE_SESSION = {
     "listen": lambda: _sql("LISTEN lab"),
     "driver": _on_the_driver,
     "function": _by_a_function,
+    "executemany": lambda: connection.cursor().executemany("SELECT set_config(%s, %s, false)", [("lab.tenant", "a")]),
+    "stream": lambda: list(connection.cursor().stream(_ENTER_TENANT)),
+    "copy": _by_copying,
 }
 ELSEWHERE = {
     "pool's session": lambda: pool.submit(_sql, "SET search_path = nowhere").result(),

@@ -116,12 +116,13 @@ class PostgreSQLSession(Session):
                 raw.commit()
         return row
 
-    def note(self, sql: object) -> None:
-        """Also of a raw cursor's statement, which Django's wrappers do not see."""
+    def sending(self, sql: object) -> Any:
+        """Take note of a statement, a raw cursor's too, and return what to send for it."""
         self.used_at = time.monotonic()
         is_short = isinstance(sql, str) and len(sql) <= _LONGEST_REMEMBERED
         if not self.is_changed and (_may_change_remembered(sql) if is_short else _may_change(sql)):
             self.is_changed = not (self._renewed and str(sql).startswith(self._renewed) and ";" not in str(sql))
+        return self._labelled(sql) if self.is_behind_pooler else sql
 
     def with_a_plan(self, sql: str, count: int) -> str:
         """Not if the job or psycopg may deallocate statements, nor behind a pooler."""
@@ -156,10 +157,8 @@ class PostgreSQLSession(Session):
         self.is_changed = False
         return True
 
-    def labelled(self, sql: Any) -> Any:
+    def _labelled(self, sql: Any) -> Any:
         """Near the start, since the server shows only that, but after a comment that must be first, such as a hint."""
-        if not self.is_behind_pooler:
-            return sql
         comment = f"/*{self.label}*/"
         if isinstance(sql, str):
             return sql.replace("*/", f"*/{comment}", 1) if sql.startswith("/*") else comment + sql
@@ -186,18 +185,16 @@ def _watching(factory: Any) -> Any:
         is_watching = True
 
         def execute(self, query: object, *args: Any, **kwargs: Any) -> Any:
-            session = self.connection.jobmaster_session
-            session.note(query)
-            return super().execute(session.labelled(query), *args, **kwargs)
+            return super().execute(self.connection.jobmaster_session.sending(query), *args, **kwargs)
 
         def executemany(self, query: object, *args: Any, **kwargs: Any) -> Any:
-            return super().executemany(self.connection.jobmaster_session.labelled(query), *args, **kwargs)
+            return super().executemany(self.connection.jobmaster_session.sending(query), *args, **kwargs)
 
         def copy(self, statement: object, *args: Any, **kwargs: Any) -> Any:
-            return super().copy(self.connection.jobmaster_session.labelled(statement), *args, **kwargs)
+            return super().copy(self.connection.jobmaster_session.sending(statement), *args, **kwargs)
 
         def stream(self, query: object, *args: Any, **kwargs: Any) -> Any:
-            return super().stream(self.connection.jobmaster_session.labelled(query), *args, **kwargs)
+            return super().stream(self.connection.jobmaster_session.sending(query), *args, **kwargs)
 
     # Django's pool hands out the same connection again.
     return factory if hasattr(factory, "is_watching") else Cursor
