@@ -3,12 +3,16 @@
 import signal
 from datetime import timedelta
 
+import psutil
 import pytest
+from django.db import transaction
 from django.utils import timezone
 
 from jobmaster.models import Job, Log, Worker
 from jobmaster.store.db.transactions import table
 from tests.lab import jobs
+from tests.lab.models import Note
+from tests.support.processes import is_alive
 from tests.support.waiting import wait_for, wait_for_status
 
 
@@ -71,19 +75,32 @@ def test_a_job_that_holds_the_gil_for_six_leases_runs_once(processes, configure,
 
 
 @pytest.mark.slow
-def test_a_thawed_worker_changes_nothing(processes, short_lease, ledger):
+@pytest.mark.parametrize("thawed_first", ["runner", "supervisor"])
+def test_a_thawed_worker_changes_nothing(processes, short_lease, ledger, thawed_first):
     frozen = processes.worker()
     talker = wait_for_status(jobs.mark.using(retry_delay=0).enqueue("one", gate="go"), "running")
-    frozen.signal_all(signal.SIGSTOP)
+    runner = psutil.Process(wait_for(lambda: ledger.entries("start"))[0]["pid"])
+    with transaction.atomic():
+        # It takes SQLite's write lock, so that the worker is not frozen with it.
+        Note.objects.create()
+        frozen.signal_all(signal.SIGSTOP)
+        wait_for(lambda: runner.status() == psutil.Process(frozen.pid).status() == psutil.STATUS_STOPPED)
     ledger.open("go")
     other = processes.worker()
     wait_for_status(talker, "succeeded")
     other.stop()
     before = Job.objects.values().get(), list(talker.failures.values())
+    if thawed_first == "runner":
+        runner.resume()
+        wait_for(lambda: len(ledger.labels("end")) == 2)
+    else:
+        frozen.send_signal(signal.SIGCONT)
+        # It kills the job, since its lease has ended.
+        wait_for(lambda: not is_alive(runner.pid))
     frozen.signal_all(signal.SIGCONT)
-    wait_for(lambda: len(ledger.labels("end")) == 2)
+    wait_for_status(jobs.mark.enqueue("later"), "succeeded")
     assert frozen.stop() == 0
-    assert (Job.objects.values().get(), list(talker.failures.values())) == before
+    assert (Job.objects.values().get(pk=talker.pk), list(talker.failures.values())) == before
 
 
 @pytest.mark.slow
