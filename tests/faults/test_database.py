@@ -112,6 +112,7 @@ def test_timeouts_hold_while_the_network_is_silent_and_the_silence_is_noticed(pr
 def test_a_worker_that_is_cut_off_stops_its_job_before_another_takes_it(processes, short_lease, ledger, proxy):
     processes.worker(port=proxy.port)
     job = wait_for_status(jobs.mark.using(retry_delay=0).enqueue(gate="go"), "running")
+    wait_for(ledger.labels)
     proxy.go_silent()
     processes.worker()
     wait_for(lambda: len(ledger.labels()) == 2)

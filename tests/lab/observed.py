@@ -53,7 +53,7 @@ def pay(card, cvc):
     raise ValueError(f"declined: {form}")
 
 
-@job(max_retries=0, timeout="300ms", stop_grace="5s")
+@job(max_retries=0, timeout="1s", stop_grace="5s")
 def overrun(password):
     time.sleep(60)
 

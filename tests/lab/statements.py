@@ -85,7 +85,7 @@ def endless_sent(way):
         cursor.execute(forms[way])
 
 
-@job(retry_delay=0, max_retries=2, timeout="400ms", stop_grace=0, concurrency_limit=1)
+@job(retry_delay=0, max_retries=2, timeout="1s", stop_grace=0, concurrency_limit=1)
 def endless_in_turn():
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     with connections["default"].cursor() as cursor:

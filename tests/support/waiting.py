@@ -14,6 +14,7 @@ def wait_for(condition, patience=PATIENCE):
 
 
 def wait_for_status(job, *statuses):
+    """A job may be "running" before its first line has run. Only the ledger tells that it has."""
     deadline = time.monotonic() + PATIENCE
     while job.refresh_from_db() or job.status not in statuses:
         assert time.monotonic() < deadline, f"{job} is {job.status}, not {' or '.join(statuses)}: {job.error}"

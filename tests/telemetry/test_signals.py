@@ -27,7 +27,7 @@ def test_a_worker_sends_each_signal_in_its_place(processes, configure, ledger):
     configure(IMPORTS=["tests.lab.hooked"], WORKER={"PROCESSES": 1, "MAX_JOBS_PER_PROCESS": 2})
     worker = processes.worker(LAB_SECONDS_TO_STOP=0.1)
     wait_for_status(jobs.fail.using(max_retries=1).enqueue(), "failed")
-    wait_for_status(jobs.mark.using(timeout="300ms", stop_grace="10s", max_retries=0).enqueue(seconds=60), "failed")
+    wait_for_status(jobs.mark.using(timeout="1s", stop_grace="10s", max_retries=0).enqueue(seconds=60), "failed")
     cancelled = jobs.mark.using(stop_grace="10s").enqueue("cancelled", seconds=60)
     wait_for(lambda: "cancelled" in ledger.labels())
     cancelled.cancel()

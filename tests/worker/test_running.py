@@ -148,7 +148,7 @@ def test_each_lane_has_slots_of_its_own(processes, ledger):
     unserved = jobs.echo.using(lane="other").enqueue()
     wait_for_status(slow[0], "running")
     wait_for_status(jobs.echo.enqueue(), "succeeded")
-    assert ledger.labels() == ["slow"]
+    assert wait_for(ledger.labels) == ["slow"]
     ledger.open("go")
     wait_for_status(slow[1], "succeeded")
     assert wait_for_status(unserved, "queued").attempts == 0

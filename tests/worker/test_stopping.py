@@ -30,7 +30,7 @@ def test_a_timeout_raises_inside_the_job_so_finally_runs(processes, ledger, slee
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["swallowing", "deaf", "in C"])
 def test_a_job_that_will_not_stop_is_killed_with_its_children(processes, ledger, how):
-    stubborn = jobs.hang.using(timeout="700ms", max_retries=1).enqueue(how)
+    stubborn = jobs.hang.using(timeout="1s", max_retries=1).enqueue(how)
     behind = jobs.echo.enqueue()
     processes.worker("--processes", 1)
     assert wait_for_status(stubborn, "failed").attempts == 2
@@ -81,6 +81,7 @@ def test_a_frozen_idle_runner_is_replaced(processes):
 def test_cancel_stops_a_running_job_as_a_timeout_does(processes, ledger):
     processes.worker()
     running = wait_for_status(jobs.mark.enqueue("long", gate="never"), "running")
+    wait_for(ledger.labels)
     running.cancel()
     assert wait_for_status(running, "cancelled").attempts == 1
     assert running.failures.get().kind == "cancelled"
@@ -89,7 +90,9 @@ def test_cancel_stops_a_running_job_as_a_timeout_does(processes, ledger):
 
 def test_a_deleted_job_is_stopped(processes, ledger):
     processes.worker()
-    wait_for_status(jobs.mark.enqueue("long", gate="never"), "running").delete()
+    running = wait_for_status(jobs.mark.enqueue("long", gate="never"), "running")
+    wait_for(ledger.labels)
+    running.delete()
     wait_for(lambda: ledger.labels("end"))
 
 
@@ -180,9 +183,9 @@ def test_a_worker_that_loses_its_fork_server_hands_back_and_exits(processes, led
 
 
 def test_a_job_has_its_own_grace_to_clean_up_in(processes, ledger):
-    slow = jobs.clean_up_slowly.using(timeout="200ms", stop_grace="1m", max_retries=0).enqueue(1.5)
+    slow = jobs.clean_up_slowly.using(timeout="1s", stop_grace="1m", max_retries=0).enqueue(1.5)
     processes.burst()
-    assert (wait_for_status(slow, "failed").error, ledger.labels("end")) == ("Timed out after 200ms.", ["slow"])
+    assert (wait_for_status(slow, "failed").error, ledger.labels("end")) == ("Timed out after 1s.", ["slow"])
 
 
 @pytest.mark.skipif(not Path("/proc/self/timers").exists(), reason="The kernel does not list timers.")

@@ -23,7 +23,7 @@ AS_SUBREAPER = "import ctypes; assert ctypes.CDLL(None).prctl(36, 1, 0, 0, 0) ==
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 @pytest.mark.parametrize("flags", [[], ["--reload"]], ids=["worker", "reloader"])
 def test_a_worker_that_inherits_orphans_reaps_them(processes, ledger, flags):
-    jobs.hang.using(timeout="200ms", stop_grace="100ms", max_retries=0).enqueue("deaf")
+    jobs.hang.using(timeout="1s", stop_grace="100ms", max_retries=0).enqueue("deaf")
     program = f"{AS_SUBREAPER}; import runpy; runpy.run_module('django', run_name='__main__', alter_sys=True)"
     command = [sys.executable, "-c", program, "jobmaster_worker", *flags]
     with subprocess.Popen(command, env=processes.environment(), cwd=ROOT) as worker:

@@ -205,7 +205,7 @@ def lose_connection():
     return 1
 
 
-@shared_task(base=Audited, time_limit=0.3)
+@shared_task(base=Audited, time_limit=1)
 def overrun():
     time.sleep(600)
 

@@ -82,9 +82,10 @@ def test_fifty_racing_commits_give_one_job_and_break_no_transaction():
 def test_a_key_that_runs_again_beside_its_successor(processes, ledger, fate):
     worker = processes.worker()
     first = wait_for_status(unique.using(retry_delay=0).enqueue("k", gate="go"), "running")
+    (start,) = wait_for(lambda: ledger.entries("start"))
     second = unique.using(run_after="1h").enqueue("k")
     if fate == "retried":
-        psutil.Process(ledger.entries("start")[0]["pid"]).kill()
+        psutil.Process(start["pid"]).kill()
         wait_for(lambda: len(ledger.labels()) == 2)
     else:
         worker.signal_all(signal.SIGKILL)

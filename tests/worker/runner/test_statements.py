@@ -54,9 +54,9 @@ def test_the_statement_is_cancelled_at_once_and_finally_can_use_the_database(pro
 
 
 def test_a_timeout_is_raised_from_inside_the_statement(processes):
-    slow = statements.endless.using(timeout="500ms", stop_grace="1h").enqueue("plain")
+    slow = statements.endless.using(timeout="1s", stop_grace="1h").enqueue("plain")
     processes.burst()
-    assert wait_for_status(slow, "failed").error == "Timed out after 500ms."
+    assert wait_for_status(slow, "failed").error == "Timed out after 1s."
     assert slow.failures.get().traceback.rstrip().endswith("JobTimeout: The job ran past its timeout.")
     assert Note.objects.get().text == "plain"
 
