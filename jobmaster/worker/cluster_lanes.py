@@ -1,4 +1,8 @@
-"""A worker's lanes in one cluster: which of them have due jobs, and claiming those jobs for their dispatchers."""
+"""A worker's lanes in one cluster: which of them have due jobs, and claiming those jobs for their dispatchers.
+
+A claim that fails costs every lane its turn, and so undoes the claims behind it. Lanes therefore ask for turns, and
+claim, in the order of their last failures, those with none first. Otherwise one that always fails would stall the rest.
+"""
 
 import math
 import time
@@ -86,7 +90,7 @@ class ClusterLanes:
     def wake(self, now: float, *, every_one: bool) -> float:
         """Ask the pool for a turn for each lane that has rested long enough. Returns when to call again."""
         again = math.inf
-        for key in list(self._lanes if every_one else self._resting):
+        for key in sorted(self._lanes if every_one else self._resting, key=lambda key: self.claimer(*key).failed_at):
             dispatcher, claimer = self._lanes[key]
             if (wake_at := claimer.wake(now)) == math.inf:
                 self._resting.discard(key)
@@ -103,7 +107,8 @@ class ClusterLanes:
         if lane := self.open(name):
             for one in (lane, *lane.siblings):
                 self._lanes[name, one.kind].claimer.hear(priority, from_the_start=from_the_start)
-                self._pool.ask_for_turn(one, time.monotonic())
+                if one.has_due_work:
+                    self._pool.ask_for_turn(one, time.monotonic())
 
     def hear_of_keyed_work(self, name: str, priority: int) -> None:
         if lane := self.open(name):
@@ -133,8 +138,12 @@ class ClusterLanes:
         if len(names) > _MOST_LANES_NAMED:
             note(f"{len(names) - _MOST_LANES_NAMED} more lane(s) wait for a process.")
 
-    def claim(self, cluster: ClusterConfig, lane: Dispatcher, now: float) -> None:
-        """Begin a claim, if the lane has due jobs and room for them."""
+    def claim(self, cluster: ClusterConfig, lanes: list[Dispatcher], now: float) -> None:
+        """Begin a claim in each lane that has due jobs and room for them."""
+        for lane in sorted(lanes, key=lambda lane: self.claimer(lane.lane, lane.kind).failed_at):
+            self._claim(cluster, lane, now)
+
+    def _claim(self, cluster: ClusterConfig, lane: Dispatcher, now: float) -> None:
         name, claimer = lane.lane, self._lanes[lane.lane, lane.kind].claimer
         if not lane.has_due_work or claimer.is_claiming:
             return

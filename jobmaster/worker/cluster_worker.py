@@ -102,8 +102,8 @@ class ClusterWorker:
         if self._is_working:
             again += [lane.dispatch(now) for lane in lanes]
             self._starter.step(self._cluster)
-            for lane in () if self._outbox.is_behind else lanes:
-                self._lanes.claim(self._cluster, lane, now)
+            if not self._outbox.is_behind:
+                self._lanes.claim(self._cluster, lanes, now)
             if default := self._lanes.open("default"):
                 self._pool.runners.keep_warm(default.size, default)
         else:

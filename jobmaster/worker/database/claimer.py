@@ -47,6 +47,8 @@ class Claimer:
         self.due: set[int] = set()
         self.keyed = KeyedClaimer()
         self.is_claiming = False
+        # When its last claim failed, or 0 if that one did not.
+        self.failed_at = 0.0
         self._buckets: defaultdict[int, _Bucket] = defaultdict(_Bucket)
         self._shares = Shares()
         self._quotas: dict[int, int] = {}
@@ -93,7 +95,7 @@ class Claimer:
         return self._quotas, self._after
 
     def claim_failed(self) -> None:
-        self.is_claiming = False
+        self.is_claiming, self.failed_at = False, time.monotonic()
         for priority in self._quotas:
             self._buckets[priority].needs_rewinding = True
 
@@ -104,7 +106,7 @@ class Claimer:
         self.keyed.end_claim(batch, took, reading.round_trip if reading else 0)
 
     def end_claim(self, batch: Batch, took: float, reading: ClockReading | None) -> None:
-        self.is_claiming, now = False, time.monotonic()
+        self.is_claiming, self.failed_at, now = False, 0.0, time.monotonic()
         counts = Counter([claim.priority for claim in batch.claims])
         for priority, quota in self._quotas.items():
             bucket, was_rewound = self._buckets[priority], priority not in self._after

@@ -34,14 +34,24 @@ def test_refused_writes_harm_only_their_own_jobs_and_health_tells(triggers, proc
 
 
 @pytest.mark.slow
-def test_claims_that_keep_failing_show_in_health_and_hold_up_no_other_lane(triggers, processes, problems):
-    triggers.refuse("UPDATE", "jobmaster_job", "NEW.status = 'claimed' AND NEW.lane = 'cursed'")
-    cursed = jobs.echo.using(lane="cursed").enqueue()
+@pytest.mark.parametrize("is_busy", [False, True], ids=["they take every turn", "one has a runner"])
+def test_claims_that_keep_failing_show_in_health_and_hold_up_no_other_lane(
+    triggers, processes, configure, ledger, problems, is_busy
+):
+    configure(WORKER={"MAX_PROCESSES": 16 if is_busy else 1})
     worker = processes.worker()
+    if is_busy:
+        wait_for_status(jobs.mark.using(lane="cursed 1").enqueue(gate="go"), "running")
+    triggers.refuse("UPDATE", "jobmaster_job", "NEW.status = 'claimed' AND NEW.lane LIKE 'cursed _'")
+    for lane in ("cursed 1", "cursed 2"):
+        jobs.echo.using(lane=lane).enqueue()
     assert "claim jobs in the lane cursed" in wait_for(lambda: problems("statements_failing"))[0]["message"]
-    wait_for_status(jobs.echo.enqueue(), "succeeded")
+    # Many, since one may get through by luck. Their lane is the last to be opened, and the last by name.
+    for options in [{}, {"max_retries": 0}, {"concurrency_limit": 1}] * 2:
+        wait_for_status(jobs.echo.using(lane="sound", **options).enqueue(), "succeeded")
     triggers.drop()
-    wait_for_status(cursed, "succeeded")
+    ledger.open("go")
+    wait_until_finished(Job.objects)
     assert worker.stop() == 0
 
 
