@@ -11,7 +11,8 @@ from jobmaster.store.limits import checking
 from jobmaster.store.steps import signals
 from jobmaster.values.attempts import Ending
 from jobmaster.worker.database import refusals
-from jobmaster.worker.pool import shared_handle
+from jobmaster.worker.pool import blame, shared_handle
+from jobmaster.worker.runner.kill_timer import KillTimer
 from jobmaster.worker.runner.shared import channel
 from jobmaster.worker.runner.steps import calls, sources
 
@@ -73,6 +74,9 @@ match os.environ["LAB_DISABLED"]:
     case "telling neighbours apart":
         _replace(shared_handle, "blame_for_death", _blame_all)
         _replace(channel, "current_attempt", lambda: SimpleNamespace(number=1))
+    case "killing in time":
+        _replace(KillTimer, "set", lambda timer, seconds: None)
+        _replace(shared_handle, "Stop", lambda ending, error, kill_at: blame.Stop(ending, error, kill_at + 3))
     case "mending":
         _replace(refusals, "isolate", lambda claims, write: ([write(claims)], []))
     case "pins":

@@ -4,16 +4,17 @@ import asyncio
 import ctypes
 import logging
 import resource
+import threading
 import time
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 
 from asgiref.sync import sync_to_async
 from django.db import connection
 
 from jobmaster import job
-from jobmaster.worker.runner.protocol import BACKSTOP
+from jobmaster.worker.runner.protocol import TIMER_LAG
 from tests.faults.jobs import LONG_STATEMENT, on_record
 from tests.faults.site import ALIASES
 from tests.lab.ledger import Ledger
@@ -25,6 +26,10 @@ _WAIT, _STUCK = 2, 6
 _COMMON = {"shared": True, "takes_context": True, "lane": "shared", "retry_delay": "50ms"}
 _NEIGHBOUR = _COMMON | {"timeout": "20s"}
 _CULPRIT = _COMMON | {"timeout": "400ms", "stop_grace": "500ms", "max_retries": 1}
+# A culprit's timeout and grace, the lag of the kernel's timer, and a margin.
+_DEAD_AFTER = 0.4 + 0.5 + TIMER_LAG + 0.25
+# An outcome may wait this much longer for the statements of the dead process to end.
+_OUTCOME_WAITS = 2
 
 
 def _sign(context):
@@ -49,9 +54,27 @@ def thread(context):
     return {"run": run, "attempt": context.attempt}
 
 
+@contextmanager
+def _stuck_on_record():
+    """A run that is stuck cannot write to the ledger, so a thread says for it that it is still there."""
+    is_over = threading.Event()
+
+    def give_signs_of_life():
+        while not is_over.wait(0.1):
+            Ledger().write("alive", run=run)
+
+    with on_record() as run:
+        (witness := threading.Thread(target=give_signs_of_life, daemon=True)).start()
+        try:
+            yield run
+        finally:
+            is_over.set()
+            witness.join()
+
+
 @job(name="storm.shared.blocks", **_CULPRIT)
 async def blocks(context):
-    with on_record():
+    with _stuck_on_record():
         time.sleep(_STUCK)
 
 
@@ -66,7 +89,7 @@ async def swallows(context):
 
 @job(name="storm.shared.stuck_in_c", **_CULPRIT)
 def stuck_in_c(context):
-    with on_record():
+    with _stuck_on_record():
         ctypes.CDLL(None).sleep(_STUCK)
 
 
@@ -77,7 +100,7 @@ def _query(job_id, run):
 
 @job(name="storm.shared.queries", **_CULPRIT)
 async def queries(context):
-    with on_record() as run:
+    with _stuck_on_record() as run:
         await sync_to_async(_query)(context.job_id, run)
 
 
@@ -130,7 +153,6 @@ def only_culprits_spend_retries(evidence):
 
 
 def culprits_stopped_in_time(evidence):
-    """The other check on timeouts cannot see a run that is stuck in silence, but its outcome says when it was over."""
     query = """
         SELECT job_id::text, attempt, date_part('epoch', finished_at - started_at) FROM jobmaster_failure
         WHERE kind <> 'lost'
@@ -138,9 +160,11 @@ def culprits_stopped_in_time(evidence):
     took = {(pk, attempt): seconds for pk, attempt, seconds in evidence.storm.site.query(query, None, ALIASES)}
     for row in _shared(evidence):
         for run in evidence.runs_of(row.id) if row.name not in _NEIGHBOURS else ():
-            seconds = run.last_seen - run.began if evidence.met_a_fault(run) else took.get((row.id, run.attempt), 0)
-            if seconds > row.timeout + 0.5 + BACKSTOP:
-                yield row.id, f"was stopped after {seconds:.1f} s"
+            if (lived := run.last_seen - run.began) > _DEAD_AFTER:
+                yield row.id, f"was still running after {lived:.1f} s"
+            ended = took.get((row.id, run.attempt), 0)
+            if ended > _DEAD_AFTER + _OUTCOME_WAITS and not evidence.met_a_fault(run):
+                yield row.id, f"had no outcome until {ended:.1f} s"
 
 
 def repeats_of_neighbours_are_explained(evidence):

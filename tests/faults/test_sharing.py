@@ -5,7 +5,7 @@ import pytest
 from tests.faults import report
 from tests.faults.audit import audit
 from tests.faults.evidence import Evidence
-from tests.faults.sharing import CULPRITS
+from tests.faults.sharing import CULPRITS, blocks, culprits_stopped_in_time
 from tests.faults.storm import Storm
 from tests.faults.test_storm import failed_checks, site  # noqa: F401
 from tests.support.waiting import wait_for
@@ -37,3 +37,16 @@ def test_the_audit_fails_if_neighbours_are_blamed_and_their_lines_are_mixed(site
             "repeats_of_neighbours_are_explained",
             "nothing_lands_on_another_job",
         }
+
+
+def test_the_audit_fails_if_a_silent_culprit_is_killed_late(site, tmp_path):  # noqa: F811
+    with Storm(site, tmp_path, seed=10, kinds=["crowd"], cast=CAST, disabled="killing in time") as storm:
+        killed = """
+            SELECT count(*) FROM jobmaster_failure AS failure JOIN jobmaster_job AS job ON job.id = job_id
+            WHERE name = %s AND failure.finished_at - failure.started_at > interval '3.5 s'
+        """
+        wait_for(lambda: site.total(killed, [blocks.name]), patience=180)
+        storm.calm()
+        evidence = Evidence(storm)
+    causes = [cause for pk, cause in culprits_stopped_in_time(evidence) if evidence.jobs[pk].name == blocks.name]
+    assert {cause.rsplit(" ", 2)[0] for cause in causes} == {"was still running after", "had no outcome until"}
