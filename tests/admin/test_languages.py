@@ -16,6 +16,7 @@ from tests.admin.pages import ADMIN, populate, said, say_yes
 from tests.lab import jobs
 from tests.support import pseudo_locale
 from tests.support.pseudo_locale import is_pseudo, pseudo
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.django_db(databases=["default", "other"])
 
@@ -127,14 +128,19 @@ def test_without_a_catalogue_a_page_is_wholly_in_english(admin_client, settings,
     pages = populate()
     paths = [ADMIN + pages[name] for name in ("dashboard", "clusters", "cluster", "add schedule", "enqueue")]
 
-    def read():
+    def read(site_language):
+        settings.LANGUAGE_CODE = site_language
         responses = [*map(admin_client.get, paths), admin_client.post(f"{ADMIN}schedule/add/")]
         assert all(re.search('<html lang="en(-us)?" dir="ltr">', response.text) for response in responses)
         return [re.sub(r"[\d.]+m?s ago|now|[\d.]+m?s", "", " ".join(Texts(one.text).found)) for one in responses]
 
-    in_english = read()
-    settings.LANGUAGE_CODE = language
-    assert read() == in_english
+    def within_one_minute():
+        """The pages tell the time."""
+        before, in_english, after = read(language), read("en-us"), read(language)
+        return before == after and (after, in_english)
+
+    shown, in_english = wait_for(within_one_minute)
+    assert shown == in_english
     assert f'<html lang="{language}"' in admin_client.get("/admin/").text
 
 
