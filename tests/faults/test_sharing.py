@@ -5,7 +5,7 @@ import pytest
 from tests.faults import report
 from tests.faults.audit import audit
 from tests.faults.evidence import Evidence
-from tests.faults.sharing import CULPRITS, blocks, culprits_stopped_in_time
+from tests.faults.sharing import CULPRITS, blocks
 from tests.faults.storm import Storm
 from tests.faults.test_storm import failed_checks, site  # noqa: F401
 from tests.support.waiting import wait_for
@@ -48,5 +48,6 @@ def test_the_audit_fails_if_a_silent_culprit_is_killed_late(site, tmp_path):  # 
         wait_for(lambda: site.total(killed, [blocks.name]), patience=180)
         storm.calm()
         evidence = Evidence(storm)
-    causes = [cause for pk, cause in culprits_stopped_in_time(evidence) if evidence.jobs[pk].name == blocks.name]
+        late = [finding for finding in audit(evidence) if finding.check == "culprits_stopped_in_time"]
+    causes = [finding.cause for finding in late if evidence.jobs[finding.job].name == blocks.name]
     assert {cause.rsplit(" ", 2)[0] for cause in causes} == {"was still running after", "had no outcome until"}

@@ -51,7 +51,8 @@ def test_claims_that_keep_failing_show_in_health_and_hold_up_no_other_lane(
         wait_for_status(jobs.echo.using(lane="sound", **options).enqueue(), "succeeded")
     triggers.drop()
     ledger.open("go")
-    wait_until_finished(Job.objects)
+    for one in Job.objects.all():
+        wait_for_status(one, "succeeded")
     assert worker.stop() == 0
 
 
